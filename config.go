@@ -1,0 +1,129 @@
+package dblock
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/dblock/dblock/dialect"
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// An Option configures [New].
+type Option interface{ store(*config) error }
+
+type config struct {
+	dialect      dialect.Dialect
+	owner        string
+	prefix       string
+	noMigrations bool
+	ttl          time.Duration
+	reapInterval time.Duration
+	logger       *slog.Logger
+	observers    []func(Event)
+}
+
+type storeOption func(*config) error
+
+func (o storeOption) store(c *config) error { return o(c) }
+
+var errNilOption = storage.Invalid("an option is nil")
+
+func configure(opts []Option) (config, error) {
+	host, _ := os.Hostname() // the owner is only a label
+	c := config{
+		owner: fmt.Sprintf("%s:%d", clip(host, 200), os.Getpid()), prefix: storage.DefaultPrefix,
+		ttl: 30 * time.Second, reapInterval: time.Minute, logger: slog.Default(),
+	}
+	for _, o := range opts {
+		if o == nil {
+			return c, errNilOption
+		}
+		if err := o.store(&c); err != nil {
+			return c, err
+		}
+	}
+	return c, nil
+}
+
+// WithDialect says what the database is, so that [New] need not ask it.
+func WithDialect(d dialect.Dialect) Option {
+	return storeOption(func(c *config) error {
+		if c.dialect = d; d == (dialect.Dialect{}) {
+			return storage.Invalid("WithDialect needs dialect.SQLite, dialect.Postgres or dialect.MySQL")
+		}
+		return nil
+	})
+}
+
+// WithOwner sets the label, of up to 255 bytes, that listings show for this
+// store's locks and runs. The default is "host:pid". It grants nothing: two
+// stores with one owner still exclude each other.
+func WithOwner(owner string) Option {
+	return storeOption(func(c *config) error {
+		c.owner = owner
+		return checkText("owner", owner, maxOwner)
+	})
+}
+
+// WithTablePrefix sets how the tables' names start. The default is "dblock_".
+// It may name a schema that exists, as in "ops.dblock_". Stores with different
+// prefixes share nothing.
+func WithTablePrefix(prefix string) Option {
+	return storeOption(func(c *config) error {
+		c.prefix = prefix
+		return nil
+	})
+}
+
+// WithoutMigrations makes [New] give [ErrSchema] rather than create or upgrade
+// the tables. See the migrations package.
+func WithoutMigrations() Option {
+	return storeOption(func(c *config) error {
+		c.noMigrations = true
+		return nil
+	})
+}
+
+// WithDefaultTTL sets the [TTL] of locks that name none. The default is 30 seconds.
+func WithDefaultTTL(d time.Duration) Option {
+	return storeOption(func(c *config) error {
+		c.ttl = d
+		return checkTTL(d)
+	})
+}
+
+// WithReapInterval sets about how long the reaper rests between passes. The
+// default is a minute, and 0 turns it off. See [Store.Reap].
+func WithReapInterval(d time.Duration) Option {
+	return storeOption(func(c *config) error {
+		if c.reapInterval = d; d == 0 {
+			return nil
+		}
+		return checkPositive("the reap interval", d)
+	})
+}
+
+// WithLogger sets where warnings go. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option {
+	return storeOption(func(c *config) error {
+		if c.logger = logger; logger == nil {
+			return storage.Invalid("the logger is nil: use slog.New(slog.DiscardHandler) for silence")
+		}
+		return nil
+	})
+}
+
+// WithObserver has fn called with every [Event], in order, on a goroutine of
+// its own. Nothing waits for it: if it falls 4,096 events behind, the oldest
+// are dropped, and if it panics, that is logged. Given again, it adds an observer.
+func WithObserver(fn func(Event)) Option {
+	return storeOption(func(c *config) error {
+		if fn == nil {
+			return storage.Invalid("the observer is nil")
+		}
+		c.observers = append(c.observers, fn)
+		return nil
+	})
+}

@@ -1,0 +1,215 @@
+// Package dblock gives a program distributed locks from the SQL database it
+// already has: SQLite, Postgres or MySQL.
+//
+// A [Store] offers pessimistic locks, which are leases renewed in the
+// background ([Store.Acquire], [Store.Do], [Store.Lead]); optimistic locks, which
+// are compare-and-swap on a version ([Store.Update], [Table]); and jobs that run
+// once across a fleet ([Store.Once], [Store.Schedule], [Store.Idempotent]).
+//
+// Conflicting locks never have live contexts at once, provided that the
+// database keeps the commits it acknowledges and its clock does not jump. A
+// process that is paused cannot see its context end. There only the fence
+// protects the data: see [Lock.Guard] and [Lock.Fence].
+//
+// The package links no database driver. The connect package does, and the
+// dblocktest package gives a unit test a store in one line.
+package dblock
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/dblock/dblock/dialect"
+	"github.com/dblock/dblock/internal/claims"
+	"github.com/dblock/dblock/internal/lane"
+	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/migrations"
+)
+
+// A Store is dblock's tables in one database. It is safe for concurrent use,
+// and a process needs only one.
+type Store struct {
+	config
+	backend storage.Backend
+	claims  *claims.Client
+	events  events
+
+	// stopping ends at Shutdown or Close, and closed at Close.
+	stopping, closed context.Context
+	stop, markClosed context.CancelCauseFunc
+	closeOnce        sync.Once
+
+	// calls counts work that ends by itself once the store is stopping: Close
+	// waits for it. holds counts locks and callbacks: only Shutdown waits for those.
+	calls, holds lane.Tasks
+
+	mu       sync.Mutex
+	holdings map[*holding]struct{}
+}
+
+// New returns a store on db, which it borrows and never closes. It asks the
+// database what it is, and creates or upgrades the tables if they need it.
+// ctx bounds only that.
+func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
+	if db == nil {
+		return nil, storage.Invalid("the *sql.DB is nil")
+	}
+	cfg, err := configure(opts)
+	if err != nil {
+		return nil, err
+	}
+	prefix, err := storage.ParsePrefix(cfg.prefix)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.dialect == (dialect.Dialect{}) {
+		if cfg.dialect, err = detect(ctx, db); err != nil {
+			return nil, wrap(err, "opening the database")
+		}
+	}
+	s := &Store{config: cfg, holdings: map[*holding]struct{}{}}
+	var warnings []string
+	err = storage.Retry(ctx, func() (err error) {
+		s.backend, warnings, err = storage.Handle(cfg.dialect).Engine().Open(ctx, db, prefix)
+		return err
+	})
+	if err != nil {
+		return nil, wrap(err, "opening the database")
+	}
+	if err := s.migrate(ctx, db); err != nil {
+		s.backend.Close()
+		return nil, wrap(err, "checking the tables")
+	}
+	if len(warnings) > 0 {
+		s.logger.Warn("dblock: the database may lose commits, and then a lock can have two holders",
+			"settings", strings.Join(warnings, "; "))
+	}
+
+	s.claims = claims.New(s.backend)
+	s.events.start(s.logger, s.observers)
+	s.stopping, s.stop = context.WithCancelCause(context.Background())
+	s.closed, s.markClosed = context.WithCancelCause(context.Background())
+	if s.reapInterval > 0 {
+		s.calls.Go(s.reapForever)
+	}
+	return s, nil
+}
+
+// detect asks the database rather than the driver, which may be wrapped.
+func detect(ctx context.Context, db *sql.DB) (dialect.Dialect, error) {
+	var none dialect.Dialect
+	if err := db.PingContext(ctx); err != nil && !isContention(dialect.SQLite, err) {
+		return none, err
+	}
+	var answer string
+	var failure error
+	for _, d := range []dialect.Dialect{dialect.Postgres, dialect.MySQL, dialect.SQLite} {
+		engine := storage.Handle(d).Engine()
+		product, err := engine.Product(ctx, db)
+		switch {
+		case err == nil && engine.Recognizes(product):
+			return d, nil
+		case err == nil:
+			answer = product
+		case isContention(dialect.SQLite, err):
+			return dialect.SQLite, nil // only SQLite says that its file is locked
+		case failure == nil:
+			failure = err
+		}
+	}
+	if answer == "" {
+		return none, fmt.Errorf("cannot tell what database this is (SQLite, Postgres, MySQL and MariaDB are supported): %w", failure)
+	}
+	return none, storage.Invalid("unsupported database %.200q: SQLite, Postgres, MySQL and MariaDB are supported", answer)
+}
+
+func isContention(d dialect.Dialect, err error) bool {
+	return storage.KindOf(storage.Handle(d).Engine().Classify(err)).Contention()
+}
+
+// migrate issues no DDL on a schema that is current, or newer.
+func (s *Store) migrate(ctx context.Context, db *sql.DB) error {
+	version, err := storage.Fetch(ctx, s.backend.Version)
+	switch {
+	case err == nil && version >= storage.SchemaVersion:
+		return nil
+	case err != nil && (s.noMigrations || !errors.Is(err, ErrSchema)):
+		return err
+	case s.noMigrations:
+		return fmt.Errorf("%w: they are at version %d, and %d is needed", ErrSchema, version, storage.SchemaVersion)
+	}
+	return migrations.Apply(ctx, db, s.dialect, s.prefix)
+}
+
+// Shutdown stops the store gently. New and waiting acquires give [ErrClosed],
+// [Store.Lead] and [Store.Schedule] start nothing more, and a leader's context
+// ends. Locks that are held go on being renewed, and records stay usable, until
+// every holder has finished or ctx ends. Then it calls [Store.Close], and
+// returns the context's error if it had to cut a holder short.
+func (s *Store) Shutdown(ctx context.Context) error {
+	s.beginStopping()
+	var err error
+	idle := s.holds.Idle()
+	select {
+	case <-idle:
+	case <-ctx.Done():
+		select {
+		case <-idle:
+		default:
+			err = ctx.Err()
+		}
+	}
+	return errors.Join(err, s.Close())
+}
+
+func (s *Store) beginStopping() {
+	s.mu.Lock() // so that no lock is registered after this returns
+	defer s.mu.Unlock()
+	s.stop(ErrClosed)
+}
+
+// Close ends every lock's context with [ErrClosed] and releases it. A lock
+// under a callback is released when that returns, or else lapses; Close does
+// not wait for it. [NoRenew] locks outside a callback are left as they are.
+//
+// An error means that some lock could not be released, and will expire. A
+// second call does nothing.
+func (s *Store) Close() (err error) {
+	s.closeOnce.Do(func() {
+		s.beginStopping()
+		s.markClosed(ErrClosed)
+		err = s.releaseAll()
+		<-s.calls.Idle()
+		<-s.claims.Idle()
+		s.backend.Close()
+		s.events.flush()
+	})
+	return err
+}
+
+// open refuses work on a closed store, and checks the names that the work is for.
+func (s *Store) open(what string, names ...string) error {
+	for _, name := range names {
+		if err := checkName(what, name); err != nil {
+			return err
+		}
+	}
+	return context.Cause(s.closed)
+}
+
+// until returns a context that also ends, with the same cause, when end does.
+func until(ctx, end context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(end, func() { cancel(context.Cause(end)) })
+	if end.Err() != nil {
+		cancel(context.Cause(end))
+	}
+	return ctx, func() {
+		unhook()
+		cancel(nil)
+	}
+}

@@ -1,0 +1,143 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/dblock/dblock/internal/line"
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// In SQL a claim's states are written as numbers: 0 is released, 1 holding, and
+// above that waiting. See storage.State.
+
+const (
+	// claimColumns are what a claim brings to its row, in claimValues's order.
+	claimColumns = `space, name, slot, token, state, ttl, min_hold, no_renew, weight, capacity, owner, note`
+	// lineColumns are what scanLine reads, before the time.
+	lineColumns = `l.space, l.name, l.slot, l.token, l.state, l.fence, l.expires, l.weight, l.capacity, l.counter, l.queued`
+
+	// takeOver is how SQLite and Postgres finish an insert that meets a key row.
+	// The token stays in a released row, so a late copy of its request is refused.
+	takeOver = ` ON CONFLICT (space, name, slot) DO UPDATE SET
+		counter = {greatest}(l.counter + 1, excluded.counter), fence = {greatest}(l.counter + 1, excluded.counter),
+		since = excluded.since, expires = excluded.expires, token = excluded.token, state = excluded.state,
+		ttl = excluded.ttl, min_hold = excluded.min_hold, no_renew = excluded.no_renew,
+		weight = excluded.weight, capacity = excluded.capacity, owner = excluded.owner, note = excluded.note
+		WHERE l.expires <= {now} AND l.queued = 0 AND l.token <> excluded.token`
+
+	// raiseCounter starts a draw on SQLite and Postgres. It keeps the key row
+	// locked until the ticket is committed, so tickets are in commit order.
+	raiseCounter = ` ON CONFLICT (space, name, slot) DO UPDATE
+		SET counter = {greatest}(l.counter + 1, excluded.counter), queued = 1 RETURNING counter`
+)
+
+func claimValues(c storage.Claim) []any {
+	return append(refValues(c.Ref), int64(c.State), micros(c.TTL), micros(c.Hold), flag(c.Manual),
+		int64(c.Weight), int64(c.Limit), []byte(c.Owner), []byte(c.Note))
+}
+
+func nameValues(n storage.Name) []any { return []any{int64(n.Space), []byte(n.Text)} }
+
+func keyValues(k storage.Key) []any { return []any{int64(k.Space), []byte(k.Text), k.Slot} }
+
+func refValues(r storage.Ref) []any {
+	return append(make([]any, 0, 13), int64(r.Space), []byte(r.Text), r.Slot, []byte(r.Token))
+}
+
+func extensionList(es []storage.Extension) list {
+	return listOf(es, "space name slot token lease promote", func(e storage.Extension) []any {
+		return append(refValues(e.Ref), micros(e.Lease), flag(e.Promote))
+	})
+}
+
+func releaseList(rs []storage.Release) list {
+	return listOf(rs, "space name slot token keep", func(r storage.Release) []any {
+		return append(refValues(r.Ref), micros(r.Hold))
+	})
+}
+
+// keepsRow reports whether a release leaves its row behind. A key row stays for its counter.
+func keepsRow(r storage.Release) bool { return r.Slot == 0 || r.Hold > 0 }
+
+func done(ok bool) storage.Outcome {
+	if ok {
+		return storage.Done
+	}
+	return storage.Refused
+}
+
+func scanLine(rows *sql.Rows) (r storage.Row, err error) {
+	err = scanRow(rows, &r)
+	return r, err
+}
+
+// scanRow scans into plain int64s, for which database/sql needs no reflection.
+func scanRow(rows *sql.Rows, r *storage.Row, more ...any) error {
+	var weight, limit, queued int64
+	err := rows.Scan(append([]any{
+		(*int64)(&r.Space), &r.Text, &r.Slot, &r.Token, (*int64)(&r.State), &r.Fence, (*int64)(&r.Expires),
+		&weight, &limit, &r.Counter, &queued, (*int64)(&r.Now),
+	}, more...)...)
+	r.Weight, r.Limit, r.Queued = int(weight), int(limit), queued != 0
+	return err
+}
+
+func (b *base) List(ctx context.Context, first, end string) ([]storage.Row, error) {
+	return collect(ctx, b, func(rows *sql.Rows) (r storage.Row, err error) {
+		err = scanRow(rows, &r, &r.Since, &r.TTL, &r.Hold, &r.Manual, &r.Owner, &r.Note)
+		r.TTL, r.Hold = r.TTL*time.Microsecond, r.Hold*time.Microsecond
+		return r, err
+	}, b.sql(`SELECT `+lineColumns+`, {now}, l.since, l.ttl, l.min_hold, l.no_renew, l.owner, l.note
+		FROM {locks} l WHERE l.space = 0 AND l.name >= ? AND l.name < ? AND l.expires > {now} ORDER BY l.name`),
+		[]byte(first), []byte(end))
+}
+
+func (b *base) Tidy(ctx context.Context, rows []storage.Row) error {
+	var key *storage.Row
+	var lapsed []storage.Row
+	for i := range rows {
+		if r := &rows[i]; r.Slot == 0 {
+			key = r
+		} else if line.Evictable(r) {
+			lapsed = append(lapsed, *r)
+		}
+	}
+	// Each write depends on the row being as it was read: a renewal that
+	// committed since has moved its expiry, and a draw the counter.
+	return b.write(ctx, func(s *session) (err error) {
+		if key != nil && line.Evictable(key) {
+			// Deleting the row instead would drop its queued mark, and let a newcomer pass the line.
+			_, err = s.exec(b.sql(`UPDATE {locks} SET state = 0
+				WHERE space = ? AND name = ? AND slot = ? AND token = ? AND expires = ?`),
+				append(refValues(key.Ref), int64(key.Expires))...)
+		}
+		if err == nil && key != nil && key.Queued && len(rows) == 1 {
+			_, err = s.exec(b.sql(`UPDATE {locks} SET queued = 0 WHERE space = ? AND name = ? AND slot = ? AND counter = ?`),
+				append(keyValues(key.Key), key.Counter)...)
+		}
+		if err == nil && len(lapsed) > 0 {
+			_, err = b.purge(s, "{locks}", listOf(lapsed[:min(len(lapsed), page)], "space name slot expires", func(r storage.Row) []any {
+				return append(keyValues(r.Key), int64(r.Expires))
+			}))
+		}
+		return err
+	})
+}
+
+// Pin works through the counter, since the reaper waits for the clock to pass it.
+func (b *base) Pin(ctx context.Context, name storage.Name, d time.Duration) error {
+	_, err := b.change(ctx, `UPDATE {locks} SET counter = {greatest}(counter, {now} + ?) WHERE space = ? AND name = ? AND slot = 0`,
+		append([]any{micros(d)}, nameValues(name)...)...)
+	return err
+}
+
+// Guard is the form for SQLite and Postgres. The row stays locked until the
+// caller commits, so a higher fence waits its turn and a lower one is refused.
+func (b *base) Guard(ctx context.Context, tx storage.Execer, name storage.Name, fence int64, expires storage.Time) (bool, error) {
+	n, err := affected(tx.ExecContext(ctx, b.sql(`INSERT INTO {guards} AS g (space, name, fence) SELECT ?, ?, ? WHERE {now} < ?
+		ON CONFLICT (space, name) DO UPDATE SET fence = excluded.fence WHERE g.fence <= excluded.fence`),
+		append(nameValues(name), fence, int64(expires))...))
+	return n > 0, b.Classify(err)
+}

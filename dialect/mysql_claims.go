@@ -1,0 +1,250 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+	"strings"
+
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// Two habits of MySQL shape this file. An assignment may or may not see those
+// before it, so each is right either way; that is why counters step by two. And
+// with clientFoundRows a match counts as a change, so RowsAffected is trusted
+// only where every row that matches does change. A number comes back from a
+// write through LAST_INSERT_ID(expr).
+type mysqlBackend struct{ *base }
+
+const (
+	mysqlRow = ` WHERE space = ? AND name = ? AND slot = ? AND token = ?`
+	// takenColumns are those of claimColumns that a new holder overwrites, less the token.
+	takenColumns = `state ttl min_hold no_renew weight capacity owner note`
+)
+
+// assignments returns format for each of takenColumns, with the column for each @.
+func assignments(format string) string {
+	var sql string
+	for column := range strings.FieldsSeq(takenColumns) {
+		sql += strings.ReplaceAll(format, "@", column) + ", "
+	}
+	return sql
+}
+
+// mysqlTake returns the fence if that is the clock's reading, which also gives
+// the expiry. In any other case it returns 0, and the caller reads the line.
+var mysqlTake = func() string {
+	const lapsed, free = `expires <= VALUES(since) AND queued = 0`, `expires <= VALUES(since) AND queued = 0 AND token <> VALUES(token)`
+	return `INSERT INTO {locks} (` + claimColumns + `, since, counter, fence, expires)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, LAST_INSERT_ID({now}), {now}, {now}, {now} + ?) ON DUPLICATE KEY UPDATE
+		fence = IF(` + free + `, IF(counter + 2 <= VALUES(since), VALUES(since), counter + 2 + LAST_INSERT_ID(0)), fence + LAST_INSERT_ID(0)),
+		counter = IF(` + free + `, GREATEST(counter + 2, VALUES(since)), counter),
+		since = IF(` + free + `, VALUES(since), since), ` + assignments(`@ = IF(`+free+`, VALUES(@), @)`) + `
+		token = IF(` + lapsed + `, VALUES(token), token),
+		expires = IF(` + lapsed + ` AND (token <> VALUES(token) OR state = 1), VALUES(expires), expires)`
+}()
+
+// stamped runs a write, and returns its count of rows and its LAST_INSERT_ID.
+func (s *session) stamped(query string) (n int64, now storage.Time, err error) {
+	res, err := s.on.ExecContext(s.ctx, query)
+	if n, err = affected(res, err); err != nil {
+		return 0, 0, err
+	}
+	id, err := res.LastInsertId()
+	return n, storage.Time(id), err
+}
+
+func (b mysqlBackend) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
+	results := make([]storage.Result, len(claims))
+	return results, b.write(ctx, func(s *session) error {
+		if len(claims) > 1 {
+			return s.takeGroup(claims, results)
+		}
+		c := claims[0]
+		n, now, err := s.stamped(fill(b.sql(mysqlTake), append(claimValues(c), micros(c.Lease))...))
+		if n > 0 && now != 0 {
+			results[0] = storage.Result{Outcome: storage.Done, Fence: int64(now), Expires: now.Add(c.Lease)}
+		}
+		return err
+	})
+}
+
+// takeGroup reads first, since an upsert cannot pass over a locked row. It
+// inserts the absent rows, swaps the free ones, and leaves the rest to go alone.
+func (s *session) takeGroup(claims []storage.Claim, results []storage.Result) error {
+	now, rows, err := s.readKeys(listOf(claims, "space name slot", func(c storage.Claim) []any { return keyValues(c.Key) }))
+	if err != nil {
+		return err
+	}
+	columns := strings.Fields(strings.ReplaceAll(claimColumns, ",", "") + " since expires fence counter")
+	absent, free := list{columns: columns}, list{columns: columns}
+	for i, c := range claims {
+		row, exists := rows[c.Key]
+		r := storage.Result{Outcome: storage.Done, Fence: max(row.Counter+2, int64(now)), Expires: now.Add(c.Lease)}
+		values := append(claimValues(c), int64(now), int64(r.Expires), r.Fence)
+		switch {
+		case !exists:
+			absent.rows = append(absent.rows, append(values, r.Fence))
+		case row.Expires <= now && !row.Queued && row.Token != c.Token:
+			free.rows = append(free.rows, append(values, row.Counter))
+		default:
+			r.Outcome = storage.Skipped
+		}
+		results[i] = r
+	}
+	var inserted, swapped int64
+	if len(absent.rows) > 0 {
+		if inserted, err = s.exec(s.sql(`INSERT IGNORE INTO {locks} (`+strings.Join(columns, ", ")+`) VALUES `) + absent.tuples()); err != nil {
+			return err
+		}
+	}
+	if len(free.rows) > 0 {
+		swapped, err = s.exec("UPDATE " + s.unlocked("{locks}", free, "space", "name", "slot", "counter") + " SET " + assignments("t.@ = k.@") +
+			`t.token = k.token, t.since = k.since, t.expires = k.expires, t.fence = k.fence, t.counter = k.fence
+			WHERE t.expires <= k.since AND t.queued = 0`)
+	}
+	if err != nil || int(inserted+swapped) == len(absent.rows)+len(free.rows) {
+		return err
+	}
+	return recheck(s, claims, results, func(c storage.Claim) storage.Ref { return c.Ref }, func(i int, row storage.Row) bool {
+		return row.Token == claims[i].Token && row.Fence == results[i].Fence
+	})
+}
+
+// readKeys reads the listed rows and the clock.
+func (s *session) readKeys(keys list) (now storage.Time, found map[storage.Key]storage.Row, err error) {
+	found = map[storage.Key]storage.Row{}
+	// The first row is no claim's: it is there so that there is always a time.
+	err = s.each(s.sql(`SELECT -1, '', 0, '', 0, 0, 0, 0, 0, 0, 0, {now} UNION ALL SELECT `+lineColumns+`, {now} FROM `)+keys.derived()+
+		s.sql(` k STRAIGHT_JOIN {locks} l FORCE INDEX (PRIMARY) ON `+matching("l", "k", keys.columns)), nil, func(rows *sql.Rows) error {
+		row, err := scanLine(rows)
+		now, found[row.Key] = row.Now, row
+		return err
+	})
+	return now, found, err
+}
+
+// recheck follows a group that changed too few rows. It marks as skipped each request whose row does not show it applied.
+func recheck[Q any](s *session, requests []Q, results []storage.Result, ref func(Q) storage.Ref, applied func(i int, row storage.Row) bool) error {
+	_, rows, err := s.readKeys(listOf(requests, "space name slot", func(q Q) []any { return keyValues(ref(q).Key) }))
+	for i, q := range requests {
+		if !applied(i, rows[ref(q).Key]) {
+			results[i].Outcome = storage.Skipped
+		}
+	}
+	if err != nil {
+		return storage.Mark(storage.Unknown, err)
+	}
+	return nil
+}
+
+// Draw inserts the row with no ticket, which nobody heeds, and then gives it
+// one in the statement that raises the counter.
+func (b mysqlBackend) Draw(ctx context.Context, c storage.Claim) error {
+	return b.write(ctx, func(s *session) error {
+		_, err := s.exec(fill(b.sql(`INSERT INTO {locks} (`+claimColumns+`, since, expires) VALUES
+			(?, ?, 0, '', 0, 0, 0, 0, 0, 0, '', '', 0, {now}), (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now}, {now} + ?)
+			ON DUPLICATE KEY UPDATE slot = slot`), slices.Concat(nameValues(c.Name), claimValues(c), []any{micros(c.Lease)})...))
+		if err != nil {
+			return err
+		}
+		_, err = s.exec(fill(b.sql(`UPDATE {locks} k FORCE INDEX (PRIMARY) STRAIGHT_JOIN {locks} t FORCE INDEX (PRIMARY)
+			SET k.counter = GREATEST(k.counter, {now}) + 2, k.queued = 1, t.fence = GREATEST(k.counter, {now}) + 1
+			WHERE k.space = ? AND k.name = ? AND k.slot = 0 AND t.space = ? AND t.name = ? AND t.slot = ? AND t.token = ? AND t.fence = 0`),
+			append(nameValues(c.Name), refValues(c.Ref)...)...))
+		return err
+	})
+}
+
+func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
+	// The expiry always moves, so that two renewals in one tick both count.
+	const set = ` SET t.since = IF(k.promote AND t.state <> 1, {now}, t.since), t.state = IF(k.promote, 1, t.state),
+		t.expires = GREATEST(t.expires + 1, LAST_INSERT_ID({now}) + k.lease)`
+	const live = `t.state <> 0 AND t.expires > {now}`
+	results := make([]storage.Result, len(es))
+	return results, b.write(ctx, func(s *session) error {
+		var query string
+		if e := es[0]; len(es) == 1 {
+			query = fill(b.sql(`UPDATE {locks} t`+mysqlAlone(set)+mysqlRow+` AND `+live),
+				append([]any{flag(e.Promote), flag(e.Promote), micros(e.Lease)}, refValues(e.Ref)...)...)
+		} else {
+			query = "UPDATE " + s.unlocked("{locks}", extensionList(es), "space", "name", "slot", "token") + b.sql(set+` WHERE `+live)
+		}
+		n, now, err := s.stamped(query)
+		for i, e := range es {
+			results[i] = storage.Result{Outcome: done(n > 0), Expires: now.Add(e.Lease)}
+		}
+		if err != nil || len(es) == 1 || int(n) == len(es) {
+			return err
+		}
+		return recheck(s, es, results, func(e storage.Extension) storage.Ref { return e.Ref }, func(i int, row storage.Row) bool {
+			return n > 0 && row.Token == es[i].Token && row.Expires >= results[i].Expires &&
+				(row.State == storage.Holding || row.State != storage.Released && !es[i].Promote)
+		})
+	})
+}
+
+// mysqlAlone turns a group's assignments into those for one row, with a ? for each value from k.
+var mysqlAlone = strings.NewReplacer("k.promote", "?", "k.lease", "?", "k.keep", "?").Replace
+
+func (b mysqlBackend) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
+	const set = ` SET t.state = 0, t.expires = LEAST(t.expires, GREATEST({now}, t.since + k.keep))`
+	const held = `(t.state <> 0 OR t.expires > GREATEST({now}, t.since + k.keep))`
+	results := make([]storage.Result, len(rs))
+	return results, b.write(ctx, func(s *session) error {
+		if r := rs[0]; len(rs) == 1 {
+			query, args := `DELETE FROM {locks}`+mysqlRow, refValues(r.Ref)
+			if keepsRow(r) {
+				query, args = `UPDATE {locks} t`+mysqlAlone(set+mysqlRow+` AND `+held), slices.Concat([]any{micros(r.Hold)}, args, []any{micros(r.Hold)})
+			}
+			n, err := s.exec(fill(b.sql(query), args...))
+			results[0].Outcome = done(n > 0)
+			return err
+		}
+		var kept, gone []storage.Release
+		for i, r := range rs {
+			if results[i].Outcome = storage.Done; keepsRow(r) {
+				kept = append(kept, r)
+			} else {
+				gone = append(gone, r)
+			}
+		}
+		var updated, deleted int64
+		var err error
+		if len(kept) > 0 {
+			updated, err = s.exec("UPDATE " + s.unlocked("{locks}", releaseList(kept), "space", "name", "slot", "token") + b.sql(set+` WHERE `+held))
+		}
+		if err == nil && len(gone) > 0 {
+			deleted, err = s.exec("DELETE t FROM " + s.unlocked("{locks}", releaseList(gone), "space", "name", "slot", "token"))
+		}
+		if err != nil || int(updated+deleted) == len(rs) {
+			return err
+		}
+		// A claim that was forced out just before cannot be told from one released here.
+		return recheck(s, rs, results, func(r storage.Release) storage.Ref { return r.Ref }, func(i int, row storage.Row) bool {
+			return row.Token != rs[i].Token || row.State == storage.Released && (rs[i].Hold > 0 || !row.Live())
+		})
+	})
+}
+
+func (b mysqlBackend) Lines(ctx context.Context, names []storage.Name) ([]storage.Row, error) {
+	const columns = `SELECT ` + lineColumns + `, {now} FROM `
+	if len(names) == 1 {
+		return collect(ctx, b.base, scanLine, fill(b.sql(columns+`{locks} l WHERE space = ? AND name = ?`), nameValues(names[0])...))
+	}
+	return collect(ctx, b.base, scanLine, b.sql(columns)+listOf(names, "space name", nameValues).derived()+
+		b.sql(` k STRAIGHT_JOIN {locks} l FORCE INDEX (PRIMARY) ON l.space = k.space AND l.name = k.name`))
+}
+
+// Guard takes two statements: the upsert locks the row, and the update is one whose count can be trusted.
+func (b mysqlBackend) Guard(ctx context.Context, tx storage.Execer, name storage.Name, fence int64, expires storage.Time) (bool, error) {
+	args := append(nameValues(name), fence)
+	_, err := tx.ExecContext(ctx, fill(b.sql(`INSERT INTO {guards} (space, name, fence) VALUES (?, ?, ?)
+		ON DUPLICATE KEY UPDATE fence = GREATEST(fence, VALUES(fence))`), args...))
+	if err != nil {
+		return false, b.Classify(err)
+	}
+	n, err := affected(tx.ExecContext(ctx, fill(b.sql(`UPDATE {guards} SET uses = uses + 1
+		WHERE space = ? AND name = ? AND fence = ? AND {now} < ?`), append(args, int64(expires))...)))
+	return n > 0, b.Classify(err)
+}

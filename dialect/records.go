@@ -1,0 +1,40 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// forever is the life of a record that does not expire, in microseconds.
+const forever = 1 << 62
+
+func (b *base) Record(ctx context.Context, key string) (storage.Record, error) {
+	return first(ctx, b, func(rows *sql.Rows) (r storage.Record, err error) {
+		var expires storage.Time
+		var writer []byte
+		err = rows.Scan(&r.Now, &r.Version, &expires, &writer, &r.Value)
+		r.Live, r.Writer = expires > r.Now, string(writer)
+		return r, err
+	}, b.sql(`SELECT {now}, COALESCE(r.version, 0), COALESCE(r.expires, 0), r.writer, r.value
+		FROM (SELECT 1) one LEFT JOIN {records} r ON r.name = ?`), []byte(key))
+}
+
+func (b *base) Swap(ctx context.Context, s storage.Swap) (bool, error) {
+	life := micros(s.KeepFor)
+	if s.KeepFor == 0 && !s.Delete {
+		life = forever
+	}
+	args := []any{s.To, life, []byte(s.Writer), blob(s.Value), []byte(s.Key)}
+	const update = `UPDATE {records} SET version = ?, expires = {now} + ?, writer = ?, value = ? WHERE name = ? AND version = ?`
+	switch {
+	case s.From == 0:
+		return b.change(ctx, `{insert_new} INTO {records} (version, expires, writer, value, name)
+			SELECT ?, {now} + ?, ?, ?, ? FROM (SELECT 1) one WHERE {now} < ? {if_absent}`, append(args, int64(s.Before))...)
+	case s.Before != 0:
+		return b.change(ctx, update+` AND {now} < ?`, append(args, s.From, int64(s.Before))...)
+	default:
+		return b.change(ctx, update+` AND expires > {now}`, append(args, s.From)...)
+	}
+}

@@ -1,0 +1,177 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/dblock/dblock/internal/storage"
+)
+
+type sqlite struct{}
+
+// SQLite's clock moves in milliseconds.
+const sqliteNow = `(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)`
+
+func (sqlite) Name() string { return "sqlite" }
+
+func (sqlite) Product(ctx context.Context, db *sql.DB) (product string, err error) {
+	err = db.QueryRowContext(ctx, `SELECT 'SQLite ' || sqlite_version()`).Scan(&product)
+	return product, err
+}
+
+func (sqlite) Recognizes(product string) bool { return strings.HasPrefix(product, "SQLite ") }
+
+// Quote avoids double quotes, in which SQLite takes an unknown name for a string.
+func (sqlite) Quote(identifier string) string { return backquote(identifier) }
+
+// Classify goes by SQLite's own messages, which are all that its drivers share.
+func (sqlite) Classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	has := func(text string) bool { return strings.Contains(err.Error(), text) }
+	switch {
+	case errors.As(err, new(settledError)):
+		return err
+	case has("database is locked"), has("table is locked"), has("schema is locked"), has("locking protocol"):
+		return storage.Mark(storage.Starved, err)
+	case has("no such table"):
+		return missingTable(err)
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), has("interrupted"), has("disk I/O error"):
+		return storage.Mark(storage.Unknown, err)
+	}
+	return err
+}
+
+func (e sqlite) Change(ctx context.Context, db storage.Querier, c storage.Change) error {
+	return changeRow(ctx, e, db, c, questionMark, "")
+}
+
+func (e sqlite) Open(ctx context.Context, db *sql.DB, prefix storage.Prefix) (storage.Backend, []string, error) {
+	var version, path, journal string
+	var synchronous int
+	err := db.QueryRowContext(ctx, `SELECT sqlite_version(), file, journal_mode, synchronous
+		FROM pragma_database_list, pragma_journal_mode, pragma_synchronous WHERE name = 'main'`).Scan(&version, &path, &journal, &synchronous)
+	if err != nil {
+		return nil, nil, e.Classify(err)
+	}
+	if !atLeast(version, 3, 35) {
+		return nil, nil, storage.Invalid("SQLite %s is not supported: 3.35 or later is needed", version)
+	}
+	if path == "" && db.Stats().MaxOpenConnections != 1 {
+		return nil, nil, storage.Invalid("each connection to an in-memory SQLite database may be a database of its own: " +
+			"use a file, the dblocktest package, or db.SetMaxOpenConns(1)")
+	}
+	var warnings []string
+	if path != "" && synchronous < 2 {
+		warnings = append(warnings, "PRAGMA synchronous is below FULL")
+	}
+	if path != "" && (journal == "off" || journal == "memory") {
+		warnings = append(warnings, "PRAGMA journal_mode is "+journal)
+	}
+	return openFile(newBase(flavor{
+		Engine: e, driver: "sqlite3", after: rowAfter, purge: sqlitePurge,
+		words: strings.NewReplacer("{now}", sqliteNow, "{greatest}", "max", "{least}", "min",
+			"{insert_new}", "INSERT", "{if_absent}", "ON CONFLICT DO NOTHING"),
+	}, db, prefix), path), warnings, nil
+}
+
+// The statements that are kept prepared.
+const (
+	sqliteTake = `INSERT INTO {locks} AS l (` + claimColumns + `, expires, since, counter, fence)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, {now}, {now})` + takeOver + ` RETURNING fence, expires`
+	sqliteCount  = `INSERT INTO {locks} AS l (space, name, slot, counter, queued) VALUES (?, ?, 0, {now}, 1)` + raiseCounter
+	sqliteTicket = `INSERT INTO {locks} (` + claimColumns + `, expires, since, fence)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, ?) ON CONFLICT DO NOTHING`
+	sqliteRow    = ` WHERE space = ?1 AND name = ?2 AND slot = ?3 AND token = ?4`
+	sqliteExtend = `UPDATE {locks} SET since = iif(?6 AND state <> 1, {now}, since), state = iif(?6, 1, state),
+		expires = max(expires, {now} + ?5)` + sqliteRow + ` AND state <> 0 AND expires > {now} RETURNING expires`
+	sqliteRelease = `UPDATE {locks} SET state = 0, expires = min(expires, max({now}, since + ?5))` + sqliteRow +
+		` AND (state <> 0 OR expires > max({now}, since + ?5))`
+	sqliteLeave = `DELETE FROM {locks}` + sqliteRow
+)
+
+// inTurn runs a prepared statement for each request, in one transaction.
+func inTurn[Q any](ctx context.Context, f *file, template string, requests []Q, run func(*sql.Stmt, Q) (storage.Result, error)) ([]storage.Result, error) {
+	results := make([]storage.Result, len(requests))
+	return results, f.transact(ctx, []string{template}, func(_ *session, stmts []*sql.Stmt) (err error) {
+		for i, q := range requests {
+			if results[i], err = run(stmts[0], q); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// returning runs a statement that returns one row if it wrote.
+func returning(ctx context.Context, stmt *sql.Stmt, args []any, into ...any) (storage.Outcome, error) {
+	err := stmt.QueryRowContext(ctx, args...).Scan(into...)
+	if errors.Is(err, sql.ErrNoRows) {
+		return storage.Refused, nil
+	}
+	return storage.Done, err
+}
+
+func (f *file) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
+	return inTurn(ctx, f, sqliteTake, claims, func(stmt *sql.Stmt, c storage.Claim) (r storage.Result, err error) {
+		r.Outcome, err = returning(ctx, stmt, append(claimValues(c), micros(c.Lease)), &r.Fence, (*int64)(&r.Expires))
+		return r, err
+	})
+}
+
+func (f *file) Draw(ctx context.Context, c storage.Claim) error {
+	return f.transact(ctx, []string{sqliteCount, sqliteTicket}, func(_ *session, stmts []*sql.Stmt) error {
+		var ticket int64
+		if _, err := returning(ctx, stmts[0], nameValues(c.Name), &ticket); err != nil {
+			return err
+		}
+		_, err := stmts[1].ExecContext(ctx, append(claimValues(c), micros(c.Lease), ticket)...)
+		return err
+	})
+}
+
+func (f *file) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
+	return inTurn(ctx, f, sqliteExtend, extensionList(es).rows, func(stmt *sql.Stmt, args []any) (r storage.Result, err error) {
+		r.Outcome, err = returning(ctx, stmt, args, (*int64)(&r.Expires))
+		return r, err
+	})
+}
+
+func (f *file) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
+	results := make([]storage.Result, len(rs))
+	return results, f.transact(ctx, []string{sqliteRelease, sqliteLeave}, func(_ *session, stmts []*sql.Stmt) error {
+		for i, r := range rs {
+			stmt, args := stmts[1], refValues(r.Ref)
+			if keepsRow(r) {
+				stmt, args = stmts[0], append(args, micros(r.Hold))
+			}
+			n, err := affected(stmt.ExecContext(ctx, args...))
+			if err != nil {
+				return err
+			}
+			results[i].Outcome = done(n > 0)
+		}
+		return nil
+	})
+}
+
+// values returns l as a VALUES clause and its arguments.
+func (l list) values() (string, []any) {
+	row := tuple(len(l.rows[0]))
+	return " VALUES " + strings.Repeat(row+", ", len(l.rows)-1) + row, slices.Concat(l.rows...)
+}
+
+func (f *file) Lines(ctx context.Context, names []storage.Name) ([]storage.Row, error) {
+	values, args := listOf(names, "", nameValues).values()
+	return collect(ctx, f.base, scanLine, f.sql(`SELECT `+lineColumns+`, {now} FROM (`)+values+
+		f.sql(`) k CROSS JOIN {locks} l ON l.space = k.column1 AND l.name = k.column2`), args...)
+}
+
+func sqlitePurge(s *session, table string, rows list) (int64, error) {
+	values, args := rows.values()
+	return s.exec(s.sql(`DELETE FROM `+table+` WHERE (`+strings.Join(rows.columns, ", ")+`) IN (SELECT * FROM (`)+values+`))`, args...)
+}

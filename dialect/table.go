@@ -1,0 +1,75 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// changeRow applies c to an application's table. The placeholder of argument n
+// is mark(n); Rebind would also rewrite a question mark in an identifier.
+// current ends a query that must see the newest row rather than a snapshot.
+func changeRow(ctx context.Context, e storage.Engine, db storage.Querier, c storage.Change, mark func(n int) string, current string) error {
+	parts := strings.Split(c.Table, ".")
+	for i := range parts {
+		parts[i] = e.Quote(parts[i])
+	}
+	table, key, version := strings.Join(parts, "."), e.Quote(c.KeyColumn), e.Quote(c.VersionColumn)
+
+	var args []any
+	arg := func(value any) string {
+		args = append(args, value)
+		return mark(len(args))
+	}
+	statement := "DELETE FROM " + table
+	if !c.Delete {
+		statement = "UPDATE " + table + " SET "
+		for _, column := range slices.Sorted(maps.Keys(c.Set)) {
+			statement += e.Quote(column) + " = " + arg(c.Set[column]) + ", "
+		}
+		statement += version + " = " + version + " + 1"
+	}
+	statement += " WHERE " + key + " = " + arg(c.Key) + " AND " + version + " = " + arg(c.Version)
+
+	n, err := affected(db.ExecContext(ctx, statement, args...))
+	switch {
+	case err != nil:
+		return classifyForeign(e, err)
+	case n == 1:
+		return nil
+	case n > 1:
+		return storage.Invalid("column %q is not a unique key of %q: %d rows were changed", c.KeyColumn, c.Table, n)
+	}
+	var found int64
+	err = db.QueryRowContext(ctx, "SELECT "+version+" FROM "+table+" WHERE "+key+" = "+mark(1)+current, c.Key).Scan(&found)
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return fmt.Errorf("%w: no such row in %q", storage.ErrNotFound, c.Table)
+	case err == nil:
+		return fmt.Errorf("%w: the row in %q is at version %d, not %d", storage.ErrConflict, c.Table, found, c.Version)
+	}
+	if err = classifyForeign(e, err); storage.KindOf(err) == storage.Unknown {
+		return storage.Mark(storage.Unreached, err) // nothing was written
+	}
+	return err
+}
+
+// classifyForeign keeps an application's missing table from being taken for one of dblock's.
+func classifyForeign(e storage.Engine, err error) error {
+	if classified := e.Classify(err); !errors.Is(classified, storage.ErrSchema) {
+		return classified
+	}
+	return err
+}
+
+func questionMark(int) string { return "?" }
+
+func backquote(identifier string) string {
+	return "`" + strings.ReplaceAll(identifier, "`", "``") + "`"
+}

@@ -1,0 +1,146 @@
+package dblock
+
+import (
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/dblock/dblock/internal/lane"
+)
+
+// An EventKind says what an [Event] reports. More kinds may be added.
+type EventKind string
+
+// The kinds of event. Each grant is followed by one release or one loss.
+const (
+	// EventGranted is a lock acquired or resumed. Duration is the wait.
+	EventGranted EventKind = "granted"
+	// EventRefused is an acquire that failed. Duration is the wait, and Err says why.
+	EventRefused EventKind = "refused"
+	// EventReleased is a lock given up. Duration is how long it was held.
+	EventReleased EventKind = "released"
+	// EventLost is a lock lost. Duration is how long it was held, and Err says why.
+	EventLost EventKind = "lost"
+	// EventRenewalFailed is a renewal that will be tried again. Err says why.
+	EventRenewalFailed EventKind = "renewal_failed"
+	// EventConflict is a swap that met a stale version. Name is the record's key.
+	EventConflict EventKind = "conflict"
+	// EventReaped is a pass of the reaper. It has Count and Duration, and Err if it failed.
+	EventReaped EventKind = "reaped"
+	// EventRun is an attempt at a job that has ended. It has Run, State, Duration and Err.
+	EventRun EventKind = "run"
+)
+
+// An Event is something that a store did or saw. See [WithObserver].
+type Event struct {
+	Kind EventKind
+	// Name is the lock, job or record. It is empty for an idempotency key.
+	Name     string
+	Fence    int64
+	Duration time.Duration
+	Err      error
+	// Count is the number of rows reaped.
+	Count int
+	// Run and State are the run, and how the attempt left it.
+	Run   string
+	State RunState
+	// Held is the number of locks that the store holds after this event.
+	Held int
+}
+
+// events hands events and log lines over to users' code, which may be slow, on
+// other goroutines than those that keep leases.
+type events struct {
+	logger    *slog.Logger
+	log       outbox[func()]
+	observers []*outbox[Event]
+	tasks     lane.Tasks
+
+	mu   sync.Mutex
+	held int
+}
+
+func (e *events) start(logger *slog.Logger, observers []func(Event)) {
+	e.logger = logger
+	e.log.tasks, e.log.deliver = &e.tasks, func(write func()) { write() }
+	for _, observe := range observers {
+		e.observers = append(e.observers, &outbox[Event]{tasks: &e.tasks, deliver: func(event Event) {
+			defer func() {
+				if r := recover(); r != nil {
+					e.warn("dblock: the observer panicked", "panic", fmt.Sprint(r))
+				}
+			}()
+			observe(event)
+		}})
+	}
+}
+
+func (e *events) warn(message string, args ...any) {
+	e.log.post(func() { e.logger.Warn(message, args...) })
+}
+
+func (e *events) emit(event Event) {
+	if e.observers == nil {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch event.Kind {
+	case EventGranted:
+		e.held++
+	case EventReleased, EventLost:
+		e.held--
+	}
+	event.Held = e.held
+	for _, o := range e.observers {
+		o.post(event)
+	}
+}
+
+// flush gives what has been posted a moment to arrive.
+func (e *events) flush() {
+	select {
+	case <-e.tasks.Idle():
+	case <-time.After(time.Second):
+	}
+}
+
+const outboxSize = 4096
+
+// An outbox delivers in order, on a goroutine that runs while there is anything to deliver.
+type outbox[T any] struct {
+	deliver func(T)
+	tasks   *lane.Tasks
+
+	mu      sync.Mutex
+	queue   []T
+	running bool
+}
+
+func (o *outbox[T]) post(item T) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.queue = append(o.queue, item); len(o.queue) > outboxSize {
+		o.queue = o.queue[1:]
+	}
+	if !o.running {
+		o.running = true
+		o.tasks.Go(func() {
+			for item, ok := o.next(); ok; item, ok = o.next() {
+				o.deliver(item)
+			}
+		})
+	}
+}
+
+func (o *outbox[T]) next() (item T, ok bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.running = len(o.queue) > 0; !o.running {
+		o.queue = nil
+		return item, false
+	}
+	item, o.queue = o.queue[0], o.queue[1:]
+	return item, true
+}

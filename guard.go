@@ -1,0 +1,65 @@
+package dblock
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// An Execer runs statements.
+type Execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+// A Tx is an open transaction on the store's database. A *sql.Tx or *sqlx.Tx
+// fits, and contrib/dblockpgx adapts a pgx.Tx. A *sql.DB does not, on purpose.
+type Tx interface {
+	Execer
+	Rollback() error
+}
+
+// Guard ties tx to the lock. Called first in the transaction, it ensures that
+// tx does not commit after a guarded transaction with a higher fence, however
+// long this process is paused: a later holder's Guard waits for tx to end.
+//
+// It gives [ErrLost] if the lease has ended or a higher fence has guarded, and
+// [ErrInvalid] if the lock is not exclusive. On any error it rolls tx back.
+//
+// On SQLite an open write transaction blocks every writer, renewals included,
+// so tx must end well within the TTL.
+func (l *Lock) Guard(ctx context.Context, tx Tx) (err error) {
+	if tx == nil {
+		return errNilTx
+	}
+	defer rollbackOnError(tx, &err)
+	if !l.lease.Terms.Exclusive() {
+		return storage.Invalid("only an exclusive lock can guard a transaction")
+	}
+	if err := l.err(); err != nil {
+		return err
+	}
+	passed, err := l.store.backend.Guard(ctx, tx, l.lease.Ref.Name, l.Fence(), l.lease.Expires())
+	if err == nil && !passed {
+		// The refusal may only mean that the wait for the row outlasted the
+		// expiry that was sent, while renewals went on. The row is ours now.
+		passed, err = l.store.backend.Guard(ctx, tx, l.lease.Ref.Name, l.Fence(), l.lease.Expires())
+		if err == nil && !passed {
+			l.lease.End(fmt.Errorf("%w: its lease has expired, or a later holder has guarded", ErrLost))
+		}
+	}
+	// Checking again also stops a statement that was held up for so long that
+	// the record of a higher fence has been reaped.
+	return join(l.err(), wrap(err, "guarding"))
+}
+
+var errNilTx = storage.Invalid("the transaction is nil")
+
+// rollbackOnError leaves no doubt: MySQL may already have ended the
+// transaction, and would commit the caller's next statements one by one.
+func rollbackOnError(tx Tx, err *error) {
+	if *err != nil {
+		_ = tx.Rollback()
+	}
+}

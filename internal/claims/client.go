@@ -1,0 +1,133 @@
+// Package claims takes, keeps and gives up claims on names. Every kind of lock
+// is one of these, with a weight and a limit.
+//
+// A claim goes one of two ways:
+//
+//	take the key row ──────────────────────────────────┐
+//	  │ refused                                        ▼
+//	  └─▶ draw a ticket ─▶ wait ─▶ promote ─▶ hold, renewing ─▶ release
+//	           ▲            │ lapsed                   │ deadline, or refused
+//	           └────────────┘                          ▼
+//	                                                  lost
+package claims
+
+import (
+	"context"
+	"time"
+
+	"github.com/dblock/dblock/internal/lane"
+	"github.com/dblock/dblock/internal/storage"
+)
+
+const (
+	// width is the most claims, or names, in one statement.
+	width = 256
+	// waiterLease is how soon a dead waiter leaves the line.
+	waiterLease = 4 * time.Second
+)
+
+// timeout bounds one statement for a lease of this length, leaving time to try
+// another connection. It is far below storage.Grace.
+func timeout(lease time.Duration) time.Duration {
+	return min(max(lease/4, 250*time.Millisecond), 5*time.Second)
+}
+
+// A Client works on one backend. It has goroutines only while it has work.
+type Client struct {
+	backend storage.Backend
+	tasks   lane.Tasks
+
+	takes    lane.Lane[storage.Claim, storage.Result]
+	extends  lane.Lane[storage.Extension, storage.Result]
+	releases lane.Lane[storage.Release, storage.Result]
+	reads    lane.Lane[storage.Name, []storage.Row]
+	// chores are writes that go one by one, and in turn for each name.
+	chores lane.Lane[func(context.Context) error, struct{}]
+
+	keeper  keeper
+	watcher watcher
+}
+
+// New returns a client.
+func New(backend storage.Backend) *Client {
+	c := &Client{backend: backend}
+	skipped := func(r storage.Result) bool { return r.Outcome == storage.Skipped }
+	c.takes.Init(&c.tasks, width, 1, backend.Take, skipped)
+	c.extends.Init(&c.tasks, width, 1, backend.Extend, skipped)
+	c.releases.Init(&c.tasks, width, 1, backend.Release, skipped)
+	c.reads.Init(&c.tasks, width, 1, c.lines, nil)
+	c.chores.Init(&c.tasks, 1, 4, func(ctx context.Context, chore []func(context.Context) error) ([]struct{}, error) {
+		return make([]struct{}, 1), chore[0](ctx)
+	}, nil)
+	c.keeper.client, c.watcher.client = c, c
+	return c
+}
+
+// Idle returns a channel that is closed when the client next has no goroutine.
+func (c *Client) Idle() <-chan struct{} { return c.tasks.Idle() }
+
+// lines reads each name's rows.
+func (c *Client) lines(ctx context.Context, names []storage.Name) ([][]storage.Row, error) {
+	rows, err := c.backend.Lines(ctx, names)
+	if err != nil || len(names) == 1 {
+		return [][]storage.Row{rows}, err
+	}
+	byName := make(map[storage.Name][]storage.Row, len(names))
+	for _, r := range rows {
+		byName[r.Name] = append(byName[r.Name], r)
+	}
+	lines := make([][]storage.Row, len(names))
+	for i, name := range names {
+		lines[i] = byName[name]
+	}
+	return lines, nil
+}
+
+// An exchange is a request, with the repeats that it takes to get an answer.
+type exchange struct {
+	// earliest is a moment before any copy that may have applied was sent, and
+	// latest before the copy that was answered.
+	earliest, latest time.Time
+	// unsure is set if a copy other than the one answered may have applied.
+	unsure bool
+	// stray is set if such a copy may also be still to land.
+	stray bool
+	// pending is closed when a copy that was still out when ctx ended returns.
+	pending <-chan struct{}
+}
+
+// send repeats a request until it is answered, fails for good, or ctx ends.
+func send[Q, R any](ctx context.Context, l *lane.Lane[Q, R], key storage.Key, lease time.Duration, request Q) (result R, x exchange, err error) {
+	alone := false
+	err = storage.Retry(ctx, func() error {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		answered := make(chan struct{})
+		call := &lane.Call[Q, R]{Request: request, Key: key, Timeout: timeout(lease), Alone: alone, Done: func() { close(answered) }}
+		l.Submit(call)
+		select {
+		case <-answered:
+		case <-ctx.Done():
+			if !l.Withdraw(call) {
+				x.unsure, x.stray, x.pending = true, true, answered
+			}
+			return ctx.Err()
+		}
+		if x.latest = call.Sent; !x.unsure {
+			x.earliest = call.Sent
+		}
+		kind := storage.KindOf(call.Err)
+		x.stray = x.stray || kind == storage.Unknown
+		x.unsure = x.unsure || x.stray || call.Repeated
+		alone = alone || call.Repeated || kind == storage.Busy
+		result = call.Result
+		return call.Err
+	})
+	return result, x, err
+}
+
+func (c *Client) chore(ctx context.Context, name storage.Name, lease time.Duration, do func(context.Context) error) (exchange, error) {
+	_, x, err := send(ctx, &c.chores, storage.Key{Name: name}, lease, do)
+	return x, err
+}

@@ -1,0 +1,215 @@
+package claims
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/dblock/dblock/internal/lane"
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// The watcher reads the lines in which this client's waiters stand. One
+// goroutine does it for all of them, and runs only while there are any.
+type watcher struct {
+	client *Client
+
+	mu      sync.Mutex
+	watches map[storage.Name]*watch
+	nudge   chan struct{} // nil unless the goroutine is running
+	// listenAfter is the earliest that a listener may next be started.
+	listenAfter time.Time
+}
+
+func (w *watcher) watching(name storage.Name) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.watches[name] != nil
+}
+
+// await returns the waiter's ticket once nobody is in its way.
+func (w *watcher) await(ctx context.Context, me *waiter) (int64, error) {
+	name := me.ref.Name
+	w.mu.Lock()
+	line := w.watches[name]
+	if line == nil {
+		if w.watches == nil {
+			w.watches = map[storage.Name]*watch{}
+		}
+		line = newWatch(name)
+		w.watches[name] = line
+	}
+	line.join(me)
+	w.rouse()
+	w.mu.Unlock()
+
+	defer func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if delete(line.waiters, me.ref.Slot); len(line.waiters) == 0 && w.watches[name] == line {
+			delete(w.watches, name)
+			if len(w.watches) == 0 && w.nudge != nil {
+				w.rouse()
+			}
+		}
+	}()
+	select {
+	case v := <-me.verdict:
+		return v.ticket, v.err
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+}
+
+// left notes that this client has released a claim.
+func (w *watcher) left(r storage.Release) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if line := w.watches[r.Name]; line != nil && !line.handOver(r) {
+		line.hurry()
+		w.rouse()
+	}
+}
+
+// wake has a name read at once. The zero Name stands for all of them.
+func (w *watcher) wake(name storage.Name) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if line := w.watches[name]; line != nil {
+		line.hurry()
+		w.rouse()
+	}
+	if name == (storage.Name{}) {
+		for _, line := range w.watches {
+			line.hurry()
+			w.rouse()
+		}
+	}
+}
+
+// rouse has the goroutine look at its schedule again, and starts it if need be.
+func (w *watcher) rouse() {
+	if w.nudge == nil {
+		nudge := make(chan struct{}, 1)
+		w.nudge = nudge
+		w.client.tasks.Go(func() { w.run(nudge) })
+		return
+	}
+	select {
+	case w.nudge <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watcher) run(nudge <-chan struct{}) {
+	listening, stop := context.WithCancel(context.Background())
+	defer stop()
+	alarm := time.NewTimer(maxPoll)
+	defer alarm.Stop()
+	for {
+		due, wait, more := w.plan(listening)
+		if !more {
+			return
+		}
+		for lines := range slices.Chunk(due, width) {
+			w.read(lines)
+		}
+		if len(due) == 0 {
+			alarm.Reset(wait)
+			select {
+			case <-alarm.C:
+			case <-nudge:
+			}
+		}
+	}
+}
+
+// plan returns the lines to read now, or else how long to wait. With no waiters left it retires the goroutine.
+func (w *watcher) plan(listening context.Context) (due []*watch, wait time.Duration, more bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.watches) == 0 {
+		w.nudge = nil
+		return nil, 0, false
+	}
+	now := time.Now()
+	wait = maxPoll
+	for _, line := range w.watches {
+		wait = min(wait, line.due.Sub(now))
+		if line.stuck(now) && now.After(w.listenAfter) {
+			w.listen(listening)
+		}
+	}
+	if wait > 0 {
+		return nil, wait, true
+	}
+	// Lines that are nearly due go along, which brings them into step.
+	for _, line := range w.watches {
+		if line.due.Sub(now) <= line.interval/2 {
+			due = append(due, line)
+		}
+	}
+	return due, 0, true
+}
+
+// listen asks the database to say when lines move. Polling goes on behind it.
+func (w *watcher) listen(ctx context.Context) {
+	w.listenAfter = time.Now().AddDate(100, 0, 0)
+	w.client.tasks.Go(func() {
+		err := w.client.backend.Listen(ctx, w.wake)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		switch {
+		case errors.Is(err, errors.ErrUnsupported):
+		case ctx.Err() != nil:
+			w.listenAfter = time.Time{}
+		default:
+			w.listenAfter = time.Now().Add(time.Second)
+		}
+	})
+}
+
+func (w *watcher) read(lines []*watch) {
+	names := make([]storage.Name, len(lines))
+	bound := waiterLease
+	w.mu.Lock()
+	for i, line := range lines {
+		names[i], bound = line.name, min(bound, line.beginRead())
+	}
+	w.mu.Unlock()
+
+	rows, err := storage.Within(context.Background(), timeout(bound), func(ctx context.Context) ([][]storage.Row, error) {
+		return w.client.lines(ctx, names)
+	})
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for i, line := range lines {
+		if err != nil {
+			line.failRead(err)
+		} else if line.endRead(rows[i]) && !line.tidying {
+			w.evict(line)
+		}
+	}
+}
+
+// evict clears a line's expired claims away, without holding up the other lines.
+func (w *watcher) evict(line *watch) {
+	line.tidying = true
+	call := &lane.Call[func(context.Context) error, struct{}]{
+		Request: w.client.tidy(slices.Clone(line.rows)), Key: storage.Key{Name: line.name}, Timeout: timeout(waiterLease),
+	}
+	call.Done = func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		line.tidying = false
+		if call.Err != nil {
+			line.fail(call.Err)
+		} else if line.evicted(); w.watches[line.name] == line {
+			w.rouse()
+		}
+	}
+	w.client.chores.Submit(call)
+}

@@ -1,0 +1,70 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The root package documents and exports these.
+var (
+	ErrHeld           = errors.New("dblock: lock is held")
+	ErrLost           = errors.New("dblock: lock was lost")
+	ErrConflict       = errors.New("dblock: conflict")
+	ErrNotFound       = errors.New("dblock: not found")
+	ErrUnknownOutcome = errors.New("dblock: outcome unknown")
+	ErrSchema         = errors.New("dblock: tables are missing or out of date")
+	ErrInvalid        = errors.New("dblock: invalid argument")
+)
+
+// Invalid returns an error that matches ErrInvalid.
+func Invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// Kind says what became of a statement that failed.
+type Kind int
+
+// The kinds. Only Unknown may have written anything.
+const (
+	// Rejected: the database refused, and would again.
+	Rejected Kind = iota
+	// Busy: another transaction was in the way of a row.
+	Busy
+	// Starved: the whole pool, or the whole file, was in use.
+	Starved
+	// Unreached: no connection could be made.
+	Unreached
+	// Unknown: there was no answer. The statement may have applied, or may yet.
+	Unknown
+)
+
+// Contention reports whether waiting is all that it takes.
+func (k Kind) Contention() bool { return k == Busy || k == Starved }
+
+type kindError struct {
+	error
+	kind Kind
+}
+
+func (e *kindError) Unwrap() error { return e.error }
+
+// Mark gives err a kind.
+func Mark(kind Kind, err error) error { return &kindError{err, kind} }
+
+type setupError struct{ error }
+
+func (e setupError) Unwrap() error { return e.error }
+
+// BadSetup marks a rejection that is no outage: it lasts until a person acts.
+func BadSetup(err error) error { return setupError{err} }
+
+// IsBadSetup reports whether BadSetup marked err.
+func IsBadSetup(err error) bool { return errors.As(err, new(setupError)) }
+
+// KindOf returns err's kind. An unmarked error is Rejected.
+func KindOf(err error) Kind {
+	if e, ok := errors.AsType[*kindError](err); ok {
+		return e.kind
+	}
+	return Rejected
+}

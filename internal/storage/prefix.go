@@ -1,0 +1,45 @@
+package storage
+
+import (
+	"regexp"
+	"strings"
+)
+
+// SchemaVersion is the migration that this code needs.
+const SchemaVersion = 1
+
+// DefaultPrefix starts the name of every table unless the user says otherwise.
+const DefaultPrefix = "dblock_"
+
+// A Prefix places dblock's objects in a database.
+type Prefix struct{ schema, stem string }
+
+// The stem leaves room for the longest object name in Postgres's 63 bytes.
+var prefixPattern = regexp.MustCompile(`^(?:([A-Za-z_]\w{0,62})\.)?([A-Za-z_]\w{0,39})?$`)
+
+// ParsePrefix reads "stem", "schema.stem" or "schema.".
+func ParsePrefix(s string) (Prefix, error) {
+	m := prefixPattern.FindStringSubmatch(s)
+	if m == nil || s == "" {
+		return Prefix{}, Invalid("table prefix %.120q is not an identifier: use up to 40 letters, digits and "+
+			"underscores, not starting with a digit, after an optional schema name (up to 63) and a dot", s)
+	}
+	return Prefix{m[1], m[2]}, nil
+}
+
+// Local returns an object's name without its schema, unquoted.
+func (p Prefix) Local(object string) string { return p.stem + object }
+
+var objectPattern = regexp.MustCompile(`\{\.?[a-z_]+\}`)
+
+// Render replaces {object} in SQL with the object's full name, and {.object}
+// with its name inside its schema.
+func (p Prefix) Render(e Engine, sql string) string {
+	return objectPattern.ReplaceAllStringFunc(sql, func(m string) string {
+		object, local := strings.CutPrefix(m[1:len(m)-1], ".")
+		if local || p.schema == "" {
+			return e.Quote(p.Local(object))
+		}
+		return e.Quote(p.schema) + "." + e.Quote(p.Local(object))
+	})
+}

@@ -1,0 +1,36 @@
+package storage
+
+import (
+	"context"
+	"time"
+)
+
+// A Record is a versioned value as it was read. Version is 0 if there was no row.
+type Record struct {
+	Value   []byte
+	Version int64
+	Writer  string // the token of the swap that made this version
+	Live    bool   // false in a tombstone
+	Now     Time
+}
+
+// A Swap writes a record's next version.
+type Swap struct {
+	Key     string
+	Value   []byte
+	Writer  string
+	KeepFor time.Duration // 0: for ever
+	Delete  bool
+	// From is the version to replace, or 0 to insert a row. To is the new one.
+	From, To int64
+	// Before is set when the record was read as absent. The swap lapses at
+	// that time, so that a late copy cannot outlast the tombstone of its own record.
+	Before Time
+}
+
+// Records are the operations on optimistic locks.
+type Records interface {
+	Record(ctx context.Context, key string) (Record, error)
+	// Swap reports whether it wrote. A repeat never writes twice.
+	Swap(ctx context.Context, s Swap) (bool, error)
+}

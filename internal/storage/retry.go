@@ -1,0 +1,96 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// Timeout bounds a statement that no lease depends on.
+	Timeout = 10 * time.Second
+	// silences is how many unanswered attempts make an outage.
+	silences = 4
+)
+
+// Retry calls op until it succeeds or fails for good. Contention is retried
+// until ctx ends, and a connection's failure a few times.
+func Retry(ctx context.Context, op func() error) error {
+	pause := Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}
+	for silent := 0; ; {
+		err := op()
+		kind := KindOf(err)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return Interruption(ctx, err)
+		case kind == Rejected:
+			return err
+		case !kind.Contention():
+			if silent++; silent == silences {
+				return err
+			}
+			pause.Next = pause.Max
+		}
+		if !pause.Sleep(ctx) {
+			return Interruption(ctx, err)
+		}
+	}
+}
+
+// Fetch retries an operation that returns a value, and bounds each attempt by Timeout.
+func Fetch[T any](ctx context.Context, op func(context.Context) (T, error)) (value T, err error) {
+	err = Retry(ctx, func() (err error) {
+		value, err = Within(ctx, Timeout, op)
+		return err
+	})
+	return value, err
+}
+
+// Within runs op with a deadline. If that passes, the error keeps its kind but
+// does not match context.DeadlineExceeded, which callers take for their own.
+func Within[T any](ctx context.Context, d time.Duration, op func(context.Context) (T, error)) (T, error) {
+	bounded, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	value, err := op(bounded)
+	if err != nil && bounded.Err() != nil && ctx.Err() == nil {
+		err = Mark(KindOf(err), fmt.Errorf("no answer from the database in %v: %s", d, err.Error()))
+	}
+	return value, err
+}
+
+// Interruption returns the error of an operation that ctx ended. It matches
+// the context's error, and quotes what the operation had last run into.
+func Interruption(ctx context.Context, last error) error {
+	if last == nil || last.Error() == ctx.Err().Error() {
+		return ctx.Err()
+	}
+	return fmt.Errorf("%w (last attempt: %s)", ctx.Err(), last.Error())
+}
+
+// Backoff gives jittered pauses that double from Next up to Max.
+type Backoff struct{ Next, Max time.Duration }
+
+// Draw returns the next pause.
+func (b *Backoff) Draw() time.Duration {
+	d := b.Next/2 + rand.N(b.Next/2+1)
+	b.Next = min(2*b.Next, b.Max)
+	return d
+}
+
+// Sleep waits for the next pause, and reports false if ctx ended first.
+func (b *Backoff) Sleep(ctx context.Context) bool { return Sleep(ctx, b.Draw()) }
+
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	t := time.NewTimer(d)
+	defer t.Stop()
+	select {
+	case <-t.C:
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}

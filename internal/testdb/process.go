@@ -1,0 +1,132 @@
+package testdb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// A Process is a server program with a folder and a loopback port of its own.
+// On Linux it dies with the program that started it.
+type Process struct {
+	Dir, Port, Address string
+
+	program string
+	args    []string
+	ready   func() error
+	cmd     *exec.Cmd
+	exited  chan struct{}
+}
+
+// NewProcess reserves the folder and picks the port.
+func NewProcess() (*Process, error) {
+	address, err := FreeAddress()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "dblock-server-")
+	if err != nil {
+		return nil, err
+	}
+	_, port, _ := net.SplitHostPort(address)
+	return &Process{Dir: dir, Port: port, Address: address}, handOver(dir)
+}
+
+// FreeAddress returns a loopback address that nothing listens on. Its port is
+// below the ephemeral range, so no client takes it while a server restarts.
+func FreeAddress() (address string, err error) {
+	for range 100 {
+		address = "127.0.0.1:" + strconv.Itoa(12000+rand.IntN(20000))
+		var l net.Listener
+		if l, err = new(net.ListenConfig).Listen(context.Background(), "tcp", address); err == nil {
+			return address, l.Close()
+		}
+	}
+	return "", err
+}
+
+func (p *Process) command(program string, args []string) *exec.Cmd {
+	cmd := exec.CommandContext(context.Background(), program, args...)
+	cmd.Dir, cmd.SysProcAttr = p.Dir, serverAttributes()
+	return cmd
+}
+
+// Run runs a set-up program to its end.
+func (p *Process) Run(program string, args ...string) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if out, err := p.command(program, args).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", program, err, out)
+	}
+	return nil
+}
+
+// Serve starts the server, and waits until ready returns nil.
+func (p *Process) Serve(ready func() error, program string, args ...string) error {
+	p.ready, p.program, p.args = ready, program, args
+	return p.Restart()
+}
+
+// Restart starts the server again after Kill.
+func (p *Process) Restart() error {
+	logPath := filepath.Join(p.Dir, "log")
+	log, err := os.Create(logPath)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd, exited, started := p.command(p.program, p.args), make(chan struct{}), make(chan error)
+	cmd.Stdout, cmd.Stderr = log, log
+	go func() {
+		defer close(exited)
+		runtime.LockOSThread() // the server dies with the thread that started it
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		if started <- err; err == nil {
+			_ = cmd.Wait()
+		}
+	}()
+	if err := <-started; err != nil {
+		return err
+	}
+	p.cmd, p.exited = cmd, exited
+	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
+		if err = p.ready(); err == nil {
+			return nil
+		}
+		select {
+		case <-exited:
+			deadline = time.Time{}
+		case <-time.After(25 * time.Millisecond):
+		}
+	}
+	text, readErr := os.ReadFile(logPath)
+	return fmt.Errorf("%s did not start: %w\n%s", p.program, errors.Join(err, readErr), text)
+}
+
+// Kill ends the server with no chance to save anything.
+func (p *Process) Kill() {
+	if p.cmd != nil {
+		// On SIGQUIT Postgres takes its children with it, and recovers as from a crash.
+		if filepath.Base(p.program) != "postgres" || p.cmd.Process.Signal(syscall.SIGQUIT) != nil {
+			_ = p.cmd.Process.Kill()
+		}
+		<-p.exited
+		p.cmd = nil
+	}
+}
+
+// Close ends the server and removes its folder.
+func (p *Process) Close() {
+	p.Kill()
+	_ = os.RemoveAll(p.Dir)
+}

@@ -1,0 +1,9 @@
+package dblock_test
+
+import (
+	"context"
+
+	"github.com/dblock/dblock"
+)
+
+func succeed(context.Context, *dblock.Attempt) error { return nil }

@@ -1,0 +1,6 @@
+CREATE TABLE IF NOT EXISTS {migrations} (
+    id         BIGINT UNSIGNED NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    version_id BIGINT          NOT NULL,
+    is_applied BOOLEAN         NOT NULL,
+    tstamp     DATETIME        NULL DEFAULT CURRENT_TIMESTAMP
+) ENGINE = InnoDB;

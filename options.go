@@ -1,0 +1,207 @@
+package dblock
+
+import (
+	"time"
+
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// A LockOption shapes one request for a lock.
+type LockOption interface{ lock(*settings) error }
+
+// A JobOption shapes [Store.Once], [Store.Schedule] or [Store.Idempotent].
+type JobOption interface{ job(*settings) error }
+
+// A RecordOption shapes a write to a record.
+type RecordOption interface{ record(*settings) error }
+
+// A LeaseOption serves both locks and jobs.
+type LeaseOption interface {
+	LockOption
+	JobOption
+}
+
+// A KeepOption serves both records and jobs.
+type KeepOption interface {
+	RecordOption
+	JobOption
+}
+
+// settings are what the options of one call add up to.
+type settings struct {
+	storage.Terms
+	maxWait   time.Duration // negative: no bound
+	maxHold   time.Duration
+	reentrant bool
+	shared    bool
+	lasting   bool // expected to be held for long
+
+	keepFor    time.Duration
+	retries    int
+	atMostOnce bool
+	catchUp    time.Duration
+}
+
+// option is every kind of option. A constructor's result type says which it may be used as.
+type option func(*settings) error
+
+func (o option) lock(s *settings) error   { return o(s) }
+func (o option) job(s *settings) error    { return o(s) }
+func (o option) record(s *settings) error { return o(s) }
+
+func gather[O comparable](s *Store, opts []O, apply func(O, *settings) error) (*settings, error) {
+	set := &settings{Terms: storage.Terms{TTL: s.ttl, Owner: s.owner, Weight: 1}, maxWait: -1}
+	for _, o := range opts {
+		if o == *new(O) {
+			return nil, errNilOption
+		}
+		if err := apply(o, set); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case set.shared && (set.Limit != 0 || set.Weight != 1):
+		return nil, storage.Invalid("Shared cannot be combined with Limit or Weight")
+	case set.shared:
+		set.Limit = storage.Unlimited
+	case set.Limit == 0:
+		set.Limit = 1
+	}
+	if set.Weight > set.Limit {
+		return nil, storage.Invalid("a weight of %d is above the limit of %d", set.Weight, set.Limit)
+	}
+	if set.atMostOnce && set.retries > 0 {
+		return nil, storage.Invalid("AtMostOnce cannot be combined with Retries")
+	}
+	return set, nil
+}
+
+func toggle(set func(*settings)) option {
+	return func(s *settings) error {
+		set(s)
+		return nil
+	}
+}
+
+// TTL sets how long a lock outlives a holder that has died, from 100ms to 366
+// days. The lock is renewed every third of that. If renewals fail, its context
+// ends nine tenths of the TTL after the last good one was sent.
+func TTL(d time.Duration) LeaseOption {
+	return option(func(s *settings) error {
+		s.TTL = d
+		return checkTTL(d)
+	})
+}
+
+// NoRenew leaves renewal to [Lock.Renew]. Such a lock outlives its store, and
+// any process that has its token can take it up with [Store.Resume].
+func NoRenew() LockOption { return toggle(func(s *settings) { s.Manual = true }) }
+
+// MaxWait gives up with [ErrHeld] after waiting for d. MaxWait(0) does not wait.
+func MaxWait(d time.Duration) LeaseOption {
+	return option(func(s *settings) error {
+		if s.maxWait = d; d < 0 {
+			return storage.Invalid("MaxWait is %v: it must not be negative", d)
+		}
+		return nil
+	})
+}
+
+// MaxHold ends the lock's context and its renewal d after the grant. The cause
+// matches both [ErrLost] and [context.DeadlineExceeded].
+func MaxHold(d time.Duration) LeaseOption {
+	return option(func(s *settings) error {
+		s.maxHold = d
+		return checkPositive("MaxHold", d)
+	})
+}
+
+// HoldAtLeast keeps others out until d after the grant, up to 366 days, even
+// if the holder releases or dies before then. Release does not wait for it.
+func HoldAtLeast(d time.Duration) LockOption {
+	return option(func(s *settings) error {
+		if s.Hold = d; d < 0 || d > maxLease {
+			return storage.Invalid("HoldAtLeast is %v: it must be from 0 to 366 days", d)
+		}
+		return nil
+	})
+}
+
+// Note attaches up to 1,024 bytes of text, which listings show.
+func Note(note string) LeaseOption {
+	return option(func(s *settings) error {
+		s.Note = note
+		return checkText("note", note, maxNote)
+	})
+}
+
+// Reentrant lets a request whose context derives from a live lock, of the same
+// store and name, enter that lock again with no round trip. The lock keeps its
+// fence and its terms, and is freed when every entry has been released. Asking
+// for more than is held, such as exclusive inside shared, is [ErrInvalid].
+//
+// It is not the default because goroutines share contexts, and all of them would be let in.
+func Reentrant() LockOption { return toggle(func(s *settings) { s.reentrant = true }) }
+
+// Shared asks for the read side of a read-write lock. Any number of shared
+// holders may be in at once, and a plain request is the write side.
+func Shared() LockOption { return toggle(func(s *settings) { s.shared = true }) }
+
+// Limit makes the lock a semaphore of n permits, up to 1,000,000,000. If
+// callers disagree, the smallest limit among those inside applies.
+func Limit(n int) LockOption {
+	return option(func(s *settings) error {
+		s.Limit = n
+		return checkPermits("Limit", n)
+	})
+}
+
+// Weight asks for n of a semaphore's permits, rather than one.
+func Weight(n int) LockOption {
+	return option(func(s *settings) error {
+		s.Weight = n
+		return checkPermits("Weight", n)
+	})
+}
+
+func checkPermits(what string, n int) error {
+	if n < 1 || n > maxWeight {
+		return storage.Invalid("%s is %d: it must be from 1 to %d", what, n, maxWeight)
+	}
+	return nil
+}
+
+// KeepFor sets how long a record lasts after this write, or a run is remembered
+// after it ends. Without it a record never expires, and a run is kept for 30 days.
+func KeepFor(d time.Duration) KeepOption {
+	return option(func(s *settings) error {
+		s.keepFor = d
+		return checkPositive("KeepFor", d)
+	})
+}
+
+// Retries lets a run that returned an error start up to n more times. The
+// caller frees the lock and pauses, from about 100ms doubling up to 30s, and
+// then tries again, unless another caller has by then.
+func Retries(n int) JobOption {
+	return option(func(s *settings) error {
+		if s.retries = n; n < 0 {
+			return storage.Invalid("Retries is %d: it must not be negative", n)
+		}
+		return nil
+	})
+}
+
+// AtMostOnce means that a run that has started never starts again, however it
+// ended. A crash then loses the run.
+func AtMostOnce() JobOption { return toggle(func(s *settings) { s.atMostOnce = true }) }
+
+// CatchUp has [Store.Schedule] run the ticks that it skipped or missed, oldest
+// first, if they are no older than window. It runs none from before the job
+// first existed, and none whose record may have been reaped.
+func CatchUp(window time.Duration) JobOption {
+	return option(func(s *settings) error {
+		s.catchUp = window
+		return checkPositive("the CatchUp window", window)
+	})
+}

@@ -1,0 +1,116 @@
+package dblock
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/dblock/dblock/dialect"
+	"github.com/dblock/dblock/internal/storage"
+)
+
+// A Querier is a pool, a connection or a transaction, of database/sql or sqlx.
+type Querier interface {
+	Execer
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// A Table is one of the application's own, with an integer column that serves
+// as an optimistic lock. It needs no [Store]. Every name is quoted, so it must
+// be spelled as the database stores it.
+type Table struct {
+	Dialect dialect.Dialect
+	// Name may start with a schema and a dot. Key is a unique column, by
+	// default "id". Version is the version column, by default "version".
+	Name, Key, Version string
+}
+
+// Update sets columns in the row that has this key, if it is at version, and
+// returns its new version. It gives [ErrConflict] if the row is at another
+// version, and [ErrNotFound] if there is none.
+//
+// On a pool, contention is retried, and a write that got no answer is
+// [ErrUnknownOutcome]. On a transaction or a connection nothing is retried.
+func (t Table) Update(ctx context.Context, db Querier, key any, version int64, set map[string]any) (int64, error) {
+	if err := t.change(ctx, db, storage.Change{Key: key, Version: version, Set: set}); err != nil {
+		return 0, err
+	}
+	return version + 1, nil
+}
+
+// Delete deletes the row that has this key, if it is at version. Its errors are those of [Table.Update].
+func (t Table) Delete(ctx context.Context, db Querier, key any, version int64) error {
+	return t.change(ctx, db, storage.Change{Key: key, Version: version, Delete: true})
+}
+
+func (t Table) change(ctx context.Context, db Querier, c storage.Change) error {
+	c.Table, c.KeyColumn, c.VersionColumn = t.Name, cmp.Or(t.Key, "id"), cmp.Or(t.Version, "version")
+	engine := storage.Handle(t.Dialect).Engine()
+	switch {
+	case engine == nil:
+		return storage.Invalid("the Table has no Dialect")
+	case db == nil || c.Key == nil:
+		return storage.Invalid("the database or the key is nil")
+	}
+	identifiers := append(strings.Split(c.Table, "."), c.KeyColumn, c.VersionColumn)
+	for column := range c.Set {
+		if strings.EqualFold(column, c.VersionColumn) {
+			return storage.Invalid("the version column %q cannot be set", column)
+		}
+		identifiers = append(identifiers, column)
+	}
+	for _, identifier := range identifiers {
+		if err := checkName("table's or column's name", identifier); err != nil {
+			return err
+		}
+	}
+
+	doing := fmt.Sprintf("changing a row of %q", t.Name)
+	pool, ok := db.(interface {
+		Conn(context.Context) (*sql.Conn, error)
+	})
+	if !ok {
+		return wrap(engine.Change(ctx, db, c), doing)
+	}
+	// On a connection of its own, database/sql does not repeat the statement unseen.
+	var unanswered error
+	err := storage.Retry(ctx, func() error {
+		conn, err := pool.Conn(ctx)
+		if err != nil {
+			return engine.Classify(err)
+		}
+		defer func() { _ = conn.Close() }()
+		if err = engine.Change(ctx, conn, c); storage.KindOf(err) == storage.Unknown {
+			unanswered, err = fmt.Errorf("%w: %s: %w", ErrUnknownOutcome, doing, err), nil
+		}
+		return err
+	})
+	return cmp.Or(unanswered, wrap(err, doing))
+}
+
+const conflictAttempts = 40
+
+// RetryOnConflict calls fn until it returns anything but [ErrConflict], up to
+// 40 times, with jittered pauses that add up to about five seconds. fn must
+// read the row afresh each time, in a new transaction if it uses one.
+func RetryOnConflict(ctx context.Context, fn func(context.Context) error) error {
+	if fn == nil {
+		return errNilFunc
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	pause := conflictPause()
+	for attempt := 1; ; attempt++ {
+		err := fn(ctx)
+		if !errors.Is(err, ErrConflict) || attempt == conflictAttempts {
+			return err
+		}
+		if !pause.Sleep(ctx) {
+			return storage.Interruption(ctx, err)
+		}
+	}
+}
