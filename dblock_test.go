@@ -5,9 +5,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,12 +23,17 @@ import (
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/dialect"
 	"github.com/dblock/dblock/internal/faults"
+	"github.com/dblock/dblock/internal/storage"
 	"github.com/dblock/dblock/internal/testdb"
 )
 
 func TestMain(m *testing.M) {
 	if role := os.Getenv("DBLOCK_TEST_ROLE"); role != "" {
 		playRole(role)
+	}
+	// The command line can override these.
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "10"), flag.Set("rapid.nofailfile", "true")); err != nil {
+		panic(err)
 	}
 	testdb.Announce()
 	code := m.Run()
@@ -53,24 +60,40 @@ type Suite struct {
 	log  *logBuffer
 }
 
-func TestSuite(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) { suite.Run(t, &Suite{engine: e}) })
-}
+// Most tests spend their time waiting for leases, so several run at once.
+func TestSuite(t *testing.T) { runSuite(t, false, 8) }
 
-// machine lets the engines run side by side, except that a test named "Load" has the processors to itself.
-var machine sync.RWMutex
+// The tests named Load keep a processor busy.
+func TestSuiteUnderLoad(t *testing.T) { runSuite(t, true, 2) }
+
+// runSuite runs the methods side by side, which suite.Run cannot.
+func runSuite(t *testing.T, load bool, atOnce int) {
+	slots := make(chan struct{}, atOnce)
+	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
+		var wg sync.WaitGroup
+		for method := range reflect.TypeFor[*Suite]().Methods() {
+			if !strings.HasPrefix(method.Name, "Test") || strings.HasPrefix(method.Name, "TestLoad") != load {
+				continue
+			}
+			slots <- struct{}{}
+			wg.Go(func() {
+				defer func() { <-slots }()
+				t.Run(method.Name, func(t *testing.T) {
+					s := &Suite{engine: e}
+					s.SetT(t)
+					s.SetupTest()
+					method.Func.Call([]reflect.Value{reflect.ValueOf(s)})
+				})
+			})
+		}
+		wg.Wait()
+	})
+}
 
 func (s *Suite) SetupTest() {
 	t := s.T()
-	if strings.Contains(t.Name(), "Load") {
-		machine.Lock()
-		t.Cleanup(machine.Unlock)
-	} else {
-		machine.RLock()
-		t.Cleanup(machine.RUnlock)
-	}
 	s.Assertions = require.New(t)
-	ctx, cancel := context.WithTimeout(context.Background(), 40*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 90*time.Second)
 	t.Cleanup(cancel)
 	s.ctx, s.log = ctx, &logBuffer{}
 	t.Cleanup(func() {
@@ -204,9 +227,9 @@ func (s *Suite) list(prefix string) []dblock.Claim {
 // until waits for something that gives no signal.
 func (s *Suite) until(what string, done func() bool) {
 	s.T().Helper()
-	for !done() {
+	for pause := (storage.Backoff{Next: 2 * time.Millisecond, Max: 100 * time.Millisecond}); !done(); {
 		s.NoError(s.ctx.Err(), "waiting until "+what)
-		time.Sleep(5 * time.Millisecond)
+		pause.Sleep(s.ctx)
 	}
 }
 

@@ -197,7 +197,9 @@ func (s *Suite) TestLoadAThousandWaitersShareTheirQueries() {
 		served := background(func() error {
 			return together(1000, func(i int) error { return store.Do(s.ctx, fmt.Sprint(i%names), nothing) })
 		})
-		s.until("all wait", func() bool { return s.number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 2 AND fence > 0`) == 1000 })
+		s.until("all wait", func() bool {
+			return s.number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 2 AND fence > 0`) == 1000
+		})
 
 		time.Sleep(500 * time.Millisecond) // the polls of the newest slow down
 		// On SQLite a group is one transaction with a statement for each row.
@@ -264,6 +266,15 @@ func (s *Suite) TestRepeatsAndLateCopiesChangeNothing() {
 	s.Equal(before, s.list(""))
 	s.Equal(storage.Done, extend(first, time.Second))
 	s.False(s.list("")[1].Expires.Before(before[1].Expires), "a late heartbeat shortens nothing")
+
+	// The first waiter is evicted, and then a late copy of its draw lands.
+	release(first)
+	s.NoError(backend.Draw(s.ctx, first))
+	for _, group := range [][]storage.Extension{nil, {{Ref: second.Ref, Lease: time.Hour}}} {
+		results, err := backend.Extend(s.ctx, append(group, storage.Extension{Ref: first.Ref, Lease: time.Hour, Ticket: before[1].Fence}))
+		s.NoError(err)
+		s.NotEqual(storage.Done, results[len(group)].Outcome, "it was promoted on its old ticket")
+	}
 }
 
 func (s *Suite) TestReentrant() {

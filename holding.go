@@ -1,6 +1,7 @@
 package dblock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,14 +110,14 @@ func (l *Lock) cancel(cause error) {
 
 // leave ends this entry. It reports whether it had not left before, and whether no other remains.
 func (l *Lock) leave() (first, last bool) {
-	_ = l.lease.Err() // a loss that is due comes first
+	cause := cmp.Or(l.lease.Err(), context.Canceled) // a loss that is due comes first
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.released {
 		return false, false
 	}
 	l.released = true
-	l.cancel(context.Canceled)
+	l.cancel(cause)
 	l.entries = slices.DeleteFunc(l.entries, func(e *Lock) bool { return e == l })
 	return true, len(l.entries) == 0
 }

@@ -123,13 +123,15 @@ func forgotten(row storage.Run) bool {
 	return row.State == 0 || row.State.Final() && row.Expired && row.Scheduled == 0
 }
 
+var errOtherRequest = fmt.Errorf("%w: the idempotency key was used with a different request", ErrConflict)
+
 // settled reports whether the row answers the task, and if so sets the answer.
 func (t *task) settled(out *outcome) bool {
 	switch row := out.row; {
 	case forgotten(row):
 		return false
 	case string(row.Request) != string(t.request):
-		out.err = fmt.Errorf("%w: the idempotency key was used with a different request", ErrConflict)
+		out.err = errOtherRequest
 		return true
 	case row.State == storage.Failed:
 		out.err = fmt.Errorf("%w: %q", ErrRunFailed, row.Failure)
@@ -187,6 +189,10 @@ func (t *task) begin(l *Lock) (out outcome) {
 		wrote, err := t.advance(ctx, out.row, next)
 		switch {
 		case err != nil:
+			// If the write applied all the same, take it back: fn has not started.
+			undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+			_, _ = t.advance(undo, next, out.row)
+			cancel()
 			return outcome{err: err}
 		case wrote && next.State == storage.Running:
 			return outcome{row: next, ran: true}
@@ -221,6 +227,8 @@ func (t *task) attempt(ctx context.Context, l *Lock) outcome {
 	switch {
 	case out.err != nil:
 		out.err = join(err, out.err)
+	case out.row.State != 0 && string(out.row.Request) != string(t.request):
+		out.row, out.err = storage.Run{}, join(err, errOtherRequest)
 	case out.row.State == storage.Succeeded:
 		// This is final whatever fn said, since its commit's reply may have been lost.
 	case out.row.Fence != running.Fence && ended.State != 0:

@@ -201,6 +201,10 @@ func (s *Suite) TestTable() {
 	s.NoError(tx.Rollback())
 	s.Equal(2, s.rows(q("order")))
 
+	_, err = table.Update(s.ctx, s.db, 1, 1, map[string]any{odd: make(chan int)})
+	s.Error(err)
+	s.NotErrorIs(err, dblock.ErrUnknownOutcome)
+
 	db, tap := s.tappedDB()
 	tap.Once(faults.DropReply)
 	_, err = table.Update(s.ctx, db, 1, 1, nil)

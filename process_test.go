@@ -17,6 +17,7 @@ import (
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/connect"
+	"github.com/dblock/dblock/internal/faults"
 	"github.com/dblock/dblock/internal/testdb"
 )
 
@@ -25,6 +26,7 @@ type actor struct {
 	ctx    context.Context
 	engine testdb.Engine
 	db     *sql.DB
+	tap    *faults.Tap // if the pool is plain, not the connect package's
 	store  *dblock.Store
 	args   []string
 	cues   *bufio.Scanner
@@ -67,6 +69,17 @@ var roles = map[string]func(*actor) error{
 		fmt.Println(a.inTransaction(`INSERT INTO writes VALUES (?)`, l.Fence(), func(tx *sql.Tx) error { return l.Guard(a.ctx, tx) }))
 		return nil
 	},
+	// report TTL runs a long job.
+	"report": func(a *actor) error {
+		ttl, _ := time.ParseDuration(a.args[0])
+		_, err := a.store.Once(a.ctx, "report", "1", func(_ context.Context, attempt *dblock.Attempt) error {
+			fmt.Println(attempt.Lock.Fence())
+			a.cues.Scan()
+			return nil
+		}, dblock.TTL(ttl))
+		return err
+	},
+	"schedule": (*actor).schedule,
 }
 
 func (a *actor) inTransaction(statement string, value int64, check func(*sql.Tx) error) error {
@@ -91,7 +104,7 @@ func playRole(role string) {
 	a.cues.Scan()
 	var err error
 	if os.Getenv("DBLOCK_TEST_PLAIN") != "" {
-		a.db, err = sql.Open(d.DSN())
+		a.db, a.tap, err = faults.OpenTap(d.DSN())
 	} else {
 		a.db, err = connect.Open(a.ctx, d.URL)
 	}
@@ -133,6 +146,8 @@ func (s *Suite) cast(d testdb.Database, env []string, role string, args ...strin
 	s.Equal("ready", c.line())
 	return c
 }
+
+var plainPool = []string{"DBLOCK_TEST_PLAIN=1"}
 
 func (s *Suite) spawn(role string, args ...string) *child {
 	c := s.cast(s.database, nil, role, args...)

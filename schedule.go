@@ -19,7 +19,7 @@ import (
 // runs once. A bad spec, or one that never fires, is [ErrInvalid].
 //
 // Unfinished runs are resumed at the start and before every tick. Ticks that
-// fall due during a run, or while no process is up, are skipped unless [CatchUp] is given.
+// fall due while fn is running, or while no process is up, are skipped unless [CatchUp] is given.
 //
 // Schedule blocks, and logs fn's errors and outages. It returns the context's
 // error, [ErrClosed] at shutdown, or the error for a missing table or grant.

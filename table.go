@@ -76,19 +76,23 @@ func (t Table) change(ctx context.Context, db Querier, c storage.Change) error {
 		return wrap(engine.Change(ctx, db, c), doing)
 	}
 	// On a connection of its own, database/sql does not repeat the statement unseen.
-	var unanswered error
+	var final error
 	err := storage.Retry(ctx, func() error {
 		conn, err := pool.Conn(ctx)
 		if err != nil {
 			return engine.Classify(err)
 		}
 		defer func() { _ = conn.Close() }()
-		if err = engine.Change(ctx, conn, c); storage.KindOf(err) == storage.Unknown {
-			unanswered, err = fmt.Errorf("%w: %s: %w", ErrUnknownOutcome, doing, err), nil
+		if err = engine.Change(ctx, conn, c); storage.KindOf(err) != storage.Unknown {
+			return err
 		}
-		return err
+		// A connection that still answers did not lose a reply: the driver refused a value.
+		if final = wrap(err, doing); conn.PingContext(ctx) != nil {
+			final = fmt.Errorf("%w: %s: %w", ErrUnknownOutcome, doing, err)
+		}
+		return nil
 	})
-	return cmp.Or(unanswered, wrap(err, doing))
+	return cmp.Or(final, wrap(err, doing))
 }
 
 const conflictAttempts = 40

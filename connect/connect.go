@@ -164,6 +164,9 @@ func openMySQL(rawURL string) (*sql.DB, error) {
 	if err != nil || params.Has("password") {
 		return nil, errMalformed
 	}
+	if params.Has("strict") { // the driver panics at it
+		return nil, storage.Invalid("the MySQL driver has no parameter \"strict\": use sql_mode")
+	}
 	// The driver parses only the parameters, so its errors have no password to show.
 	config, err := mysql.ParseDSN("/?" + params.Encode())
 	if err != nil {

@@ -47,8 +47,8 @@ func refValues(r storage.Ref) []any {
 }
 
 func extensionList(es []storage.Extension) list {
-	return listOf(es, "space name slot token lease promote", func(e storage.Extension) []any {
-		return append(refValues(e.Ref), micros(e.Lease), flag(e.Promote))
+	return listOf(es, "space name slot token lease ticket", func(e storage.Extension) []any {
+		return append(refValues(e.Ref), micros(e.Lease), e.Ticket)
 	})
 }
 

@@ -139,7 +139,7 @@ func recheck[Q any](s *session, requests []Q, results []storage.Result, ref func
 }
 
 // Draw inserts the row with no ticket, which nobody heeds, and then gives it
-// one in the statement that raises the counter.
+// one, and its lease, in the statement that raises the counter.
 func (b mysqlBackend) Draw(ctx context.Context, c storage.Claim) error {
 	return b.write(ctx, func(s *session) error {
 		_, err := s.exec(fill(b.sql(`INSERT INTO {locks} (`+claimColumns+`, since, expires) VALUES
@@ -149,24 +149,25 @@ func (b mysqlBackend) Draw(ctx context.Context, c storage.Claim) error {
 			return err
 		}
 		_, err = s.exec(fill(b.sql(`UPDATE {locks} k FORCE INDEX (PRIMARY) STRAIGHT_JOIN {locks} t FORCE INDEX (PRIMARY)
-			SET k.counter = GREATEST(k.counter, {now}) + 2, k.queued = 1, t.fence = GREATEST(k.counter, {now}) + 1
+			SET k.counter = GREATEST(k.counter, {now}) + 2, k.queued = 1, t.fence = GREATEST(k.counter, {now}) + 1,
+				t.expires = {now} + ?
 			WHERE k.space = ? AND k.name = ? AND k.slot = 0 AND t.space = ? AND t.name = ? AND t.slot = ? AND t.token = ? AND t.fence = 0`),
-			append(nameValues(c.Name), refValues(c.Ref)...)...))
+			slices.Concat([]any{micros(c.Lease)}, nameValues(c.Name), refValues(c.Ref))...))
 		return err
 	})
 }
 
 func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
 	// The expiry always moves, so that two renewals in one tick both count.
-	const set = ` SET t.since = IF(k.promote AND t.state <> 1, {now}, t.since), t.state = IF(k.promote, 1, t.state),
+	const set = ` SET t.since = IF(k.ticket AND t.state <> 1, {now}, t.since), t.state = IF(k.ticket, 1, t.state),
 		t.expires = GREATEST(t.expires + 1, LAST_INSERT_ID({now}) + k.lease)`
-	const live = `t.state <> 0 AND t.expires > {now}`
+	const live = `t.state <> 0 AND t.expires > {now} AND k.ticket IN (0, t.fence)`
 	results := make([]storage.Result, len(es))
 	return results, b.write(ctx, func(s *session) error {
 		var query string
 		if e := es[0]; len(es) == 1 {
-			query = fill(b.sql(`UPDATE {locks} t`+mysqlAlone(set)+mysqlRow+` AND `+live),
-				append([]any{flag(e.Promote), flag(e.Promote), micros(e.Lease)}, refValues(e.Ref)...)...)
+			query = fill(b.sql(`UPDATE {locks} t`+mysqlAlone(set+mysqlRow+` AND `+live)),
+				slices.Concat([]any{e.Ticket, e.Ticket, micros(e.Lease)}, refValues(e.Ref), []any{e.Ticket})...)
 		} else {
 			query = "UPDATE " + s.unlocked("{locks}", extensionList(es), "space", "name", "slot", "token") + b.sql(set+` WHERE `+live)
 		}
@@ -179,13 +180,13 @@ func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]sto
 		}
 		return recheck(s, es, results, func(e storage.Extension) storage.Ref { return e.Ref }, func(i int, row storage.Row) bool {
 			return n > 0 && row.Token == es[i].Token && row.Expires >= results[i].Expires &&
-				(row.State == storage.Holding || row.State != storage.Released && !es[i].Promote)
+				row.State != storage.Released && (es[i].Ticket == 0 || row.State == storage.Holding && row.Fence == es[i].Ticket)
 		})
 	})
 }
 
 // mysqlAlone turns a group's assignments into those for one row, with a ? for each value from k.
-var mysqlAlone = strings.NewReplacer("k.promote", "?", "k.lease", "?", "k.keep", "?").Replace
+var mysqlAlone = strings.NewReplacer("k.ticket", "?", "k.lease", "?", "k.keep", "?").Replace
 
 func (b mysqlBackend) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
 	const set = ` SET t.state = 0, t.expires = LEAST(t.expires, GREATEST({now}, t.since + k.keep))`

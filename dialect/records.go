@@ -23,7 +23,10 @@ func (b *base) Record(ctx context.Context, key string) (storage.Record, error) {
 
 func (b *base) Swap(ctx context.Context, s storage.Swap) (bool, error) {
 	life := micros(s.KeepFor)
-	if s.KeepFor == 0 && !s.Delete {
+	if s.Delete {
+		// A reader's clock may have stopped before this write began, at the start of its statement.
+		life = -micros(storage.Timeout)
+	} else if s.KeepFor == 0 {
 		life = forever
 	}
 	args := []any{s.To, life, []byte(s.Writer), blob(s.Value), []byte(s.Key)}

@@ -88,7 +88,8 @@ const (
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, ?) ON CONFLICT DO NOTHING`
 	sqliteRow    = ` WHERE space = ?1 AND name = ?2 AND slot = ?3 AND token = ?4`
 	sqliteExtend = `UPDATE {locks} SET since = iif(?6 AND state <> 1, {now}, since), state = iif(?6, 1, state),
-		expires = max(expires, {now} + ?5)` + sqliteRow + ` AND state <> 0 AND expires > {now} RETURNING expires`
+		expires = max(expires, {now} + ?5)` + sqliteRow + ` AND state <> 0 AND expires > {now} AND ?6 IN (0, fence)
+		RETURNING expires`
 	sqliteRelease = `UPDATE {locks} SET state = 0, expires = min(expires, max({now}, since + ?5))` + sqliteRow +
 		` AND (state <> 0 OR expires > max({now}, since + ?5))`
 	sqliteLeave = `DELETE FROM {locks}` + sqliteRow

@@ -3,6 +3,7 @@ package dialect
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -129,7 +130,10 @@ func (f *file) transact(ctx context.Context, templates []string, fn func(*sessio
 		if err := fn(&session{base: f.base, ctx: s.ctx, on: tx}, stmts); err != nil {
 			return waited(err)
 		}
-		return tx.Commit()
+		if err = tx.Commit(); errors.Is(err, sql.ErrTxDone) { // ctx has had it rolled back
+			return waited(err)
+		}
+		return err
 	})
 }
 

@@ -38,12 +38,12 @@ var (
 func (c *Client) Acquire(ctx context.Context, req Request) (*Lease, error) {
 	for slow := 0; ; {
 		lease, err := c.attempt(ctx, &req)
-		if errors.Is(err, errSlow) {
-			if slow++; slow < 3 {
-				continue
-			}
-		}
-		if !errors.Is(err, errLapsed) {
+		switch {
+		case errors.Is(err, errLapsed):
+			slow = 0
+		case errors.Is(err, errSlow) && slow < 2:
+			slow++
+		default:
 			return lease, err
 		}
 	}
@@ -126,23 +126,16 @@ func (c *Client) queue(ctx context.Context, req *Request) (held *Lease, err erro
 		}
 	}()
 
-	// A draw may wait its turn behind others for the name, so its lease counts from its first run.
-	var drawn time.Time
-	x, err = c.chore(ctx, req.Name, claim.Lease, func(ctx context.Context) error {
-		if drawn.IsZero() {
-			drawn = time.Now()
-		}
-		return c.backend.Draw(ctx, claim)
-	})
+	x, err = c.chore(ctx, req.Name, claim.Lease, func(ctx context.Context) error { return c.backend.Draw(ctx, claim) })
 	if err != nil {
 		return nil, err
 	}
-	if !fresh(drawn, claim.Lease) {
+	if !fresh(x.earliest, claim.Lease) {
 		return nil, errSlow
 	}
 
 	w := &waiter{ref: ref, until: req.Until, lease: claim.Lease, verdict: make(chan verdict, 1)}
-	place := c.lease(ref, storage.Terms{TTL: claim.Lease}, 0, drawn, 0)
+	place := c.lease(ref, storage.Terms{TTL: claim.Lease}, 0, x.earliest, 0)
 	place.Start(Hooks{Ended: func(error) { w.tell(verdict{err: errLapsed}) }})
 	defer place.End(context.Canceled)
 	fence, err := c.watcher.await(ctx, w)
@@ -152,7 +145,7 @@ func (c *Client) queue(ctx context.Context, req *Request) (held *Lease, err erro
 
 	// The line shows that nobody ahead is in the way. The promotion shows that
 	// nobody behind has evicted this claim, and gives it a full lease.
-	result, x, err := send(ctx, &c.extends, ref.Key, req.TTL, storage.Extension{Ref: ref, Lease: req.firstLease(), Promote: true})
+	result, x, err := send(ctx, &c.extends, ref.Key, req.TTL, storage.Extension{Ref: ref, Lease: req.firstLease(), Ticket: fence})
 	switch {
 	case err != nil:
 		return nil, err

@@ -148,6 +148,9 @@ func (l *Lease) Renew(ctx context.Context) error {
 	if l.check() != nil {
 		return l.cause
 	}
+	if err != nil && bounded.Err() != nil && ctx.Err() == nil {
+		return fmt.Errorf("no answer from the database: %s", err.Error()) // the deadline was not the caller's
+	}
 	return err
 }
 

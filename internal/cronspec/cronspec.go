@@ -91,20 +91,17 @@ func (s Spec) Next(t time.Time) time.Time {
 
 // firstShowing returns the first instant at which zone's clocks show the reading, or have passed it.
 func firstShowing(reading time.Time, zone *time.Location) time.Time {
-	for period := reading.Add(-24 * time.Hour).In(zone); ; {
-		_, offset := period.Zone()
-		start, end := period.ZoneBounds()
-		instant := reading.Add(-time.Duration(offset) * time.Second)
-		switch {
-		case !start.IsZero() && instant.Before(start):
-			return start.UTC() // the clocks jumped over it
-		case end.IsZero() || instant.Before(end):
+	// The offsets of the day before and the day after are the only ones that can apply.
+	var instant time.Time
+	for _, day := range []time.Duration{-24 * time.Hour, 24 * time.Hour} {
+		_, offset := reading.Add(day).In(zone).Zone()
+		instant = reading.Add(-time.Duration(offset) * time.Second)
+		if _, actual := instant.In(zone).Zone(); actual == offset {
 			return instant
-		case !end.After(period): // ZoneBounds can stop a day short at the end of a leap year
-			end = period.Add(time.Hour)
 		}
-		period = end
 	}
+	_, jump := instant.In(zone).ZoneBounds()
+	return jump.UTC()
 }
 
 // Nearest returns the tick closest to t, if there is one within reach.

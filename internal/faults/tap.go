@@ -113,6 +113,8 @@ type tapConn struct {
 	fullConn
 	tap *Tap
 	tx  *tapTx
+	// cut is set once a hook has reported ErrCut, which ends a real connection.
+	cut bool
 }
 
 var writes = regexp.MustCompile(`^\s*(INSERT|UPDATE|DELETE|WITH|CREATE|ALTER|DROP)|^SELECT \* FROM \S*(extend|release)"`)
@@ -123,6 +125,7 @@ func (c *tapConn) pass(query string, run func() error) error {
 		c.tx.written += "; " + query
 	}
 	err := c.tap.pass(Statement{SQL: query, Commits: write && c.tx == nil, Run: run})
+	c.cut = c.cut || errors.Is(err, ErrCut)
 	if !errors.Is(err, driver.ErrSkip) {
 		if c.tap.Statements.Add(1); write {
 			c.tap.Writes.Add(1)
@@ -175,7 +178,14 @@ func (c *tapConn) QueryContext(ctx context.Context, query string, args []driver.
 
 func (c *tapConn) IsValid() bool {
 	v, ok := c.fullConn.(driver.Validator)
-	return !ok || v.IsValid()
+	return !c.cut && (!ok || v.IsValid())
+}
+
+func (c *tapConn) Ping(ctx context.Context) error {
+	if c.cut {
+		return driver.ErrBadConn
+	}
+	return c.fullConn.Ping(ctx)
 }
 
 func (c *tapConn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {

@@ -77,8 +77,11 @@ type Claim struct {
 // An Extension makes a live claim last at least Lease from now.
 type Extension struct {
 	Ref
-	Lease   time.Duration
-	Promote bool // and turns a waiter into a holder
+	Lease time.Duration
+	// Ticket, unless 0, also turns a waiter into a holder. The row must have
+	// that ticket: after an eviction, a late copy of the draw can bring the same
+	// Ref back at the end of the line.
+	Ticket int64
 }
 
 // A Release ends a claim, but no sooner than Hold after its grant.

@@ -86,9 +86,10 @@ END $$;
 -- +goose StatementEnd
 
 -- Returns, for each claim, an expiry that it now has at least, or 0 if it is gone.
+-- A ticket other than 0 promotes the waiter that has it.
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION {extend}(
-    spaces bigint[], names bytea[], slots bigint[], tokens bytea[], leases bigint[], promotes bigint[]
+    spaces bigint[], names bytea[], slots bigint[], tokens bytea[], leases bigint[], tickets bigint[]
 ) RETURNS SETOF bigint
 LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '100ms' AS $$
 DECLARE
@@ -96,11 +97,11 @@ DECLARE
 BEGIN
     FOR i IN 1..cardinality(names) LOOP
         UPDATE {locks} SET
-            since = CASE WHEN promotes[i] = 1 AND state <> 1 THEN t ELSE since END,
-            state = CASE WHEN promotes[i] = 1 THEN 1 ELSE state END,
+            since = CASE WHEN tickets[i] <> 0 AND state <> 1 THEN t ELSE since END,
+            state = CASE WHEN tickets[i] <> 0 THEN 1 ELSE state END,
             expires = greatest(expires, t + leases[i])
         WHERE space = spaces[i] AND name = names[i] AND slot = slots[i]
-            AND token = tokens[i] AND state <> 0 AND expires > t;
+            AND token = tokens[i] AND state <> 0 AND expires > t AND tickets[i] IN (0, fence);
         RETURN NEXT CASE WHEN FOUND THEN t + leases[i] ELSE 0 END;
     END LOOP;
 END $$;
