@@ -32,9 +32,10 @@ type flavor struct {
 // base implements everything whose SQL is the same on every database.
 type base struct {
 	flavor
-	db       *sqlx.DB
-	prefix   storage.Prefix
-	rendered sync.Map // template to SQL
+	db         *sqlx.DB
+	prefix     storage.Prefix
+	rendered   sync.Map // template to SQL
+	statements statements
 	// read runs queries, and write runs statements that change rows. On a
 	// server each statement commits by itself; on SQLite a write is one transaction.
 	read, write func(context.Context, func(*session) error) error
@@ -42,7 +43,7 @@ type base struct {
 
 func newBase(f flavor, db *sql.DB, prefix storage.Prefix) *base {
 	b := &base{flavor: f, db: sqlx.NewDb(db, f.driver), prefix: prefix}
-	b.read, b.write = b.borrow, b.borrow
+	b.read, b.write, b.statements.kept = b.borrow, b.borrow, map[string]*sql.Stmt{}
 	return b
 }
 
@@ -186,8 +187,6 @@ func (b *base) Version(ctx context.Context) (int64, error) {
 
 func (b *base) Listen(context.Context, func(storage.Name)) error { return errors.ErrUnsupported }
 
-func (b *base) Close() {}
-
 // A list is a small table of int64 and []byte values, to be sent with a statement.
 type list struct {
 	columns []string
@@ -195,7 +194,7 @@ type list struct {
 }
 
 func listOf[T any](items []T, columns string, row func(T) []any) list {
-	l := list{columns: strings.Fields(columns), rows: make([][]any, len(items))}
+	l := list{columns: strings.Split(columns, ", "), rows: make([][]any, len(items))}
 	for i, item := range items {
 		l.rows[i] = row(item)
 	}

@@ -18,6 +18,9 @@ const (
 	// lineColumns are what scanLine reads, before the time.
 	lineColumns = `l.space, l.name, l.slot, l.token, l.state, l.fence, l.expires, l.weight, l.capacity, l.counter, l.queued`
 
+	// upTo ends a query for lines. A key row's fence is below every ticket.
+	upTo = ` AND l.fence <= ?`
+
 	// takeOver is how SQLite and Postgres finish an insert that meets a key row.
 	// The token stays in a released row, so a late copy of its request is refused.
 	takeOver = ` ON CONFLICT (space, name, slot) DO UPDATE SET
@@ -47,13 +50,13 @@ func refValues(r storage.Ref) []any {
 }
 
 func extensionList(es []storage.Extension) list {
-	return listOf(es, "space name slot token lease ticket", func(e storage.Extension) []any {
+	return listOf(es, "space, name, slot, token, lease, ticket", func(e storage.Extension) []any {
 		return append(refValues(e.Ref), micros(e.Lease), e.Ticket)
 	})
 }
 
 func releaseList(rs []storage.Release) list {
-	return listOf(rs, "space name slot token keep", func(r storage.Release) []any {
+	return listOf(rs, "space, name, slot, token, keep", func(r storage.Release) []any {
 		return append(refValues(r.Ref), micros(r.Hold))
 	})
 }
@@ -118,7 +121,7 @@ func (b *base) Tidy(ctx context.Context, rows []storage.Row) error {
 				append(keyValues(key.Key), key.Counter)...)
 		}
 		if err == nil && len(lapsed) > 0 {
-			_, err = b.purge(s, "{locks}", listOf(lapsed[:min(len(lapsed), page)], "space name slot expires", func(r storage.Row) []any {
+			_, err = b.purge(s, "{locks}", listOf(lapsed[:min(len(lapsed), page)], "space, name, slot, expires", func(r storage.Row) []any {
 				return append(keyValues(r.Key), int64(r.Expires))
 			}))
 		}

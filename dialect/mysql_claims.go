@@ -3,6 +3,7 @@ package dialect
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"slices"
 	"strings"
 
@@ -44,39 +45,53 @@ var mysqlTake = func() string {
 		expires = IF(` + lapsed + ` AND (token <> VALUES(token) OR state = 1), VALUES(expires), expires)`
 }()
 
-// stamped runs a write, and returns its count of rows and its LAST_INSERT_ID.
-func (s *session) stamped(query string) (n int64, now storage.Time, err error) {
-	res, err := s.on.ExecContext(s.ctx, query)
-	if n, err = affected(res, err); err != nil {
+// stamped returns a write's count of rows and its LAST_INSERT_ID.
+func stamped(res sql.Result, failure error) (int64, storage.Time, error) {
+	n, err := affected(res, failure)
+	if err != nil {
 		return 0, 0, err
 	}
 	id, err := res.LastInsertId()
 	return n, storage.Time(id), err
 }
 
-func (b mysqlBackend) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
-	results := make([]storage.Result, len(claims))
-	return results, b.write(ctx, func(s *session) error {
-		if len(claims) > 1 {
-			return s.takeGroup(claims, results)
+// alone runs a write for one claim. Parsing it would take as long as the rest, so it is kept prepared.
+func (b mysqlBackend) alone(ctx context.Context, template string, args ...any) (n int64, now storage.Time, err error) {
+	if stmt := b.prepared(ctx, template); stmt != nil {
+		n, now, err = stamped(stmt.ExecContext(ctx, args...))
+		// The ordinary way also rids the pool of a connection to a demoted server.
+		if err = b.Classify(err); !errors.As(err, new(demotedError)) {
+			return n, now, err
 		}
-		c := claims[0]
-		n, now, err := s.stamped(fill(b.sql(mysqlTake), append(claimValues(c), micros(c.Lease))...))
-		if n > 0 && now != 0 {
-			results[0] = storage.Result{Outcome: storage.Done, Fence: int64(now), Expires: now.Add(c.Lease)}
-		}
+	}
+	err = b.write(ctx, func(s *session) (err error) {
+		n, now, err = stamped(s.on.ExecContext(ctx, fill(b.sql(template), args...)))
 		return err
 	})
+	return n, now, err
+}
+
+func (b mysqlBackend) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
+	results := make([]storage.Result, len(claims))
+	if len(claims) > 1 {
+		return results, b.write(ctx, func(s *session) error { return s.takeGroup(claims, results) })
+	}
+	c := claims[0]
+	n, now, err := b.alone(ctx, mysqlTake, append(claimValues(c), micros(c.Lease))...)
+	if n > 0 && now != 0 {
+		results[0] = storage.Result{Outcome: storage.Done, Fence: int64(now), Expires: now.Add(c.Lease)}
+	}
+	return results, err
 }
 
 // takeGroup reads first, since an upsert cannot pass over a locked row. It
 // inserts the absent rows, swaps the free ones, and leaves the rest to go alone.
 func (s *session) takeGroup(claims []storage.Claim, results []storage.Result) error {
-	now, rows, err := s.readKeys(listOf(claims, "space name slot", func(c storage.Claim) []any { return keyValues(c.Key) }))
+	now, rows, err := s.readKeys(listOf(claims, "space, name, slot", func(c storage.Claim) []any { return keyValues(c.Key) }))
 	if err != nil {
 		return err
 	}
-	columns := strings.Fields(strings.ReplaceAll(claimColumns, ",", "") + " since expires fence counter")
+	columns := strings.Split(claimColumns+", since, expires, fence, counter", ", ")
 	absent, free := list{columns: columns}, list{columns: columns}
 	for i, c := range claims {
 		row, exists := rows[c.Key]
@@ -126,7 +141,7 @@ func (s *session) readKeys(keys list) (now storage.Time, found map[storage.Key]s
 
 // recheck follows a group that changed too few rows. It marks as skipped each request whose row does not show it applied.
 func recheck[Q any](s *session, requests []Q, results []storage.Result, ref func(Q) storage.Ref, applied func(i int, row storage.Row) bool) error {
-	_, rows, err := s.readKeys(listOf(requests, "space name slot", func(q Q) []any { return keyValues(ref(q).Key) }))
+	_, rows, err := s.readKeys(listOf(requests, "space, name, slot", func(q Q) []any { return keyValues(ref(q).Key) }))
 	for i, q := range requests {
 		if !applied(i, rows[ref(q).Key]) {
 			results[i].Outcome = storage.Skipped
@@ -157,25 +172,36 @@ func (b mysqlBackend) Draw(ctx context.Context, c storage.Claim) error {
 	})
 }
 
-func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
+// In these, k is the request and t its row.
+const (
 	// The expiry always moves, so that two renewals in one tick both count.
-	const set = ` SET t.since = IF(k.ticket AND t.state <> 1, {now}, t.since), t.state = IF(k.ticket, 1, t.state),
+	extendSet = ` SET t.since = IF(k.ticket AND t.state <> 1, {now}, t.since), t.state = IF(k.ticket, 1, t.state),
 		t.expires = GREATEST(t.expires + 1, LAST_INSERT_ID({now}) + k.lease)`
-	const live = `t.state <> 0 AND t.expires > {now} AND k.ticket IN (0, t.fence)`
+	extendIf   = `t.state <> 0 AND t.expires > {now} AND k.ticket IN (0, t.fence)`
+	releaseSet = ` SET t.state = 0, t.expires = LEAST(t.expires, GREATEST({now}, t.since + k.keep))`
+	releaseIf  = `(t.state <> 0 OR t.expires > GREATEST({now}, t.since + k.keep))`
+)
+
+var mysqlExtend, mysqlRelease = updateOne(extendSet, extendIf), updateOne(releaseSet, releaseIf)
+
+// updateOne returns the statement for a lone request, with a ? for each value from k.
+func updateOne(set, condition string) string {
+	return strings.NewReplacer("k.ticket", "?", "k.lease", "?", "k.keep", "?").Replace(`UPDATE {locks} t` + set + mysqlRow + ` AND ` + condition)
+}
+
+func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
+	if e := es[0]; len(es) == 1 {
+		n, now, err := b.alone(ctx, mysqlExtend, slices.Concat([]any{e.Ticket, e.Ticket, micros(e.Lease)}, refValues(e.Ref), []any{e.Ticket})...)
+		return []storage.Result{{Outcome: done(n > 0), Expires: now.Add(e.Lease)}}, err
+	}
 	results := make([]storage.Result, len(es))
 	return results, b.write(ctx, func(s *session) error {
-		var query string
-		if e := es[0]; len(es) == 1 {
-			query = fill(b.sql(`UPDATE {locks} t`+mysqlAlone(set+mysqlRow+` AND `+live)),
-				slices.Concat([]any{e.Ticket, e.Ticket, micros(e.Lease)}, refValues(e.Ref), []any{e.Ticket})...)
-		} else {
-			query = "UPDATE " + s.unlocked("{locks}", extensionList(es), "space", "name", "slot", "token") + b.sql(set+` WHERE `+live)
-		}
-		n, now, err := s.stamped(query)
+		n, now, err := stamped(s.on.ExecContext(ctx,
+			"UPDATE "+s.unlocked("{locks}", extensionList(es), "space", "name", "slot", "token")+b.sql(extendSet+` WHERE `+extendIf)))
 		for i, e := range es {
 			results[i] = storage.Result{Outcome: done(n > 0), Expires: now.Add(e.Lease)}
 		}
-		if err != nil || len(es) == 1 || int(n) == len(es) {
+		if err != nil || int(n) == len(es) {
 			return err
 		}
 		return recheck(s, es, results, func(e storage.Extension) storage.Ref { return e.Ref }, func(i int, row storage.Row) bool {
@@ -185,23 +211,17 @@ func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]sto
 	})
 }
 
-// mysqlAlone turns a group's assignments into those for one row, with a ? for each value from k.
-var mysqlAlone = strings.NewReplacer("k.ticket", "?", "k.lease", "?", "k.keep", "?").Replace
-
 func (b mysqlBackend) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
-	const set = ` SET t.state = 0, t.expires = LEAST(t.expires, GREATEST({now}, t.since + k.keep))`
-	const held = `(t.state <> 0 OR t.expires > GREATEST({now}, t.since + k.keep))`
+	if r := rs[0]; len(rs) == 1 {
+		template, args := `DELETE FROM {locks}`+mysqlRow, refValues(r.Ref)
+		if hold := []any{micros(r.Hold)}; keepsRow(r) {
+			template, args = mysqlRelease, slices.Concat(hold, args, hold)
+		}
+		n, _, err := b.alone(ctx, template, args...)
+		return []storage.Result{{Outcome: done(n > 0)}}, err
+	}
 	results := make([]storage.Result, len(rs))
 	return results, b.write(ctx, func(s *session) error {
-		if r := rs[0]; len(rs) == 1 {
-			query, args := `DELETE FROM {locks}`+mysqlRow, refValues(r.Ref)
-			if keepsRow(r) {
-				query, args = `UPDATE {locks} t`+mysqlAlone(set+mysqlRow+` AND `+held), slices.Concat([]any{micros(r.Hold)}, args, []any{micros(r.Hold)})
-			}
-			n, err := s.exec(fill(b.sql(query), args...))
-			results[0].Outcome = done(n > 0)
-			return err
-		}
 		var kept, gone []storage.Release
 		for i, r := range rs {
 			if results[i].Outcome = storage.Done; keepsRow(r) {
@@ -213,7 +233,7 @@ func (b mysqlBackend) Release(ctx context.Context, rs []storage.Release) ([]stor
 		var updated, deleted int64
 		var err error
 		if len(kept) > 0 {
-			updated, err = s.exec("UPDATE " + s.unlocked("{locks}", releaseList(kept), "space", "name", "slot", "token") + b.sql(set+` WHERE `+held))
+			updated, err = s.exec("UPDATE " + s.unlocked("{locks}", releaseList(kept), "space", "name", "slot", "token") + b.sql(releaseSet+` WHERE `+releaseIf))
 		}
 		if err == nil && len(gone) > 0 {
 			deleted, err = s.exec("DELETE t FROM " + s.unlocked("{locks}", releaseList(gone), "space", "name", "slot", "token"))
@@ -228,13 +248,13 @@ func (b mysqlBackend) Release(ctx context.Context, rs []storage.Release) ([]stor
 	})
 }
 
-func (b mysqlBackend) Lines(ctx context.Context, names []storage.Name) ([]storage.Row, error) {
+func (b mysqlBackend) Lines(ctx context.Context, names []storage.Name, last int64) ([]storage.Row, error) {
 	const columns = `SELECT ` + lineColumns + `, {now} FROM `
 	if len(names) == 1 {
-		return collect(ctx, b.base, scanLine, fill(b.sql(columns+`{locks} l WHERE space = ? AND name = ?`), nameValues(names[0])...))
+		return collect(ctx, b.base, scanLine, fill(b.sql(columns+`{locks} l WHERE space = ? AND name = ?`+upTo), append(nameValues(names[0]), last)...))
 	}
-	return collect(ctx, b.base, scanLine, b.sql(columns)+listOf(names, "space name", nameValues).derived()+
-		b.sql(` k STRAIGHT_JOIN {locks} l FORCE INDEX (PRIMARY) ON l.space = k.space AND l.name = k.name`))
+	return collect(ctx, b.base, scanLine, b.sql(columns)+listOf(names, "space, name", nameValues).derived()+
+		fill(b.sql(` k STRAIGHT_JOIN {locks} l FORCE INDEX (PRIMARY) ON l.space = k.space AND l.name = k.name`+upTo), last))
 }
 
 // Guard takes two statements: the upsert locks the row, and the update is one whose count can be trusted.

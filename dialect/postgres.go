@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"encoding/hex"
 	"errors"
-	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -118,28 +118,57 @@ func (l list) arrays() []any {
 	return args
 }
 
-func (b pgBackend) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
-	index := make(map[string]int, len(claims))
-	for i, c := range claims {
-		index[c.Token] = i
+// source returns l as the table c, and the arguments for that. Arrays take long
+// to parse, so a lone row is sent as it is.
+func (l list) source() (string, []any) {
+	lone := len(l.rows) == 1
+	var sql strings.Builder
+	for i, value := range l.rows[0] {
+		if i > 0 {
+			sql.WriteString(", ")
+		}
+		if _, number := value.(int64); number {
+			sql.WriteString("?::bigint")
+		} else {
+			sql.WriteString("?::bytea")
+		}
+		if !lone {
+			sql.WriteString("[]")
+		}
 	}
-	rows := listOf(claims, "", func(c storage.Claim) []any { return append(claimValues(c), micros(c.Lease)) })
-	results := make([]storage.Result, len(claims))
+	named := ") c(" + strings.Join(l.columns, ", ") + ")"
+	if lone {
+		return "(SELECT " + sql.String() + named, l.rows[0]
+	}
+	return "unnest(" + sql.String() + named, l.arrays()
+}
+
+// upsert runs a statement on the table c, which returns the token, fence and expiry of each claim that it settled.
+func (b pgBackend) upsert(ctx context.Context, insert string, c list, conflict string) ([]storage.Result, error) {
+	const tokenColumn = 3
+	index := make(map[string]int, len(c.rows))
+	for i, row := range c.rows {
+		index[string(row[tokenColumn].([]byte))] = i
+	}
+	source, args := c.source()
+	results := make([]storage.Result, len(c.rows))
 	return results, b.write(ctx, func(s *session) error {
-		return s.each(b.sql(`INSERT INTO {locks} AS l (`+claimColumns+`, counter, fence, since, expires)
-			SELECT `+claimColumns+`, now, now, now, now + lease FROM `+pgClock+`, unnest(
-				?::bigint[], ?::bytea[], ?::bigint[], ?::bytea[], ?::bigint[], ?::bigint[], ?::bigint[],
-				?::bigint[], ?::bigint[], ?::bigint[], ?::bytea[], ?::bytea[], ?::bigint[]) c(`+claimColumns+`, lease)`+
-			takeOver+` RETURNING token, fence, expires`), rows.arrays(), func(rows *sql.Rows) error {
-			var token sql.RawBytes
-			r := storage.Result{Outcome: storage.Done}
+		return s.each(b.sql(insert+` FROM `+pgClock+`, `+source+conflict+` RETURNING token, fence, expires`), args, func(rows *sql.Rows) error {
+			var token []byte
+			var r storage.Result
 			if err := rows.Scan(&token, &r.Fence, (*int64)(&r.Expires)); err != nil {
 				return err
 			}
+			r.Outcome = done(r.Fence != 0)
 			results[index[string(token)]] = r
 			return nil
 		})
 	})
+}
+
+func (b pgBackend) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
+	return b.upsert(ctx, `INSERT INTO {locks} AS l (`+claimColumns+`, counter, fence, since, expires) SELECT `+claimColumns+`, now, now, now, now + lease`,
+		listOf(claims, claimColumns+", lease", func(c storage.Claim) []any { return append(claimValues(c), micros(c.Lease)) }), takeOver)
 }
 
 func (b pgBackend) Draw(ctx context.Context, c storage.Claim) error {
@@ -159,30 +188,30 @@ func (b pgBackend) Extend(ctx context.Context, es []storage.Extension) ([]storag
 }
 
 func (b pgBackend) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
+	if !slices.ContainsFunc(rs, func(r storage.Release) bool { return r.Slot != 0 }) {
+		// An upsert always finds its row by the index, and takes half the function's time.
+		// If the row is absent it leaves a dead one, with no fence, for the reaper.
+		return b.upsert(ctx, `INSERT INTO {locks} AS l (space, name, slot, token, min_hold, expires) SELECT space, name, slot, token, keep, now`,
+			releaseList(rs), ` ON CONFLICT (space, name, slot) DO UPDATE
+			SET state = 0, expires = least(l.expires, greatest(excluded.expires, l.since + excluded.min_hold))
+			WHERE CASE WHEN l.token <> excluded.token THEN false
+				WHEN l.state = 0 AND l.expires <= greatest(excluded.expires, l.since + excluded.min_hold) THEN false
+				WHEN l.queued = 1 THEN pg_notify('`+b.channel()+`', l.space || ' ' || encode(l.name, 'hex')) IS NOT NULL
+				ELSE true END`)
+	}
 	return collect(ctx, b.base, func(rows *sql.Rows) (storage.Result, error) {
 		released, err := scalar[int64](rows)
 		return storage.Result{Outcome: done(released != 0)}, err
 	}, b.sql(`SELECT * FROM {release}(?, ?, ?, ?, ?, ?)`), append(releaseList(rs).arrays(), b.channel())...)
 }
 
-func (b pgBackend) Lines(ctx context.Context, names []storage.Name) ([]storage.Row, error) {
-	return collect(ctx, b.base, scanLine, b.sql(`SELECT `+lineColumns+`, (SELECT {now}) FROM {lines}(?, ?) l`),
-		listOf(names, "", nameValues).arrays()...)
+func (b pgBackend) Lines(ctx context.Context, names []storage.Name, last int64) ([]storage.Row, error) {
+	return collect(ctx, b.base, scanLine, b.sql(`SELECT `+lineColumns+`, (SELECT {now}) FROM {lines}(?, ?, ?) l`),
+		append(listOf(names, "", nameValues).arrays(), last)...)
 }
 
 func pgPurge(s *session, table string, rows list) (int64, error) {
-	types := make([]string, len(rows.columns))
-	for i, value := range rows.rows[0] {
-		if types[i] = "?::bytea[]"; isNumber(value) {
-			types[i] = "?::bigint[]"
-		}
-	}
-	return s.exec(s.sql(fmt.Sprintf(`DELETE FROM %[1]s WHERE ctid = ANY (ARRAY (
-		SELECT found.ctid FROM unnest(%s) k(%s), LATERAL (SELECT ctid FROM %[1]s t WHERE %[4]s FOR UPDATE SKIP LOCKED) found))`,
-		table, strings.Join(types, ", "), strings.Join(rows.columns, ", "), matching("t", "k", rows.columns))), rows.arrays()...)
-}
-
-func isNumber(value any) bool {
-	_, ok := value.(int64)
-	return ok
+	source, args := rows.source()
+	return s.exec(s.sql(`DELETE FROM `+table+` WHERE ctid = ANY (ARRAY (SELECT found.ctid FROM `+source+`,
+		LATERAL (SELECT ctid FROM `+table+` t WHERE `+matching("t", "c", rows.columns)+` FOR UPDATE SKIP LOCKED) found))`), args...)
 }

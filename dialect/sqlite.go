@@ -95,68 +95,53 @@ const (
 	sqliteLeave = `DELETE FROM {locks}` + sqliteRow
 )
 
-// inTurn runs a prepared statement for each request, in one transaction.
-func inTurn[Q any](ctx context.Context, f *file, template string, requests []Q, run func(*sql.Stmt, Q) (storage.Result, error)) ([]storage.Result, error) {
-	results := make([]storage.Result, len(requests))
-	return results, f.transact(ctx, []string{template}, func(_ *session, stmts []*sql.Stmt) (err error) {
-		for i, q := range requests {
-			if results[i], err = run(stmts[0], q); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
 // returning runs a statement that returns one row if it wrote.
-func returning(ctx context.Context, stmt *sql.Stmt, args []any, into ...any) (storage.Outcome, error) {
-	err := stmt.QueryRowContext(ctx, args...).Scan(into...)
-	if errors.Is(err, sql.ErrNoRows) {
-		return storage.Refused, nil
+func returning(ctx context.Context, stmt *sql.Stmt, args []any, into ...any) (outcome storage.Outcome, err error) {
+	rows, err := stmt.QueryContext(ctx, args...)
+	if err != nil {
+		return outcome, err
 	}
-	return storage.Done, err
+	err = drain(rows, func(rows *sql.Rows) error {
+		outcome = storage.Done
+		return rows.Scan(into...)
+	})
+	return outcome, err
 }
 
 func (f *file) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
-	return inTurn(ctx, f, sqliteTake, claims, func(stmt *sql.Stmt, c storage.Claim) (r storage.Result, err error) {
-		r.Outcome, err = returning(ctx, stmt, append(claimValues(c), micros(c.Lease)), &r.Fence, (*int64)(&r.Expires))
+	return f.inTurn(ctx, len(claims), []string{sqliteTake}, func(ctx context.Context, i int, stmts []*sql.Stmt) (r storage.Result, err error) {
+		r.Outcome, err = returning(ctx, stmts[0], append(claimValues(claims[i]), micros(claims[i].Lease)), &r.Fence, (*int64)(&r.Expires))
 		return r, err
 	})
 }
 
 func (f *file) Draw(ctx context.Context, c storage.Claim) error {
-	return f.transact(ctx, []string{sqliteCount, sqliteTicket}, func(_ *session, stmts []*sql.Stmt) error {
+	return f.transact(ctx, []string{sqliteCount, sqliteTicket}, func(s *session, stmts []*sql.Stmt) error {
 		var ticket int64
-		if _, err := returning(ctx, stmts[0], nameValues(c.Name), &ticket); err != nil {
+		if _, err := returning(s.ctx, stmts[0], nameValues(c.Name), &ticket); err != nil {
 			return err
 		}
-		_, err := stmts[1].ExecContext(ctx, append(claimValues(c), micros(c.Lease), ticket)...)
+		_, err := stmts[1].ExecContext(s.ctx, append(claimValues(c), micros(c.Lease), ticket)...)
 		return err
 	})
 }
 
 func (f *file) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
-	return inTurn(ctx, f, sqliteExtend, extensionList(es).rows, func(stmt *sql.Stmt, args []any) (r storage.Result, err error) {
-		r.Outcome, err = returning(ctx, stmt, args, (*int64)(&r.Expires))
+	args := extensionList(es).rows
+	return f.inTurn(ctx, len(es), []string{sqliteExtend}, func(ctx context.Context, i int, stmts []*sql.Stmt) (r storage.Result, err error) {
+		r.Outcome, err = returning(ctx, stmts[0], args[i], (*int64)(&r.Expires))
 		return r, err
 	})
 }
 
 func (f *file) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
-	results := make([]storage.Result, len(rs))
-	return results, f.transact(ctx, []string{sqliteRelease, sqliteLeave}, func(_ *session, stmts []*sql.Stmt) error {
-		for i, r := range rs {
-			stmt, args := stmts[1], refValues(r.Ref)
-			if keepsRow(r) {
-				stmt, args = stmts[0], append(args, micros(r.Hold))
-			}
-			n, err := affected(stmt.ExecContext(ctx, args...))
-			if err != nil {
-				return err
-			}
-			results[i].Outcome = done(n > 0)
+	return f.inTurn(ctx, len(rs), []string{sqliteRelease, sqliteLeave}, func(ctx context.Context, i int, stmts []*sql.Stmt) (storage.Result, error) {
+		stmt, args := stmts[1], refValues(rs[i].Ref)
+		if keepsRow(rs[i]) {
+			stmt, args = stmts[0], append(args, micros(rs[i].Hold))
 		}
-		return nil
+		n, err := affected(stmt.ExecContext(ctx, args...))
+		return storage.Result{Outcome: done(n > 0)}, err
 	})
 }
 
@@ -166,10 +151,10 @@ func (l list) values() (string, []any) {
 	return " VALUES " + strings.Repeat(row+", ", len(l.rows)-1) + row, slices.Concat(l.rows...)
 }
 
-func (f *file) Lines(ctx context.Context, names []storage.Name) ([]storage.Row, error) {
+func (f *file) Lines(ctx context.Context, names []storage.Name, last int64) ([]storage.Row, error) {
 	values, args := listOf(names, "", nameValues).values()
 	return collect(ctx, f.base, scanLine, f.sql(`SELECT `+lineColumns+`, {now} FROM (`)+values+
-		f.sql(`) k CROSS JOIN {locks} l ON l.space = k.column1 AND l.name = k.column2`), args...)
+		f.sql(`) k CROSS JOIN {locks} l ON l.space = k.column1 AND l.name = k.column2`+upTo), append(args, last)...)
 }
 
 func sqlitePurge(s *session, table string, rows list) (int64, error) {

@@ -5,7 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -18,9 +20,8 @@ type file struct {
 	*base
 	path string // empty in memory
 	gate *gate
-
-	mu       sync.Mutex
-	prepared map[string]*sql.Stmt // nil once closed
+	// calm is set while lone writes go through with no transaction around them.
+	calm atomic.Bool
 }
 
 // A gate lines up one process's writers to one file. SQLite's own busy handler
@@ -30,13 +31,22 @@ type gate struct {
 	users int
 }
 
+func (g *gate) tryEnter() bool {
+	select {
+	case g.turn <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
 var gates = struct {
 	sync.Mutex
 	byPath map[string]*gate
 }{byPath: map[string]*gate{}}
 
 func openFile(b *base, path string) *file {
-	f := &file{base: b, path: path, prepared: map[string]*sql.Stmt{}}
+	f := &file{base: b, path: path}
 	gates.Lock()
 	defer gates.Unlock()
 	if f.gate = gates.byPath[path]; f.gate == nil || path == "" {
@@ -52,15 +62,7 @@ func openFile(b *base, path string) *file {
 }
 
 func (f *file) Close() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.prepared == nil {
-		return
-	}
-	for _, stmt := range f.prepared {
-		_ = stmt.Close()
-	}
-	f.prepared = nil
+	f.base.Close()
 	gates.Lock()
 	defer gates.Unlock()
 	if f.gate.users--; f.gate.users == 0 && gates.byPath[f.path] == f.gate {
@@ -91,13 +93,46 @@ type settledError struct{ error }
 
 func (e settledError) Unwrap() error { return e.error }
 
+func (f *file) kept(ctx context.Context, templates []string) []*sql.Stmt {
+	stmts := make([]*sql.Stmt, len(templates))
+	for i, template := range templates {
+		stmts[i] = f.prepared(ctx, template)
+	}
+	return stmts
+}
+
+// inTurn has run make one write for each of n requests, all in one commit.
+//
+// A lone write is quicker with no transaction, but if it times out there is no
+// telling whether it was only waiting for the file. So that way is taken only
+// while the file is calm.
+func (f *file) inTurn(ctx context.Context, n int, templates []string, run func(context.Context, int, []*sql.Stmt) (storage.Result, error)) ([]storage.Result, error) {
+	results := make([]storage.Result, n)
+	if n == 1 && f.calm.Load() {
+		if stmts := f.kept(ctx, templates); !slices.Contains(stmts, nil) && f.gate.tryEnter() {
+			result, err := run(ctx, 0, stmts)
+			<-f.gate.turn
+			f.calm.Store(err == nil)
+			if err = f.Classify(err); storage.KindOf(err) != storage.Starved {
+				return append(results[:0], result), err
+			}
+		}
+	}
+	err := f.transact(ctx, templates, func(s *session, stmts []*sql.Stmt) (err error) {
+		for i, ctx := 0, s.ctx; i < n && err == nil; i++ {
+			results[i], err = run(ctx, i, stmts)
+			ctx = context.WithoutCancel(s.ctx) // only the first write can wait, and watching a context is costly
+		}
+		return err
+	})
+	f.calm.Store(err == nil && f.path != "")
+	return results, err
+}
+
 // transact runs fn in a transaction, with the templates prepared. Every fn
 // begins with a write, so the transaction never has to upgrade a read lock.
 func (f *file) transact(ctx context.Context, templates []string, fn func(*session, []*sql.Stmt) error) error {
-	kept, err := f.prepare(ctx, templates)
-	if err != nil {
-		return err
-	}
+	kept := f.kept(ctx, templates)
 	return f.patiently(ctx, func(s *session) error {
 		// An attempt that ctx ends before the commit has written nothing, and
 		// the only thing that SQLite waits for is the file.
@@ -135,36 +170,4 @@ func (f *file) transact(ctx context.Context, templates []string, fn func(*sessio
 		}
 		return err
 	})
-}
-
-// prepare returns the kept statements. One that cannot be kept is nil, and is
-// left to the transaction, which retries and reports errors properly.
-func (f *file) prepare(ctx context.Context, templates []string) ([]*sql.Stmt, error) {
-	stmts := make([]*sql.Stmt, len(templates))
-	for i, template := range templates {
-		f.mu.Lock()
-		stmt, open := f.prepared[template], f.prepared != nil
-		f.mu.Unlock()
-		if stmt == nil && open {
-			fresh, err := f.db.PrepareContext(ctx, f.sql(template))
-			if err == nil {
-				stmt = f.keep(template, fresh)
-			} else if ctx.Err() != nil {
-				return nil, f.unreached(ctx, err)
-			}
-		}
-		stmts[i] = stmt
-	}
-	return stmts, nil
-}
-
-func (f *file) keep(template string, stmt *sql.Stmt) *sql.Stmt {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.prepared != nil && f.prepared[template] == nil {
-		f.prepared[template] = stmt
-	} else {
-		_ = stmt.Close()
-	}
-	return f.prepared[template]
 }

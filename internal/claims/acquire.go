@@ -50,8 +50,15 @@ func (c *Client) Acquire(ctx context.Context, req Request) (*Lease, error) {
 }
 
 func (c *Client) attempt(ctx context.Context, req *Request) (*Lease, error) {
-	if !req.impatient() && c.watcher.watching(req.Name) {
-		return c.queue(ctx, req)
+	if !req.impatient() {
+		if c.watcher.watching(req.Name) {
+			return c.queue(ctx, req, false)
+		}
+		// The line was long a moment ago, so the key row is not worth a try.
+		if last := c.crowded.Load(); last != nil && last.name == req.Name && time.Since(last.seen) < maxPoll {
+			c.crowded.Store(nil)
+			return c.queue(ctx, req, true)
+		}
 	}
 	// A line that has drained leaves a mark, and perhaps dead tickets, each of
 	// which takes a round to clear. After that the name is plainly contended.
@@ -70,7 +77,7 @@ func (c *Client) attempt(ctx context.Context, req *Request) (*Lease, error) {
 			return nil, err
 		}
 	}
-	return c.queue(ctx, req)
+	return c.queue(ctx, req, false)
 }
 
 func (c *Client) tidy(rows []storage.Row) func(context.Context) error {
@@ -112,8 +119,14 @@ func fresh(sent time.Time, lease time.Duration) bool {
 	return time.Since(sent) < min(lease*2/3, storage.Grace/2)
 }
 
-// queue draws a ticket and waits for its turn.
-func (c *Client) queue(ctx context.Context, req *Request) (held *Lease, err error) {
+type crowd struct {
+	name storage.Name
+	seen time.Time
+}
+
+// queue draws a ticket and waits for its turn. If it only guessed that there
+// is a line, and is wrong, it gives the ticket back so that the mark is cleared.
+func (c *Client) queue(ctx context.Context, req *Request, guess bool) (held *Lease, err error) {
 	ref := storage.Ref{Key: storage.Key{Name: req.Name, Slot: 1 + mathrand.Int64N(math.MaxInt64)}, Token: rand.Text()}
 	claim := storage.Claim{Ref: ref, Terms: req.Terms, State: storage.Waiting, Lease: min(req.TTL, waiterLease)}
 	if req.impatient() {
@@ -138,10 +151,16 @@ func (c *Client) queue(ctx context.Context, req *Request) (held *Lease, err erro
 	place := c.lease(ref, storage.Terms{TTL: claim.Lease}, 0, x.earliest, 0)
 	place.Start(Hooks{Ended: func(error) { w.tell(verdict{err: errLapsed}) }})
 	defer place.End(context.Canceled)
-	fence, err := c.watcher.await(ctx, w)
-	if err != nil {
-		return nil, err
+	turn := c.watcher.await(ctx, w)
+	switch {
+	case turn.err != nil:
+		return nil, turn.err
+	case turn.length == 1 && guess:
+		return nil, errLapsed
+	case turn.length > 3:
+		c.crowded.Store(&crowd{req.Name, time.Now()})
 	}
+	fence := turn.ticket
 
 	// The line shows that nobody ahead is in the way. The promotion shows that
 	// nobody behind has evicted this claim, and gives it a full lease.

@@ -13,6 +13,8 @@ package claims
 
 import (
 	"context"
+	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/dblock/dblock/internal/lane"
@@ -44,6 +46,9 @@ type Client struct {
 	// chores are writes that go one by one, and in turn for each name.
 	chores lane.Lane[func(context.Context) error, struct{}]
 
+	// crowded is the last name whose line a waiter here found long. See attempt.
+	crowded atomic.Pointer[crowd]
+
 	keeper  keeper
 	watcher watcher
 }
@@ -55,7 +60,9 @@ func New(backend storage.Backend) *Client {
 	c.takes.Init(&c.tasks, width, 1, backend.Take, skipped)
 	c.extends.Init(&c.tasks, width, 1, backend.Extend, skipped)
 	c.releases.Init(&c.tasks, width, 1, backend.Release, skipped)
-	c.reads.Init(&c.tasks, width, 1, c.lines, nil)
+	c.reads.Init(&c.tasks, width, 1, func(ctx context.Context, names []storage.Name) ([][]storage.Row, error) {
+		return c.lines(ctx, names, math.MaxInt64)
+	}, nil)
 	c.chores.Init(&c.tasks, 1, 4, func(ctx context.Context, chore []func(context.Context) error) ([]struct{}, error) {
 		return make([]struct{}, 1), chore[0](ctx)
 	}, nil)
@@ -67,8 +74,8 @@ func New(backend storage.Backend) *Client {
 func (c *Client) Idle() <-chan struct{} { return c.tasks.Idle() }
 
 // lines reads each name's rows.
-func (c *Client) lines(ctx context.Context, names []storage.Name) ([][]storage.Row, error) {
-	rows, err := c.backend.Lines(ctx, names)
+func (c *Client) lines(ctx context.Context, names []storage.Name, last int64) ([][]storage.Row, error) {
+	rows, err := c.backend.Lines(ctx, names, last)
 	if err != nil || len(names) == 1 {
 		return [][]storage.Row{rows}, err
 	}

@@ -1,6 +1,8 @@
 package claims
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -19,6 +21,8 @@ const (
 
 type verdict struct {
 	ticket int64
+	// length is that of the line when the waiter first read it.
+	length int
 	err    error
 }
 
@@ -29,6 +33,9 @@ type waiter struct {
 	verdict chan verdict
 	// expected is set once a read has begun that must show this waiter's row.
 	expected bool
+	// These are as first read.
+	ticket int64
+	length int
 }
 
 // tell gives the waiter its verdict. The first one counts.
@@ -75,16 +82,17 @@ func (w *watch) dueBy(t time.Time) {
 func (w *watch) stuck(now time.Time) bool { return w.behind == 1 && now.Sub(w.moved) > stuckAfter }
 
 // join adds a waiter. Behind one of ours that is still waiting, it needs no read of its own.
+// Draws for a name go in turn, so it is rare for it to be ahead, and then the next poll finds it.
 func (w *watch) join(me *waiter) {
 	w.waiters[me.ref.Slot] = me
-	drawnBeforeRead := slices.ContainsFunc(w.rows, func(r storage.Row) bool { return r.Slot == me.ref.Slot })
-	if w.waiters[w.front] == nil || drawnBeforeRead {
+	if w.waiters[w.front] == nil {
 		w.hurry()
 	}
 	w.dueBy(me.until)
 }
 
 func (w *watch) settle(me *waiter, v verdict) {
+	v.length = me.length
 	me.tell(v)
 	delete(w.waiters, me.ref.Slot)
 }
@@ -113,14 +121,14 @@ func (w *watch) handOver(r storage.Release) bool {
 	return granted && more
 }
 
-// beginRead returns the shortest lease among the waiters.
-func (w *watch) beginRead() time.Duration {
+// beginRead returns the shortest lease among the waiters, and the last ticket that concerns them.
+func (w *watch) beginRead() (lease time.Duration, last int64) {
 	w.reading, w.gone, w.due = true, nil, time.Now().Add(maxPoll)
-	lease := waiterLease
+	lease = waiterLease
 	for _, me := range w.waiters {
-		me.expected, lease = true, min(lease, me.lease)
+		me.expected, lease, last = true, min(lease, me.lease), max(last, cmp.Or(me.ticket, math.MaxInt64))
 	}
-	return lease
+	return lease, last
 }
 
 func (w *watch) failRead(err error) {
@@ -156,7 +164,9 @@ func (w *watch) endRead(rows []storage.Row) (obstructed bool) {
 		if me == nil {
 			continue
 		}
-		me.expected = false
+		if me.expected = false; me.ticket == 0 {
+			me.ticket, me.length = place.Row.Fence, len(places)
+		}
 		late := !me.until.IsZero() && !now.Before(me.until)
 		switch {
 		case place.Verdict == line.Holds:

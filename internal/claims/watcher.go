@@ -29,8 +29,8 @@ func (w *watcher) watching(name storage.Name) bool {
 	return w.watches[name] != nil
 }
 
-// await returns the waiter's ticket once nobody is in its way.
-func (w *watcher) await(ctx context.Context, me *waiter) (int64, error) {
+// await returns once nobody is in the waiter's way.
+func (w *watcher) await(ctx context.Context, me *waiter) verdict {
 	name := me.ref.Name
 	w.mu.Lock()
 	line := w.watches[name]
@@ -57,9 +57,9 @@ func (w *watcher) await(ctx context.Context, me *waiter) (int64, error) {
 	}()
 	select {
 	case v := <-me.verdict:
-		return v.ticket, v.err
+		return v
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		return verdict{err: ctx.Err()}
 	}
 }
 
@@ -173,15 +173,16 @@ func (w *watcher) listen(ctx context.Context) {
 
 func (w *watcher) read(lines []*watch) {
 	names := make([]storage.Name, len(lines))
-	bound := waiterLease
+	bound, last := waiterLease, int64(0)
 	w.mu.Lock()
 	for i, line := range lines {
-		names[i], bound = line.name, min(bound, line.beginRead())
+		lease, ticket := line.beginRead()
+		names[i], bound, last = line.name, min(bound, lease), max(last, ticket)
 	}
 	w.mu.Unlock()
 
 	rows, err := storage.Within(context.Background(), timeout(bound), func(ctx context.Context) ([][]storage.Row, error) {
-		return w.client.lines(ctx, names)
+		return w.client.lines(ctx, names, last)
 	})
 
 	w.mu.Lock()

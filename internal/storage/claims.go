@@ -134,13 +134,14 @@ type Claims interface {
 	Draw(ctx context.Context, claim Claim) error
 	Extend(ctx context.Context, extensions []Extension) ([]Result, error)
 	Release(ctx context.Context, releases []Release) ([]Result, error)
-	// Lines reads the names' rows in one snapshot. Of Terms it fills only
-	// Weight and Limit, and it leaves Since out.
-	Lines(ctx context.Context, names []Name) ([]Row, error)
+	// Lines reads the names' rows in one snapshot, less the tickets above last.
+	// Of Terms it fills only Weight and Limit, and it leaves Since out.
+	Lines(ctx context.Context, names []Name, last int64) ([]Row, error)
 	// List reads the whole rows of the user's names from first up to, but not including, end.
 	List(ctx context.Context, first, end string) ([]Row, error)
 	// Tidy takes one name's rows, as read. It evicts the expired claims unless
-	// they have changed, and unmarks a queued key row that had no tickets.
+	// they have changed. Given only a queued key row, which must then be the
+	// whole line, it unmarks that.
 	Tidy(ctx context.Context, rows []Row) error
 	// Pin keeps a name's key row from the reaper for at least d.
 	Pin(ctx context.Context, name Name, d time.Duration) error

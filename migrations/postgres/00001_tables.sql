@@ -76,11 +76,11 @@ CREATE TABLE IF NOT EXISTS {jobs} (
 -- lock rows in the order given, which a join does not.
 
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION {lines}(spaces bigint[], names bytea[]) RETURNS SETOF {locks}
+CREATE OR REPLACE FUNCTION {lines}(spaces bigint[], names bytea[], last bigint) RETURNS SETOF {locks}
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
     FOR i IN 1..cardinality(names) LOOP
-        RETURN QUERY SELECT * FROM {locks} WHERE space = spaces[i] AND name = names[i];
+        RETURN QUERY SELECT * FROM {locks} WHERE space = spaces[i] AND name = names[i] AND fence <= last;
     END LOOP;
 END $$;
 -- +goose StatementEnd

@@ -86,11 +86,11 @@ CREATE TABLE IF NOT EXISTS "dblock_jobs" (
 -- a row that another transaction sits on would stall a whole group. The loops
 -- lock rows in the order given, which a join does not.
 
-CREATE OR REPLACE FUNCTION "dblock_lines"(spaces bigint[], names bytea[]) RETURNS SETOF "dblock_locks"
+CREATE OR REPLACE FUNCTION "dblock_lines"(spaces bigint[], names bytea[], last bigint) RETURNS SETOF "dblock_locks"
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
     FOR i IN 1..cardinality(names) LOOP
-        RETURN QUERY SELECT * FROM "dblock_locks" WHERE space = spaces[i] AND name = names[i];
+        RETURN QUERY SELECT * FROM "dblock_locks" WHERE space = spaces[i] AND name = names[i] AND fence <= last;
     END LOOP;
 END $$;
 
