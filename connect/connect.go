@@ -120,9 +120,11 @@ func openSQLite(rest string) (*sql.DB, error) {
 	if path == "" {
 		return nil, storage.Invalid("the SQLite URL has no path: use sqlite:PATH")
 	}
+	// A mode that cannot create the file is for looking at somebody else's, whose journal is left as it is.
+	existing := params.Get("mode") == "ro" || params.Get("mode") == "rw"
 	given := strings.ToLower(strings.Join(params["_pragma"], " "))
 	for name, value := range map[string]string{"busy_timeout": "5000", "journal_mode": "WAL", "synchronous": "FULL"} {
-		if !strings.Contains(given, name) && !params.Has("_"+name) && (name != "journal_mode" || params.Get("mode") != "ro") {
+		if !strings.Contains(given, name) && !params.Has("_"+name) && (name != "journal_mode" || !existing) {
 			params.Add("_pragma", name+"("+value+")")
 		}
 	}

@@ -118,7 +118,17 @@ func (w *watch) handOver(r storage.Release) bool {
 			w.settle(me, verdict{ticket: place.Row.Fence})
 		}
 	}
-	return granted && more
+	if !granted || !more {
+		return false
+	}
+	// The next move is most likely another release here, which needs no read.
+	if !w.due.IsZero() {
+		w.due = time.Now().Add(maxPoll / 4)
+	}
+	for _, me := range w.waiters {
+		w.dueBy(me.until)
+	}
+	return true
 }
 
 // beginRead returns the shortest lease among the waiters, and the last ticket that concerns them.
@@ -198,7 +208,7 @@ func (w *watch) endRead(rows []storage.Row) (obstructed bool) {
 	return obstructed
 }
 
-// schedule aims the next read at a little before the first waiter's turn, by
+// schedule aims the next read at half way to the first waiter's turn, by
 // the pace so far, and backs off while the line stands still.
 func (w *watch) schedule(now time.Time, first *line.Place) {
 	if first.Row.Slot != w.front {
@@ -207,6 +217,6 @@ func (w *watch) schedule(now time.Time, first *line.Place) {
 		w.pace, w.moved = now.Sub(w.moved)/time.Duration(left), now
 	}
 	w.front, w.behind = first.Row.Slot, first.Behind
-	w.interval = min(max(min(w.pace, maxPoll)*time.Duration(w.behind-1)*3/4, now.Sub(w.moved)/4, minPoll), maxPoll)
+	w.interval = min(max(min(w.pace, maxPoll)*time.Duration(w.behind-2)/2, now.Sub(w.moved)/4, minPoll), maxPoll)
 	w.dueBy(now.Add(w.interval))
 }

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+)
+
+var forwarded = []os.Signal{os.Interrupt, syscall.SIGTERM}
+
+// A tree is the command and its descendants. Windows has no gentle way to stop them.
+type tree struct{ process *os.Process }
+
+func startTree(cmd *exec.Cmd) (*tree, error) {
+	err := cmd.Start()
+	return &tree{cmd.Process}, err
+}
+
+func (*tree) close() {}
+
+// forward has nothing to do: the console tells every process that is attached to it.
+func (*tree) forward(os.Signal) {}
+
+func (t *tree) signal(sig syscall.Signal) {
+	if sig == syscall.SIGKILL {
+		_ = exec.CommandContext(context.Background(), "taskkill", "/T", "/F", "/PID", strconv.Itoa(t.process.Pid)).Run()
+		_ = t.process.Kill()
+	}
+}
+
+func (*tree) alive() bool { return false }

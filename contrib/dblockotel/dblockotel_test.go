@@ -1,0 +1,60 @@
+package dblockotel_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/contrib/dblockotel"
+	"github.com/dblock/dblock/dblocktest"
+)
+
+func TestMetrics(t *testing.T) {
+	ctx, reader := t.Context(), metric.NewManualReader()
+	observe, err := dblockotel.Observer(metric.NewMeterProvider(metric.WithReader(reader)))
+	require.NoError(t, err)
+	store := dblocktest.New(t, dblock.WithObserver(observe))
+
+	lost, err := store.Acquire(ctx, "lost")
+	require.NoError(t, err)
+	_, err = store.TryAcquire(ctx, "lost")
+	require.ErrorIs(t, err, dblock.ErrHeld)
+	dblocktest.Lose(t, store, lost)
+	_, err = store.Acquire(ctx, "kept", dblock.NoRenew())
+	require.NoError(t, err)
+	_, err = store.Once(ctx, "job", "1", func(context.Context, *dblock.Attempt) error { return errors.New("boom") })
+	require.ErrorIs(t, err, dblock.ErrRunFailed)
+	require.ErrorIs(t, store.CompareAndDelete(ctx, "record", 1), dblock.ErrConflict)
+	require.NoError(t, store.Close())
+	observe(dblock.Event{Kind: dblock.EventReaped, Count: 7, Held: 1})
+	observe(dblock.Event{Kind: dblock.EventRenewalFailed, Held: 1})
+
+	var data metricdata.ResourceMetrics
+	require.NoError(t, reader.Collect(ctx, &data))
+	got := map[string]int64{}
+	for _, m := range data.ScopeMetrics[0].Metrics {
+		key := func(labels attribute.Set) string { return m.Name + " " + labels.Encoded(attribute.DefaultEncoder()) }
+		switch data := m.Data.(type) {
+		case metricdata.Sum[int64]:
+			for _, point := range data.DataPoints {
+				got[key(point.Attributes)] = point.Value
+			}
+		case metricdata.Histogram[float64]:
+			for _, point := range data.DataPoints {
+				got[key(point.Attributes)] = int64(point.Count)
+			}
+		}
+	}
+	require.Equal(t, map[string]int64{
+		"dblock.acquires outcome=granted": 3, "dblock.acquires outcome=held": 1,
+		"dblock.wait.duration outcome=granted": 3, "dblock.wait.duration outcome=held": 1,
+		"dblock.held ": 1, "dblock.hold.duration ": 2, "dblock.losses ": 1, "dblock.renewal.failures ": 1, "dblock.conflicts ": 1,
+		"dblock.reaped ": 7, "dblock.runs outcome=failed": 1, "dblock.run.duration outcome=failed": 1,
+	}, got)
+}
