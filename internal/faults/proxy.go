@@ -102,7 +102,7 @@ func (p *Proxy) Disarm() int {
 	return p.sprung
 }
 
-// SetLatency delays every request by d.
+// SetLatency delays every request, and every reply, by d.
 func (p *Proxy) SetLatency(d time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -209,12 +209,12 @@ func (p *Proxy) replies(l *link) {
 	for {
 		n, err := l.server.Read(buffer)
 		p.mu.Lock()
-		deaf := l.deaf
+		deaf, latency := l.deaf, p.latency
 		p.mu.Unlock()
 		if err != nil || deaf {
 			return
 		}
-		p.flow(0)
+		p.flow(latency)
 		if _, err := l.client.Write(buffer[:n]); err != nil {
 			return
 		}
