@@ -23,7 +23,7 @@ func eachEngine(b *testing.B, run func(*testing.B, testdb.Database)) {
 	}
 }
 
-func benchStore(b *testing.B, d testdb.Database) *dblock.Store {
+func sharedStore(b testing.TB, d testdb.Database) *dblock.Store {
 	store, err := dblock.New(context.Background(), d.Open(b))
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, store.Close()) })
@@ -33,7 +33,7 @@ func benchStore(b *testing.B, d testdb.Database) *dblock.Store {
 // BenchmarkUncontended locks and unlocks by turns with dblock and with the textbook recipe.
 func BenchmarkUncontended(b *testing.B) {
 	eachEngine(b, func(b *testing.B, d testdb.Database) {
-		ctx, store := context.Background(), benchStore(b, d)
+		ctx, store := context.Background(), sharedStore(b, d)
 		textbook, err := recipe.New(ctx, d.Open(b), d.Engine)
 		require.NoError(b, err)
 		var ours, theirs time.Duration
@@ -56,7 +56,7 @@ func BenchmarkUncontended(b *testing.B) {
 // BenchmarkDistinctNames has 100 goroutines on one store, each with a name of its own.
 func BenchmarkDistinctNames(b *testing.B) {
 	eachEngine(b, func(b *testing.B, d testdb.Database) {
-		store := benchStore(b, d)
+		store := sharedStore(b, d)
 		var done atomic.Int64
 		b.ResetTimer()
 		require.NoError(b, together(100, func(i int) (err error) {
@@ -77,11 +77,11 @@ func BenchmarkOneName(b *testing.B) {
 				var r room
 				var done atomic.Int64
 				turns := make([]float64, 64)
-				one := benchStore(b, d)
+				one := sharedStore(b, d)
 				clients := make([]*dblock.Store, len(turns))
 				for i := range clients {
 					if clients[i] = one; stores > 1 {
-						clients[i] = benchStore(b, d)
+						clients[i] = sharedStore(b, d)
 					}
 				}
 				b.ResetTimer()

@@ -194,8 +194,20 @@ func (s *Suite) TestLoadAThousandWaitersShareTheirQueries() {
 			holders[i], err = s.a.Acquire(s.ctx, fmt.Sprint(i))
 			return err
 		}))
+		// The first hundred are served, and the rest then give up.
+		ctx, giveUp := context.WithCancel(s.ctx)
+		var turns atomic.Int64
 		served := background(func() error {
-			return together(1000, func(i int) error { return store.Do(s.ctx, fmt.Sprint(i%names), nothing) })
+			return together(1000, func(i int) error {
+				err := store.Do(ctx, fmt.Sprint(i%names), nothing)
+				if err == nil && turns.Add(1) == 100 {
+					giveUp()
+				}
+				if errors.Is(err, context.Canceled) {
+					return nil
+				}
+				return err
+			})
 		})
 		s.until("all wait", func() bool {
 			return s.number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 2 AND fence > 0`) == 1000
@@ -212,6 +224,8 @@ func (s *Suite) TestLoadAThousandWaitersShareTheirQueries() {
 
 		s.release(holders...)
 		s.NoError(await(s, served))
+		s.NoError(store.Close())
+		s.Empty(s.list(""))
 	}
 }
 

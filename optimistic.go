@@ -1,6 +1,7 @@
 package dblock
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -145,12 +146,13 @@ func (s *Store) swap(ctx context.Context, w storage.Swap) (int64, error) {
 
 // write reports whether w was applied, by this attempt or by one whose reply was lost.
 func (s *Store) write(ctx context.Context, w storage.Swap) (bool, error) {
-	w.Writer = rand.Text()
+	w.Writer, w.Value = rand.Text(), bytes.Clone(w.Value) // a straggler may read it after the caller has it back
 	unsure := false
-	swapped, err := storage.Fetch(ctx, func(ctx context.Context) (bool, error) {
-		swapped, err := s.backend.Swap(ctx, w)
+	var swapped bool
+	err := storage.Retry(ctx, func() (err error) {
+		swapped, err = storage.Within(ctx, storage.Timeout, func(ctx context.Context) (bool, error) { return s.backend.Swap(ctx, w) })
 		unsure = unsure || storage.KindOf(err) == storage.Unknown
-		return swapped, err
+		return err
 	})
 	if !unsure || swapped && err == nil {
 		return swapped && err == nil, wrap(err, fmt.Sprintf("writing %q", w.Key))

@@ -199,11 +199,8 @@ func (c *Client) abandon(ref storage.Ref, ttl time.Duration, pending <-chan stru
 
 // Resume returns a lease, yet to be started, on a manual claim that is held.
 func (c *Client) Resume(ctx context.Context, name, token string) (*Lease, error) {
-	var asked time.Time
-	rows, err := storage.Fetch(ctx, func(ctx context.Context) ([]storage.Row, error) {
-		asked = time.Now()
-		return c.backend.List(ctx, name, name+"\x00")
-	})
+	asked := time.Now()
+	rows, err := c.claimsOn(ctx, name)
 	if err != nil {
 		return nil, err
 	}

@@ -90,6 +90,11 @@ func (c *Client) lines(ctx context.Context, names []storage.Name, last int64) ([
 	return lines, nil
 }
 
+// claimsOn reads the whole rows of one of the user's names.
+func (c *Client) claimsOn(ctx context.Context, name string) ([]storage.Row, error) {
+	return storage.Fetch(ctx, func(ctx context.Context) ([]storage.Row, error) { return c.backend.List(ctx, name, name+"\x00") })
+}
+
 // An exchange is a request, with the repeats that it takes to get an answer.
 type exchange struct {
 	// earliest is a moment before any copy that may have applied was sent, and

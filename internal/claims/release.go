@@ -73,9 +73,7 @@ func (l *Lease) Release(used bool) error {
 
 // ForceRelease removes the claim that has this fence, whoever made it.
 func (c *Client) ForceRelease(ctx context.Context, name string, fence int64) error {
-	rows, err := storage.Fetch(ctx, func(ctx context.Context) ([]storage.Row, error) {
-		return c.backend.List(ctx, name, name+"\x00")
-	})
+	rows, err := c.claimsOn(ctx, name)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ package lane
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -88,11 +89,8 @@ func (l *Lane[Q, R]) dispatch() {
 		if group == nil {
 			return
 		}
-		l.tasks.Go(func() {
-			for group != nil {
-				group, sent = l.send(group, sent)
-			}
-		})
+		l.tasks.Add()
+		go l.work(group, sent)
 	}
 }
 
@@ -148,18 +146,46 @@ func (l *Lane[Q, R]) room(now time.Time) bool {
 	return false
 }
 
-// send runs one group, and returns the next.
-func (l *Lane[Q, R]) send(group []*Call[Q, R], sent time.Time) ([]*Call[Q, R], time.Time) {
+// work sends groups until there are none, and is one task.
+func (l *Lane[Q, R]) work(group []*Call[Q, R], sent time.Time) {
+	for group != nil {
+		results, err := l.send(group, sent)
+		if errors.Is(err, errReplaced) {
+			return
+		}
+		group, sent = l.answer(group, sent, results, err)
+	}
+	l.tasks.Done()
+}
+
+var errReplaced = errors.New("another goroutine has taken over the task")
+
+// send runs one group. It is storage.Within turned inside out, to spare the
+// usual case a goroutine: only if the driver straggles does another carry on.
+func (l *Lane[Q, R]) send(group []*Call[Q, R], sent time.Time) ([]R, error) {
 	slices.SortFunc(group, func(a, b *Call[Q, R]) int { return a.Key.Compare(b.Key) })
 	requests := make([]Q, len(group))
 	timeout := group[0].Timeout
 	for i, c := range group {
 		requests[i], timeout = c.Request, min(timeout, c.Timeout)
 	}
-	results, err := storage.Within(context.Background(), timeout, func(ctx context.Context) ([]R, error) {
-		return l.run(ctx, requests)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	relief := time.AfterFunc(timeout+storage.Straggle, func() {
+		l.work(l.answer(group, sent, nil, storage.TimedOut(timeout, storage.ErrStraggled)))
 	})
+	results, err := l.run(ctx, requests)
+	switch {
+	case !relief.Stop():
+		return nil, errReplaced
+	case err != nil && ctx.Err() != nil:
+		return nil, storage.TimedOut(timeout, err)
+	}
+	return results, err
+}
 
+// answer settles a group's calls, and returns the next group.
+func (l *Lane[Q, R]) answer(group []*Call[Q, R], sent time.Time, results []R, err error) ([]*Call[Q, R], time.Time) {
 	// One row can make a whole group busy or bad. Any other failure would only
 	// be multiplied by sending the group singly.
 	kind := storage.KindOf(err)

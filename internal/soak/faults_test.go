@@ -30,7 +30,8 @@ type fault struct {
 
 func part(d time.Duration, x float64) time.Duration { return time.Duration(float64(d) * x) }
 
-// inflict starts a fault every 50 ms or so: first each kind that has yet to happen, and then by weight.
+// inflict starts a fault every 50 ms or so, by weight, and sees to it that each kind
+// happens. It keeps pace with the grants, so that the faults are spread over them.
 func (r *run) inflict(ctx context.Context, random *rand.Rand) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -43,13 +44,14 @@ func (r *run) inflict(ctx context.Context, random *rand.Rand) {
 	asked := map[string]time.Time{}
 	for storage.Sleep(ctx, part(100*time.Millisecond, random.Float64())) {
 		f, s, x := bag[random.IntN(len(bag))], &r.seats[random.IntN(len(r.seats))], random.Float64()
+		grants, faults, _ := r.progress()
+		due := r.spacing == 0 || faults*r.spacing < grants
 		r.mu.Lock()
-		started := r.reports > 200
 		if rare := r.faults[random.IntN(len(r.faults))]; r.suffered[rare.name] == 0 && time.Since(asked[rare.name]) > 5*time.Second {
-			f = rare
+			f, due = rare, true
 		}
 		r.mu.Unlock()
-		if !started || !s.TryLock() {
+		if grants < 100 || !due || !s.TryLock() {
 			continue
 		}
 		asked[f.name] = time.Now()

@@ -37,6 +37,8 @@ type run struct {
 	db       *sql.DB
 	seats    [4]seat
 	faults   []fault
+	// spacing is the number of grants for each fault, or 0 for as many faults as can be.
+	spacing int
 	// halfway, if set, is called once half of the grants have been made.
 	halfway func()
 
@@ -160,6 +162,7 @@ func (r *run) work(enough func() bool) {
 
 func (r *run) soak(wantGrants, wantFaults int) {
 	began := time.Now()
+	r.spacing = wantGrants / wantFaults
 	r.work(func() bool {
 		grants, faults, kinds := r.progress()
 		if r.halfway != nil && grants > wantGrants/2 {

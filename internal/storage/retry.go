@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -28,7 +29,9 @@ func Retry(ctx context.Context, op func() error) error {
 			return Interruption(ctx, err)
 		case kind == Rejected:
 			return err
-		case !kind.Contention():
+		case kind.Contention():
+			silent = 0
+		default:
 			if silent++; silent == silences {
 				return err
 			}
@@ -49,16 +52,45 @@ func Fetch[T any](ctx context.Context, op func(context.Context) (T, error)) (val
 	return value, err
 }
 
-// Within runs op with a deadline. If that passes, the error keeps its kind but
-// does not match context.DeadlineExceeded, which callers take for their own.
+// Straggle is how long an operation may outlast its context before it is left
+// behind. Some drivers, lib/pq among them, cannot give up on a connection that hangs.
+const Straggle = 200 * time.Millisecond
+
+// ErrStraggled is the error of an operation that was left behind.
+var ErrStraggled = Mark(Unknown, errors.New("the driver has not returned"))
+
+// Within runs op with a deadline. op may still be running when it returns ErrStraggled.
 func Within[T any](ctx context.Context, d time.Duration, op func(context.Context) (T, error)) (T, error) {
 	bounded, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
-	value, err := op(bounded)
-	if err != nil && bounded.Err() != nil && ctx.Err() == nil {
-		err = Mark(KindOf(err), fmt.Errorf("no answer from the database in %v: %s", d, err.Error()))
+	type answer struct {
+		value T
+		err   error
 	}
-	return value, err
+	answered := make(chan answer, 1)
+	go func() {
+		value, err := op(bounded)
+		answered <- answer{value, err}
+	}()
+	a := answer{err: ErrStraggled}
+	select {
+	case a = <-answered:
+	case <-bounded.Done():
+		select {
+		case a = <-answered:
+		case <-time.After(Straggle):
+		}
+	}
+	if a.err != nil && bounded.Err() != nil && ctx.Err() == nil {
+		a.err = TimedOut(d, a.err)
+	}
+	return a.value, a.err
+}
+
+// TimedOut explains an error that came of dblock's own deadline. It keeps the
+// kind, but does not match context.DeadlineExceeded, which callers take for theirs.
+func TimedOut(d time.Duration, err error) error {
+	return Mark(KindOf(err), fmt.Errorf("no answer from the database in %v: %s", d, err.Error()))
 }
 
 // Interruption returns the error of an operation that ctx ended. It matches

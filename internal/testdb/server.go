@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // ErrNotInstalled means that a server's program was not found.
@@ -34,14 +35,19 @@ func (e Engine) Program() (string, error) {
 		return Find(nil, "/usr/lib/postgresql/*/bin/postgres", "postgres")
 	case MariaDB:
 		return Find(nil, "mariadbd", "/usr/sbin/mariadbd")
-	case MySQL: // MariaDB also installs a mysqld
-		return Find(func(path string) bool {
-			version, err := exec.CommandContext(context.Background(), path, "--version").Output()
-			return err == nil && !strings.Contains(string(version), "MariaDB")
-		}, home()+"/mysql/bin/mysqld", "mysqld", "/usr/sbin/mysqld")
+	case MySQL:
+		return findMySQL()
 	}
 	return "", nil
 }
+
+// MariaDB also installs a mysqld.
+var findMySQL = sync.OnceValues(func() (string, error) {
+	return Find(func(path string) bool {
+		version, err := exec.CommandContext(context.Background(), path, "--version").Output()
+		return err == nil && !strings.Contains(string(version), "MariaDB")
+	}, home()+"/mysql/bin/mysqld", "mysqld", "/usr/sbin/mysqld")
+})
 
 // LatestPostgres returns the path of the newest Postgres that is installed for the tests.
 func LatestPostgres() (string, error) { return Find(nil, home()+"/postgres-latest/bin/postgres") }

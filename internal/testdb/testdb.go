@@ -70,15 +70,23 @@ func Each(t *testing.T, test func(*testing.T, Engine)) {
 	wg.Wait()
 }
 
+// Available reports whether the engine is to be had.
+func (e Engine) Available() bool { return e.missing() == nil }
+
+func (e Engine) missing() error {
+	if e == SQLite || e.givenURL() != "" {
+		return nil
+	}
+	_, err := e.Program()
+	return err
+}
+
 // Need skips the test unless the engine is to be had.
 func (e Engine) Need(t testing.TB) {
 	if !slices.Contains(Engines(), e) {
 		t.Skipf("%s is not in DBLOCK_TEST_ENGINES", e)
 	}
-	if e != SQLite && e.givenURL() == "" {
-		_, err := e.Program()
-		Skip(t, err)
-	}
+	Skip(t, e.missing())
 }
 
 // Skip skips or fails the test if err says that a program is missing.
@@ -95,7 +103,7 @@ func Skip(t testing.TB, err error) {
 func Announce() {
 	var text string
 	for _, e := range Engines() {
-		if _, err := e.Program(); e != SQLite && e.givenURL() == "" && err != nil {
+		if err := e.missing(); err != nil {
 			text += fmt.Sprintf("SKIPPED %s: %v\n", e, err)
 		}
 	}

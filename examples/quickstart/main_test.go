@@ -1,0 +1,18 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/dblock/dblock/internal/testdb"
+)
+
+func TestQuickstart(t *testing.T) {
+	t.Setenv("DBLOCK_URL", "")
+	require.NoError(t, run(t.Context()))
+
+	defer testdb.StopShared()
+	t.Setenv("DBLOCK_URL", testdb.Postgres.New(t).URL)
+	require.NoError(t, run(t.Context()))
+}
