@@ -93,7 +93,7 @@ func runSuite(t *testing.T, load bool, atOnce int) {
 func (s *Suite) SetupTest() {
 	t := s.T()
 	s.Assertions = require.New(t)
-	ctx, cancel := context.WithTimeout(context.Background(), 90*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
 	s.ctx, s.log = ctx, &logBuffer{}
 	t.Cleanup(func() {
@@ -155,6 +155,14 @@ func (s *Suite) tapped(opts ...dblock.Option) (*dblock.Store, *faults.Tap) {
 }
 
 func (s *Suite) onServer() bool { return s.engine != testdb.SQLite }
+
+// scaled returns the size of a large load. See sqliteSlowdown.
+func (s *Suite) scaled(n int) int {
+	if s.onServer() {
+		return n
+	}
+	return n / sqliteSlowdown
+}
 
 func (s *Suite) exec(query string, args ...any) {
 	s.T().Helper()

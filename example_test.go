@@ -20,7 +20,7 @@ func sendInvoices(ctx context.Context, db *sql.DB) error {
 	return store.Do(ctx, "invoices", func(ctx context.Context, lock *dblock.Lock) error {
 		// One process is here at a time. ctx ends if the lock is lost.
 		fmt.Println("holding", lock.Name())
-		return nil
+		return ctx.Err()
 	})
 }
 

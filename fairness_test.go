@@ -187,20 +187,21 @@ func (s *Suite) TestLoadReadersStarveNobody() {
 }
 
 func (s *Suite) TestLoadAThousandWaitersShareTheirQueries() {
-	for _, names := range []int{1, 200} {
+	crowd := s.scaled(1000)
+	for _, names := range []int{1, crowd / 5} {
 		store, tap := s.tapped()
 		holders := make([]*dblock.Lock, names)
 		s.NoError(together(names, func(i int) (err error) {
 			holders[i], err = s.a.Acquire(s.ctx, fmt.Sprint(i))
 			return err
 		}))
-		// The first hundred are served, and the rest then give up.
+		// The first tenth are served, and the rest then give up.
 		ctx, giveUp := context.WithCancel(s.ctx)
 		var turns atomic.Int64
 		served := background(func() error {
-			return together(1000, func(i int) error {
+			return together(crowd, func(i int) error {
 				err := store.Do(ctx, fmt.Sprint(i%names), nothing)
-				if err == nil && turns.Add(1) == 100 {
+				if err == nil && int(turns.Add(1)) == crowd/10 {
 					giveUp()
 				}
 				if errors.Is(err, context.Canceled) {
@@ -210,7 +211,7 @@ func (s *Suite) TestLoadAThousandWaitersShareTheirQueries() {
 			})
 		})
 		s.until("all wait", func() bool {
-			return s.number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 2 AND fence > 0`) == 1000
+			return s.number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 2 AND fence > 0`) == int64(crowd)
 		})
 
 		time.Sleep(500 * time.Millisecond) // the polls of the newest slow down

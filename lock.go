@@ -2,6 +2,7 @@ package dblock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/dblock/dblock/internal/storage"
@@ -72,10 +73,10 @@ var errReleased = fmt.Errorf("%w: it was released", ErrLost)
 
 // err returns nil if this entry is live, and otherwise an error that matches ErrLost.
 func (l *Lock) err() error {
-	switch cause := context.Cause(l.ctx); cause { //nolint:errorlint // these two are set unwrapped
-	case context.Canceled:
+	switch cause := context.Cause(l.ctx); {
+	case errors.Is(cause, context.Canceled):
 		return errReleased
-	case ErrClosed:
+	case errors.Is(cause, ErrClosed):
 		return fmt.Errorf("%w: %w", ErrLost, cause)
 	default:
 		return cause

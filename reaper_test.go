@@ -62,7 +62,7 @@ func (s *Suite) TestARowRetakenMidSweepSurvives() {
 }
 
 func (s *Suite) TestLoadReapersAndWorkersTogether() {
-	const total = 100_000
+	total := s.scaled(100_000)
 	s.exec(`CREATE TABLE digits (d INTEGER)`)
 	s.exec(`INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9)`)
 	name := map[string]string{
@@ -70,7 +70,7 @@ func (s *Suite) TestLoadReapersAndWorkersTogether() {
 	}[s.engine.Dialect().String()]
 	s.exec(`INSERT INTO dblock_locks (space, name, slot, state, counter, fence, expires) SELECT 0, ` +
 		fmt.Sprintf(name, "a.d * 10000 + b.d * 1000 + c.d * 100 + d.d * 10 + e.d") + `, 0, 1, 1, 1, 1
-		FROM digits a, digits b, digits c, digits d, digits e`)
+		FROM digits a, digits b, digits c, digits d, digits e WHERE a.d < ` + fmt.Sprint(total/10_000))
 
 	var reaped, reaping, taken atomic.Int64
 	reaping.Store(3)

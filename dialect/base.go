@@ -105,6 +105,7 @@ type session struct {
 	on  interface {
 		sqlx.ExecerContext
 		sqlx.QueryerContext
+		sqlx.PreparerContext
 	}
 }
 

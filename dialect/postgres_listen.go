@@ -41,7 +41,7 @@ func (b pgBackend) Listen(ctx context.Context, wake func(storage.Name)) error {
 	defer func() { _ = conn.Close() }()
 
 	var native pgxConn
-	if err := conn.Raw(func(c any) error { return native.from(c) }); err != nil {
+	if err := conn.Raw(native.from); err != nil {
 		return err
 	}
 	// Ending a statement by its context would cost the pool this connection.

@@ -3,6 +3,7 @@ package dialect
 import (
 	"context"
 	"database/sql"
+	"slices"
 
 	"github.com/dblock/dblock/internal/storage"
 )
@@ -44,7 +45,7 @@ func (b *base) Unfinished(ctx context.Context, job string) ([]storage.Run, error
 func transition(t storage.Transition) (template string, args []any) {
 	from, to := t.From, t.To
 	key := append(nameValues(from.Job), []byte(from.Run))
-	unchanged := append(key[:3:3], int64(from.State), from.Fence)
+	unchanged := slices.Concat(key, []any{int64(from.State), from.Fence})
 	values := []any{
 		int64(to.State), to.Fence, int64(to.Attempts), int64(to.Failures), int64(to.Crashes), flag(to.AtMostOnce),
 		int64(to.Scheduled), []byte(to.Owner), []byte(to.Failure), blob(to.Request), blob(to.Result), micros(t.KeepFor),

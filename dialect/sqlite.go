@@ -145,19 +145,27 @@ func (f *file) Release(ctx context.Context, rs []storage.Release) ([]storage.Res
 	})
 }
 
-// values returns l as a VALUES clause and its arguments.
-func (l list) values() (string, []any) {
-	row := tuple(len(l.rows[0]))
-	return " VALUES " + strings.Repeat(row+", ", len(l.rows)-1) + row, slices.Concat(l.rows...)
-}
-
 func (f *file) Lines(ctx context.Context, names []storage.Name, last int64) ([]storage.Row, error) {
-	values, args := listOf(names, "", nameValues).values()
-	return collect(ctx, f.base, scanLine, f.sql(`SELECT `+lineColumns+`, {now} FROM (`)+values+
-		f.sql(`) k CROSS JOIN {locks} l ON l.space = k.column1 AND l.name = k.column2`+upTo), append(args, last)...)
+	values := `(VALUES ` + strings.Repeat(`(?, ?), `, len(names)-1) + `(?, ?))`
+	return collect(ctx, f.base, scanLine, f.sql(`SELECT `+lineColumns+`, {now} FROM `)+values+
+		f.sql(` k CROSS JOIN {locks} l ON l.space = k.column1 AND l.name = k.column2`+upTo),
+		append(slices.Concat(listOf(names, "", nameValues).rows...), last)...)
 }
 
-func sqlitePurge(s *session, table string, rows list) (int64, error) {
-	values, args := rows.values()
-	return s.exec(s.sql(`DELETE FROM `+table+` WHERE (`+strings.Join(rows.columns, ", ")+`) IN (SELECT * FROM (`)+values+`))`, args...)
+// sqlitePurge goes row by row: given a list of tuples, SQLite scans the table.
+func sqlitePurge(s *session, table string, rows list) (deleted int64, err error) {
+	stmt, err := s.on.PrepareContext(s.ctx, s.sql(`DELETE FROM `+table+` WHERE `+strings.Join(rows.columns, " = ? AND ")+` = ?`))
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = stmt.Close() }()
+	ctx := s.ctx
+	for _, row := range rows.rows {
+		n, err := affected(stmt.ExecContext(ctx, row...))
+		if err != nil {
+			return 0, err
+		}
+		deleted, ctx = deleted+n, s.unwatched()
+	}
+	return deleted, nil
 }

@@ -101,6 +101,9 @@ func (f *file) kept(ctx context.Context, templates []string) []*sql.Stmt {
 	return stmts
 }
 
+// unwatched is the context for a transaction's later writes. Only the first can wait, and watching a context is costly.
+func (s *session) unwatched() context.Context { return context.WithoutCancel(s.ctx) }
+
 // inTurn has run make one write for each of n requests, all in one commit.
 //
 // A lone write is quicker with no transaction, but if it times out there is no
@@ -121,7 +124,7 @@ func (f *file) inTurn(ctx context.Context, n int, templates []string, run func(c
 	err := f.transact(ctx, templates, func(s *session, stmts []*sql.Stmt) (err error) {
 		for i, ctx := 0, s.ctx; i < n && err == nil; i++ {
 			results[i], err = run(ctx, i, stmts)
-			ctx = context.WithoutCancel(s.ctx) // only the first write can wait, and watching a context is costly
+			ctx = s.unwatched()
 		}
 		return err
 	})

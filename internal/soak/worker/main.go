@@ -109,8 +109,9 @@ func (w *worker) id() string { return fmt.Sprint(os.Getpid(), ".", w.serial.Add(
 // report writes at once, so that a kill loses nothing.
 func (w *worker) report(e history.Event) {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	if err := w.out.Encode(e); err != nil {
+	err := w.out.Encode(e)
+	w.mu.Unlock()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -140,12 +141,12 @@ func (w *worker) suffer(fault string) {
 		}
 	case "pool used up":
 		ctx, cancel := context.WithTimeout(context.Background(), ttl*6/5)
-		defer cancel()
 		for ctx.Err() == nil {
 			if conn, err := w.db.Conn(ctx); err == nil {
 				context.AfterFunc(ctx, func() { _ = conn.Close() })
 			}
 		}
+		cancel()
 	default:
 		log.Fatal("no such fault: ", fault)
 	}

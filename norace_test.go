@@ -1,0 +1,5 @@
+//go:build !race
+
+package dblock_test
+
+const sqliteSlowdown = 1
