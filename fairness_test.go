@@ -230,12 +230,34 @@ func (s *Suite) TestLoadAThousandWaitersShareTheirQueries() {
 	}
 }
 
-func (s *Suite) TestRepeatsAndLateCopiesChangeNothing() {
+// backend lets a test play the network, by sending a request of its own making.
+func (s *Suite) backend() storage.Backend {
 	prefix, err := storage.ParsePrefix(storage.DefaultPrefix)
 	s.NoError(err)
 	backend, _, err := storage.Handle(s.engine.Dialect()).Engine().Open(s.ctx, s.db, prefix)
 	s.NoError(err)
-	defer backend.Close()
+	s.T().Cleanup(backend.Close)
+	return backend
+}
+
+func (s *Suite) TestALateDrawDoesNotReviveAForcedOutHolder() {
+	first := s.take(s.b, "x")
+	waiter := s.enqueue(s.ctx, s.a, "x")
+	s.release(first)
+	holder := s.granted(waiter)
+	key := storage.Key{Name: storage.Name{Text: "x"}, Slot: s.number(`SELECT MAX(slot) FROM dblock_locks`)}
+	s.NoError(s.b.ForceRelease(s.ctx, "x", holder.Fence()))
+	s.take(s.b, "x")
+
+	s.NoError(s.backend().Draw(s.ctx, storage.Claim{
+		Ref:   storage.Ref{Key: key, Token: holder.Token()},
+		Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1}, State: storage.Waiting, Lease: time.Hour,
+	}))
+	s.ErrorIs(holder.Renew(s.ctx), dblock.ErrLost)
+}
+
+func (s *Suite) TestRepeatsAndLateCopiesChangeNothing() {
+	backend := s.backend()
 	claim := func(slot int64, token string, state storage.State) storage.Claim {
 		return storage.Claim{
 			Ref:   storage.Ref{Key: storage.Key{Name: storage.Name{Text: "x"}, Slot: slot}, Token: token},
@@ -321,6 +343,16 @@ func (s *Suite) TestReentrant() {
 			return s.a.Do(ctx, "y", nothing, dblock.Reentrant())
 		})
 	}, dblock.Shared()), dblock.ErrInvalid)
+}
+
+func (s *Suite) TestAReleasedEntryDoesNotHideALiveOne() {
+	inner, err := s.a.Acquire(s.take(s.a, "x").Context(), "x", dblock.Reentrant())
+	s.NoError(err)
+	other, err := s.a.Acquire(inner.Context(), "y")
+	s.NoError(err)
+	s.release(inner)
+	_, err = s.a.TryAcquire(other.Context(), "x", dblock.Reentrant())
+	s.NoError(err)
 }
 
 func (s *Suite) TestAcquireAll() {

@@ -173,7 +173,10 @@ func (t *task) begin(l *Lock) (out outcome) {
 			return out
 		}
 		if out.row.Fence == l.Fence() && out.row.State == storage.Running {
-			out.ran = true // the write below applied, and its reply was lost
+			// The write below applied, and its reply was lost. Postgres may show it
+			// before a synchronous standby has it, so a later write must be acknowledged.
+			out.err = l.Renew(ctx)
+			out.ran = out.err == nil
 			return out
 		}
 		// With the lock still live after the read, the row's runner is an earlier holder.

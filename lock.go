@@ -123,7 +123,7 @@ func (c *lockContext) Err() error {
 func (c *lockContext) Value(key any) any {
 	if k, ok := key.(heldKey); ok {
 		for _, l := range c.locks {
-			if l.store == k.store && l.lease.Ref.Name == k.name {
+			if l.store == k.store && l.lease.Ref.Name == k.name && l.ctx.Err() == nil {
 				return l
 			}
 		}

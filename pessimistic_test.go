@@ -329,6 +329,25 @@ func (s *Suite) TestAPoolOfOneConnectionRenewsEverything() {
 	s.Zero(db.Stats().InUse)
 }
 
+// If two writers each had what the other needs, the pool would stand still for longer than the lease.
+func (s *Suite) TestLoadWritersDoNotDeadlockOverOneConnection() {
+	db := s.database.Open(s.T())
+	db.SetMaxOpenConns(1)
+	store := s.storeOn(db)
+	held := s.take(store, "held", dblock.TTL(4*time.Second))
+	s.NoError(together(3, func(i int) (err error) {
+		for turn := 0; turn < 300 && err == nil; turn++ {
+			if time.Sleep(rand.N(time.Millisecond)); i == 0 {
+				err = increment(s.ctx, store, "n")
+			} else {
+				err = store.Do(s.ctx, fmt.Sprint(i), nothing)
+			}
+		}
+		return err
+	}))
+	s.release(held)
+}
+
 func (s *Suite) TestUncontendedLockingIsOneStatementEachWay() {
 	store, tap := s.tapped()
 	cycle := func() {

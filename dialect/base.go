@@ -78,8 +78,7 @@ func (b *base) unreached(ctx context.Context, err error) error {
 	if err.Error() == "sql: database is closed" { // database/sql does not export it
 		return storage.BadSetup(err)
 	}
-	stats := b.db.Stats()
-	if ctx.Err() != nil && stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections {
+	if stats := b.db.Stats(); ctx.Err() != nil && exhausted(stats) {
 		return storage.Mark(storage.Starved,
 			fmt.Errorf("the connection pool is exhausted (%d of %d in use): %w", stats.InUse, stats.MaxOpenConnections, err))
 	}
@@ -87,6 +86,10 @@ func (b *base) unreached(ctx context.Context, err error) error {
 		return storage.Mark(storage.Unreached, err)
 	}
 	return err
+}
+
+func exhausted(stats sql.DBStats) bool {
+	return stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
 }
 
 // demotedError is a server's refusal to write because it is read-only.

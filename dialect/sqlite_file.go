@@ -136,21 +136,28 @@ func (f *file) inTurn(ctx context.Context, n int, templates []string, run func(c
 // begins with a write, so the transaction never has to upgrade a read lock.
 func (f *file) transact(ctx context.Context, templates []string, fn func(*session, []*sql.Stmt) error) error {
 	kept := f.kept(ctx, templates)
+	// An attempt that ctx ends before the commit has written nothing, and
+	// the only thing that SQLite waits for is the file.
+	waited := func(err error) error {
+		if ctx.Err() == nil {
+			return err
+		}
+		return settledError{storage.Mark(storage.Starved, fmt.Errorf("another writer has the SQLite file: %w", err))}
+	}
+	// Every writer takes the gate before its connection, or two could deadlock. But
+	// one whose pool is exhausted waits for that outside, so as not to hold up other pools.
+	if exhausted(f.db.Stats()) {
+		if err := f.borrow(ctx, func(*session) error { return nil }); err != nil {
+			return err
+		}
+	}
+	select {
+	case f.gate.turn <- struct{}{}:
+		defer func() { <-f.gate.turn }()
+	case <-ctx.Done():
+		return waited(ctx.Err())
+	}
 	return f.patiently(ctx, func(s *session) error {
-		// An attempt that ctx ends before the commit has written nothing, and
-		// the only thing that SQLite waits for is the file.
-		waited := func(err error) error {
-			if ctx.Err() == nil {
-				return err
-			}
-			return settledError{storage.Mark(storage.Starved, fmt.Errorf("another writer has the SQLite file: %w", err))}
-		}
-		select {
-		case f.gate.turn <- struct{}{}:
-			defer func() { <-f.gate.turn }()
-		case <-ctx.Done():
-			return waited(ctx.Err())
-		}
 		tx, err := s.on.(*sqlx.Conn).BeginTxx(s.ctx, nil)
 		if err != nil {
 			return waited(err)

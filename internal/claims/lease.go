@@ -125,7 +125,7 @@ func (l *Lease) end(cause error) {
 }
 
 func (l *Lease) extension() storage.Extension {
-	return storage.Extension{Ref: l.Ref, Lease: l.Terms.TTL}
+	return storage.Extension{Ref: l.Ref, Lease: l.Terms.TTL, Ticket: l.Fence}
 }
 
 // Renew extends the lease now.

@@ -21,6 +21,10 @@ const (
 	maxDoublings = 4
 )
 
+// singly is how many calls of a group that was split may be out at once. One by
+// one, a full group on a slow link would keep other names waiting for seconds.
+const singly = 4
+
 // A Call is one request and, once it is done, its answer.
 type Call[Q, R any] struct {
 	Request Q
@@ -128,6 +132,9 @@ func (l *Lane[Q, R]) next() ([]*Call[Q, R], time.Time) {
 // room reports whether another group may go. If not, it sets an alarm for when one will have stalled.
 func (l *Lane[Q, R]) room(now time.Time) bool {
 	extra := len(l.started) - l.parallel
+	if l.queue[0].Repeated {
+		extra = len(l.started) - max(l.parallel, singly)
+	}
 	if extra < 0 {
 		return true
 	}

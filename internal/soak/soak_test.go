@@ -99,12 +99,14 @@ func failover(t *testing.T, r *run) {
 func TestTheCheckerCatchesDeliberateBreaks(t *testing.T) {
 	testdb.SQLite.Need(t)
 	const anyToken = "` WHERE space = ?1 AND name = ?2 AND slot = ?3 AND ?4 IS NOT NULL`"
+	const live = " AND state <> 0 AND expires > {now}"
+	const renewIf = "sqliteRow + `" + live
 	for name, c := range map[string]struct {
 		edit
 		says string
 	}{
 		"release without the token check":           {edit{"dialect/sqlite.go", "since + ?5))` + sqliteRow", "since + ?5))` + " + anyToken}, "overlap"},
-		"renewal of a claim that was taken over":    {edit{"dialect/sqlite.go", "{now} + ?5)` + sqliteRow", "{now} + ?5)` + " + anyToken}, "overlap"},
+		"renewal of a claim that was taken over":    {edit{"dialect/sqlite.go", renewIf + " AND ?6 IN (0, fence)", anyToken + " + `" + live}, "overlap"},
 		"the local deadline counted from the reply": {edit{"internal/claims/acquire.go", "result.Fence, x.earliest,", "result.Fence, time.Now(),"}, "overlap"},
 		"a fence that restarts after reaping":       {edit{"dialect/sqlite.go", "{now}, {now}, {now})` + takeOver", "{now}, 1, 1)` + takeOver"}, "did not rise"},
 		"a swap that ignores its version":           {edit{"dialect/records.go", "AND version = ?`", "AND ? IS NOT NULL`"}, "not linearizable"},

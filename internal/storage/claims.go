@@ -78,9 +78,9 @@ type Claim struct {
 type Extension struct {
 	Ref
 	Lease time.Duration
-	// Ticket, unless 0, also turns a waiter into a holder. The row must have
-	// that ticket: after an eviction, a late copy of the draw can bring the same
-	// Ref back at the end of the line.
+	// Ticket is 0 for a waiter's heartbeat. Any other makes the claim a holder,
+	// and must be its row's fence: once a claim has been removed, a late copy of
+	// its request can bring the same Ref back at the end of the line.
 	Ticket int64
 }
 
