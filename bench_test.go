@@ -3,7 +3,6 @@ package dblock_test
 import (
 	"context"
 	"fmt"
-
 	"sync/atomic"
 	"testing"
 	"time"

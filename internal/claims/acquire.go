@@ -50,15 +50,8 @@ func (c *Client) Acquire(ctx context.Context, req Request) (*Lease, error) {
 }
 
 func (c *Client) attempt(ctx context.Context, req *Request) (*Lease, error) {
-	if !req.impatient() {
-		if c.watcher.watching(req.Name) {
-			return c.queue(ctx, req, false)
-		}
-		// The line was long a moment ago, so the key row is not worth a try.
-		if last := c.crowded.Load(); last != nil && last.name == req.Name && time.Since(last.seen) < maxPoll {
-			c.crowded.Store(nil)
-			return c.queue(ctx, req, true)
-		}
+	if !req.impatient() && c.watcher.watching(req.Name) {
+		return c.queue(ctx, req)
 	}
 	// A line that has drained leaves a mark, and perhaps dead tickets, each of
 	// which takes a round to clear. After that the name is plainly contended.
@@ -77,7 +70,7 @@ func (c *Client) attempt(ctx context.Context, req *Request) (*Lease, error) {
 			return nil, err
 		}
 	}
-	return c.queue(ctx, req, false)
+	return c.queue(ctx, req)
 }
 
 func (c *Client) tidy(rows []storage.Row) func(context.Context) error {
@@ -119,14 +112,8 @@ func fresh(sent time.Time, lease time.Duration) bool {
 	return time.Since(sent) < min(lease*2/3, storage.Grace/2)
 }
 
-type crowd struct {
-	name storage.Name
-	seen time.Time
-}
-
-// queue draws a ticket and waits for its turn. If it only guessed that there
-// is a line, and is wrong, it gives the ticket back so that the mark is cleared.
-func (c *Client) queue(ctx context.Context, req *Request, guess bool) (held *Lease, err error) {
+// queue draws a ticket and waits for its turn.
+func (c *Client) queue(ctx context.Context, req *Request) (held *Lease, err error) {
 	ref := storage.Ref{Key: storage.Key{Name: req.Name, Slot: 1 + mathrand.Int64N(math.MaxInt64)}, Token: rand.Text()}
 	claim := storage.Claim{Ref: ref, Terms: req.Terms, State: storage.Waiting, Lease: min(req.TTL, waiterLease)}
 	if req.impatient() {
@@ -152,13 +139,8 @@ func (c *Client) queue(ctx context.Context, req *Request, guess bool) (held *Lea
 	place.Start(Hooks{Ended: func(error) { w.tell(verdict{err: errLapsed}) }})
 	defer place.End(context.Canceled)
 	turn := c.watcher.await(ctx, w)
-	switch {
-	case turn.err != nil:
+	if turn.err != nil {
 		return nil, turn.err
-	case turn.length == 1 && guess:
-		return nil, errLapsed
-	case turn.length > 3:
-		c.crowded.Store(&crowd{req.Name, time.Now()})
 	}
 	fence := turn.ticket
 

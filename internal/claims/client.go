@@ -14,7 +14,6 @@ package claims
 import (
 	"context"
 	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/dblock/dblock/internal/lane"
@@ -45,9 +44,6 @@ type Client struct {
 	reads    lane.Lane[storage.Name, []storage.Row]
 	// chores are writes that go one by one, and in turn for each name.
 	chores lane.Lane[func(context.Context) error, struct{}]
-
-	// crowded is the last name whose line a waiter here found long. See attempt.
-	crowded atomic.Pointer[crowd]
 
 	keeper  keeper
 	watcher watcher

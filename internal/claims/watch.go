@@ -11,8 +11,11 @@ import (
 )
 
 const (
-	minPoll = 200 * time.Microsecond
+	minPoll = 500 * time.Microsecond
 	maxPoll = 100 * time.Millisecond
+	// perPlace is about the least time that a turn takes between stores. It is not
+	// measured, because waiters that oversleep would slow the pace that they measure.
+	perPlace = 2500 * time.Microsecond
 	// stuckAfter is how long the next in line polls before it is worth a connection to listen on.
 	stuckAfter = 20 * time.Millisecond
 	// tryPatience is how long a try waits for those ahead to stay or go. Only a dead one takes that long.
@@ -21,8 +24,6 @@ const (
 
 type verdict struct {
 	ticket int64
-	// length is that of the line when the waiter first read it.
-	length int
 	err    error
 }
 
@@ -33,9 +34,7 @@ type waiter struct {
 	verdict chan verdict
 	// expected is set once a read has begun that must show this waiter's row.
 	expected bool
-	// These are as first read.
-	ticket int64
-	length int
+	ticket   int64 // 0 until it is read
 }
 
 // tell gives the waiter its verdict. The first one counts.
@@ -60,15 +59,14 @@ type watch struct {
 	reading  bool
 	tidying  bool
 
-	// How fast the line moves, as seen by its first waiter that is ours.
+	// When the line last moved, as seen by its first waiter that is ours.
 	front  int64 // that waiter's slot
 	behind int   // its line.Place.Behind, or 0 if there is none
 	moved  time.Time
-	pace   time.Duration // between departures
 }
 
 func newWatch(name storage.Name) *watch {
-	return &watch{name: name, waiters: map[int64]*waiter{}, moved: time.Now(), pace: time.Millisecond}
+	return &watch{name: name, waiters: map[int64]*waiter{}, moved: time.Now()}
 }
 
 func (w *watch) hurry() { w.due = time.Time{} }
@@ -92,7 +90,6 @@ func (w *watch) join(me *waiter) {
 }
 
 func (w *watch) settle(me *waiter, v verdict) {
-	v.length = me.length
 	me.tell(v)
 	delete(w.waiters, me.ref.Slot)
 }
@@ -175,7 +172,7 @@ func (w *watch) endRead(rows []storage.Row) (obstructed bool) {
 			continue
 		}
 		if me.expected = false; me.ticket == 0 {
-			me.ticket, me.length = place.Row.Fence, len(places)
+			me.ticket = place.Row.Fence
 		}
 		late := !me.until.IsZero() && !now.Before(me.until)
 		switch {
@@ -208,15 +205,13 @@ func (w *watch) endRead(rows []storage.Row) (obstructed bool) {
 	return obstructed
 }
 
-// schedule aims the next read at half way to the first waiter's turn, by
-// the pace so far, and backs off while the line stands still.
+// schedule aims the next read at the earliest that the first waiter's turn
+// could come, and backs off while the line stands still.
 func (w *watch) schedule(now time.Time, first *line.Place) {
-	if first.Row.Slot != w.front {
+	if first.Row.Slot != w.front || first.Behind < w.behind {
 		w.moved = now
-	} else if left := w.behind - first.Behind; left > 0 {
-		w.pace, w.moved = now.Sub(w.moved)/time.Duration(left), now
 	}
 	w.front, w.behind = first.Row.Slot, first.Behind
-	w.interval = min(max(min(w.pace, maxPoll)*time.Duration(w.behind-2)/2, now.Sub(w.moved)/4, minPoll), maxPoll)
+	w.interval = min(max(perPlace*time.Duration(w.behind-1), now.Sub(w.moved)/4, minPoll), maxPoll)
 	w.dueBy(now.Add(w.interval))
 }
