@@ -19,7 +19,7 @@ var (
 	only   = flag.String("only", "rates,handover,hold,table,steady", "the parts to run")
 	out    = flag.String("out", "results", "the folder for each part's table, and the chart")
 	rounds = flag.Int("rounds", 5, "rounds for each contender")
-	length = flag.Duration("round", time.Second, "the length of a round")
+	length = flag.Duration("round", time.Second, "the length of a round, which is tripled on one name")
 	steady = flag.Duration("steady", 10*time.Minute, "the length of the steady load")
 )
 

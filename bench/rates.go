@@ -99,6 +99,10 @@ func (w workload) name(worker int) string {
 func (w workload) measure(ctx context.Context, contenders []contender) ([]*sample, error) {
 	l := &lab{}
 	defer l.close()
+	d := *length
+	if w.oneName {
+		d *= 3 // fairness shows only once each worker has had several turns
+	}
 	var samples []*sample
 	for _, c := range contenders {
 		var lockers []locker
@@ -113,14 +117,14 @@ func (w workload) measure(ctx context.Context, contenders []contender) ([]*sampl
 				return nil, err
 			}
 		}
-		if err := (&sample{lockers: lockers}).round(ctx, *length/4, w.oneName, w.name); err != nil {
+		if err := (&sample{lockers: lockers}).round(ctx, d/4, w.oneName, w.name); err != nil {
 			return nil, err
 		}
 		samples = append(samples, &sample{contender: c, lockers: lockers})
 	}
 	for range *rounds {
 		for _, s := range samples {
-			if err := s.round(ctx, *length, w.oneName, w.name); err != nil {
+			if err := s.round(ctx, d, w.oneName, w.name); err != nil {
 				return nil, fmt.Errorf("%s on %s: %w", s.name, s.server, err)
 			}
 		}
