@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dblock/dblock/internal/storage"
 )
@@ -69,6 +70,7 @@ func (b *base) Reap(ctx context.Context) (int, error) {
 	for _, sw := range sweeps {
 		var cursor []any
 		for more := true; more; {
+			began := time.Now()
 			rows, err := storage.Fetch(ctx, func(ctx context.Context) ([]candidate, error) { return b.candidates(ctx, sw, cursor) })
 			if err != nil {
 				return total, err
@@ -80,6 +82,10 @@ func (b *base) Reap(ctx context.Context) (int, error) {
 			total += int(n)
 			if more = len(rows) == page; more {
 				cursor = rows[page-1].values[:len(sw.key)]
+				// Resting as long as it worked leaves a large sweep half of the time at most.
+				if !storage.Sleep(ctx, min(time.Since(began), time.Second)) {
+					return total, ctx.Err()
+				}
 			}
 		}
 	}
