@@ -168,6 +168,15 @@ func (t *task) next(row storage.Run, l *Lock) storage.Run {
 func (t *task) begin(l *Lock) (out outcome) {
 	// The caller's context could cut a write short, which would count as a crash.
 	ctx := l.Context()
+	var before, next storage.Run
+	defer func() {
+		// fn will not start, so take back a write that may have applied.
+		if !out.ran && next.State == storage.Running {
+			undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+			defer cancel()
+			_, _ = t.advance(undo, next, before)
+		}
+	}()
 	for {
 		if out.row, out.err = t.read(ctx); out.err != nil || t.settled(&out) {
 			return out
@@ -175,9 +184,10 @@ func (t *task) begin(l *Lock) (out outcome) {
 		if out.row.Fence == l.Fence() && out.row.State == storage.Running {
 			// The write below applied, and its reply was lost. Postgres may show it
 			// before a synchronous standby has it, so a later write must be acknowledged.
-			out.err = l.Renew(ctx)
-			out.ran = out.err == nil
-			return out
+			if err := l.Renew(ctx); err != nil {
+				return outcome{err: err}
+			}
+			return outcome{row: out.row, ran: true}
 		}
 		// With the lock still live after the read, the row's runner is an earlier holder.
 		if out.err = l.err(); out.err != nil {
@@ -188,14 +198,10 @@ func (t *task) begin(l *Lock) (out outcome) {
 				return outcome{err: err}
 			}
 		}
-		next := t.next(out.row, l)
-		wrote, err := t.advance(ctx, out.row, next)
+		before, next = out.row, t.next(out.row, l)
+		wrote, err := t.advance(ctx, before, next)
 		switch {
 		case err != nil:
-			// If the write applied all the same, take it back: fn has not started.
-			undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-			_, _ = t.advance(undo, next, out.row)
-			cancel()
 			return outcome{err: err}
 		case wrote && next.State == storage.Running:
 			return outcome{row: next, ran: true}

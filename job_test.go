@@ -280,24 +280,36 @@ func (s *Suite) TestARunnerThatWasOvertakenGetsNoOtherRequestsResponse() {
 	s.ErrorIs(err, dblock.ErrConflict)
 }
 
+// The reply to the run's start is lost, and the store closes then, or at the renewal that follows.
 func (s *Suite) TestARunThatNeverStartedIsNotSpent() {
-	store, tap := s.tapped()
-	var closing <-chan error
-	tap.Intercept(func(st faults.Statement) error {
-		if !st.Commits || !strings.Contains(st.SQL, "dblock_runs") || closing != nil {
-			return st.Run()
+	for _, closeAt := range []string{"start", "renewal"} {
+		store, tap := s.tapped()
+		var started, closed atomic.Bool
+		closing := make(chan error, 1)
+		tap.Intercept(func(st faults.Statement) error {
+			step := "renewal"
+			if strings.Contains(st.SQL, "dblock_runs") {
+				step = "start"
+			}
+			first := st.Commits && step == "start" && !started.Swap(true)
+			last := st.Commits && step == closeAt && started.Load() && !closed.Swap(true)
+			if !first && !last {
+				return st.Run()
+			}
+			err := faults.DropReply(st)
+			if last {
+				go func() { closing <- store.Close() }()
+				s.until("the store is closed", func() bool { return errors.Is(store.ForceRelease(s.ctx, "none", 1), dblock.ErrClosed) })
+				time.Sleep(100 * time.Millisecond) // for it to end the lock's context
+			}
+			return err
+		})
+		ran, err := store.Once(s.ctx, "job", closeAt, succeed, dblock.AtMostOnce())
+		s.NoError(await(s, closing))
+		if !ran {
+			s.ErrorIs(err, dblock.ErrClosed)
+			s.once(s.b, closeAt, succeed, true, nil, dblock.AtMostOnce())
 		}
-		err := faults.DropReply(st)
-		closing = background(store.Close)
-		s.until("the store is closed", func() bool { return errors.Is(store.ForceRelease(s.ctx, "none", 1), dblock.ErrClosed) })
-		time.Sleep(100 * time.Millisecond) // for it to end the lock's context
-		return err
-	})
-	ran, err := store.Once(s.ctx, "job", "1", succeed, dblock.AtMostOnce())
-	s.NoError(await(s, closing))
-	if !ran {
-		s.ErrorIs(err, dblock.ErrClosed)
-		s.once(s.b, "1", succeed, true, nil, dblock.AtMostOnce())
 	}
 }
 
