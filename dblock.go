@@ -184,7 +184,7 @@ func (s *Store) Close() (err error) {
 		s.markClosed(ErrClosed)
 		err = s.releaseAll()
 		<-s.calls.Idle()
-		<-s.claims.Idle()
+		s.claims.Close()
 		s.backend.Close()
 		s.events.flush()
 	})

@@ -33,10 +33,11 @@ func timeout(lease time.Duration) time.Duration {
 	return min(max(lease/4, 250*time.Millisecond), 5*time.Second)
 }
 
-// A Client works on one backend. It has goroutines only while it has work.
+// A Client works on one backend.
 type Client struct {
 	backend storage.Backend
 	tasks   lane.Tasks
+	cool    func()
 
 	takes    lane.Lane[storage.Claim, storage.Result]
 	extends  lane.Lane[storage.Extension, storage.Result]
@@ -63,11 +64,15 @@ func New(backend storage.Backend) *Client {
 		return make([]struct{}, 1), chore[0](ctx)
 	}, nil)
 	c.keeper.client, c.watcher.client = c, c
+	c.cool = c.tasks.KeepWarm()
 	return c
 }
 
-// Idle returns a channel that is closed when the client next has no goroutine.
-func (c *Client) Idle() <-chan struct{} { return c.tasks.Idle() }
+// Close waits until the client has no work, and leaves it no goroutine. It can still release claims afterwards.
+func (c *Client) Close() {
+	<-c.tasks.Idle()
+	c.cool()
+}
 
 // lines reads each name's rows.
 func (c *Client) lines(ctx context.Context, names []storage.Name, last int64) ([][]storage.Row, error) {

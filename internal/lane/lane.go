@@ -1,7 +1,7 @@
 // Package lane lets requests that arrive together share a statement.
 //
 // There is no timer to gather them: a lone request goes at once, and those that
-// arrive while it is out go together when it returns. An idle lane has no goroutine.
+// arrive while it is out go together when it returns.
 package lane
 
 import (
@@ -94,7 +94,7 @@ func (l *Lane[Q, R]) dispatch() {
 			return
 		}
 		l.tasks.Add()
-		go l.work(group, sent)
+		l.tasks.spawn(func() { l.work(group, sent) })
 	}
 }
 
