@@ -172,6 +172,9 @@ func (t *task) begin(l *Lock) (out outcome) {
 	defer func() {
 		// fn will not start, so take back a write that may have applied.
 		if !out.ran && next.State == storage.Running {
+			if forgotten(before) {
+				before.State = 0 // writing it back would have it kept anew
+			}
 			undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			defer cancel()
 			_, _ = t.advance(undo, next, before)

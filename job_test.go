@@ -282,7 +282,10 @@ func (s *Suite) TestARunnerThatWasOvertakenGetsNoOtherRequestsResponse() {
 
 // The reply to the run's start is lost, and the store closes then, or at the renewal that follows.
 func (s *Suite) TestARunThatNeverStartedIsNotSpent() {
-	for _, closeAt := range []string{"start", "renewal"} {
+	// A record that has run out, and is not yet reaped, must not come back.
+	s.once(s.a, "old", succeed, true, nil, dblock.KeepFor(time.Hour))
+	s.age(2 * time.Hour)
+	for run, closeAt := range map[string]string{"1": "start", "2": "renewal", "old": "start"} {
 		store, tap := s.tapped()
 		var started, closed atomic.Bool
 		closing := make(chan error, 1)
@@ -304,11 +307,11 @@ func (s *Suite) TestARunThatNeverStartedIsNotSpent() {
 			}
 			return err
 		})
-		ran, err := store.Once(s.ctx, "job", closeAt, succeed, dblock.AtMostOnce())
+		ran, err := store.Once(s.ctx, "job", run, succeed, dblock.AtMostOnce())
 		s.NoError(await(s, closing))
 		if !ran {
 			s.ErrorIs(err, dblock.ErrClosed)
-			s.once(s.b, closeAt, succeed, true, nil, dblock.AtMostOnce())
+			s.once(s.b, run, succeed, true, nil, dblock.AtMostOnce())
 		}
 	}
 }
