@@ -61,7 +61,7 @@ func (a *agent) step(varied bool) {
 	case n < 31:
 		err = a.guardedWrite(ctx)
 	case n < 65:
-		err = a.tried(ctx)
+		err = a.tried(ctx, a.name("tried"))
 	case n < 70:
 		err = a.lock(ctx, fmt.Sprint("cold", epoch(700*time.Millisecond)%int64(families["cold"])), 1, 1, 0, dblock.MaxWait(0))
 	case n < 76:
@@ -129,8 +129,8 @@ func (a *agent) group(ctx context.Context) error {
 }
 
 // tried holds a lock to its very end, or goes on using one that was taken from it.
-func (a *agent) tried(ctx context.Context) error {
-	l, err := a.store.TryAcquire(ctx, a.name("tried"), dblock.NoRenew(), dblock.TTL(400*time.Millisecond))
+func (a *agent) tried(ctx context.Context, name string) error {
+	l, err := a.store.TryAcquire(ctx, name, dblock.NoRenew(), dblock.TTL(400*time.Millisecond))
 	if err != nil {
 		return err
 	}

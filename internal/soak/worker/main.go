@@ -130,6 +130,9 @@ func (w *worker) suffer(fault string) {
 			}
 			return s.Run()
 		})
+		// Left to chance, a worker this slow would seldom win a lock that others want next.
+		a := &agent{worker: w, Rand: rand.New(rand.NewPCG(uint64(now()), 0))}
+		go func() { _ = a.tried(context.Background(), a.name("bulk")) }()
 		time.Sleep(500 * time.Millisecond)
 		w.tap.Intercept(nil)
 	case "file full":
