@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -78,9 +79,9 @@ func (b *base) unreached(ctx context.Context, err error) error {
 	if err.Error() == "sql: database is closed" { // database/sql does not export it
 		return storage.BadSetup(err)
 	}
-	if stats := b.db.Stats(); ctx.Err() != nil && exhausted(stats) {
+	if ctx.Err() != nil && b.free() == 0 {
 		return storage.Mark(storage.Starved,
-			fmt.Errorf("the connection pool is exhausted (%d of %d in use): %w", stats.InUse, stats.MaxOpenConnections, err))
+			fmt.Errorf("the connection pool is exhausted (%[1]d of %[1]d in use): %w", b.db.Stats().MaxOpenConnections, err))
 	}
 	if err = b.Classify(err); storage.KindOf(err) == storage.Unknown {
 		return storage.Mark(storage.Unreached, err)
@@ -88,8 +89,13 @@ func (b *base) unreached(ctx context.Context, err error) error {
 	return err
 }
 
-func exhausted(stats sql.DBStats) bool {
-	return stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
+// free returns how many more connections the pool could hand out.
+func (b *base) free() int {
+	stats := b.db.Stats()
+	if stats.MaxOpenConnections == 0 {
+		return math.MaxInt
+	}
+	return max(stats.MaxOpenConnections-stats.InUse, 0)
 }
 
 // demotedError is a server's refusal to write because it is read-only.

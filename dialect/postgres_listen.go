@@ -22,14 +22,6 @@ var errNoSpare = errors.New("no spare connection to listen on")
 
 func (b pgBackend) channel() string { return b.prefix.Local("wake") }
 
-func (b pgBackend) free() int {
-	stats := b.db.Stats()
-	if stats.MaxOpenConnections == 0 {
-		return spare + 1
-	}
-	return stats.MaxOpenConnections - stats.InUse
-}
-
 func (b pgBackend) Listen(ctx context.Context, wake func(storage.Name)) error {
 	if b.free() <= spare {
 		return errNoSpare

@@ -146,7 +146,7 @@ func (f *file) transact(ctx context.Context, templates []string, fn func(*sessio
 	}
 	// Every writer takes the gate before its connection, or two could deadlock. But
 	// one whose pool is exhausted waits for that outside, so as not to hold up other pools.
-	if exhausted(f.db.Stats()) {
+	if f.free() == 0 {
 		if err := f.borrow(ctx, func(*session) error { return nil }); err != nil {
 			return err
 		}
