@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -81,10 +82,14 @@ func exercise(t *testing.T, with opener, driver, dsn string) {
 	require.NoError(t, b.CompareAndDelete(ctx, "count", record.Version))
 
 	_, err = a.Once(ctx, "job", "2", func(ctx context.Context, attempt *dblock.Attempt) error {
-		tx, err := db.BeginTx(ctx, nil)
-		require.NoError(t, err)
-		require.NoError(t, attempt.Complete(ctx, tx, nil))
-		return tx.Commit()
+		// This transaction is the application's, so dblock does not retry it. With
+		// no busy timeout, SQLite refuses it whenever a reaper is at the file.
+		for {
+			if err := complete(ctx, db, attempt); err == nil || !strings.Contains(err.Error(), "database is locked") {
+				return err
+			}
+			time.Sleep(time.Millisecond)
+		}
 	})
 	require.NoError(t, err)
 	history, err := b.Runs(ctx, "job", 5)
@@ -98,6 +103,17 @@ func exercise(t *testing.T, with opener, driver, dsn string) {
 
 	_, err = dblock.New(ctx, db, dblock.WithTablePrefix("absent_"), dblock.WithoutMigrations())
 	require.ErrorIs(t, err, dblock.ErrSchema)
+}
+
+func complete(ctx context.Context, db *sql.DB, attempt *dblock.Attempt) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := attempt.Complete(ctx, tx, nil); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
 func TestLibPQ(t *testing.T) {
