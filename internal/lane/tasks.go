@@ -12,7 +12,7 @@ type Tasks struct {
 }
 
 // KeepWarm keeps one goroutine waiting for lanes' work, until stop is called. A
-// new one would have to grow a stack for the driver, which slows a lone request by a tenth.
+// new one would have to grow a stack for the driver, on every lone request.
 func (t *Tasks) KeepWarm() (stop func()) {
 	work := make(chan func())
 	t.resident = work
