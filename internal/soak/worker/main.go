@@ -37,6 +37,8 @@ type worker struct {
 	tap    *faults.Tap // on SQLite, which has no network to break
 	store  *dblock.Store
 	serial atomic.Int64
+	// Only the main goroutine makes agents, so the seed fixes the choices of each.
+	seed, agents uint64
 
 	mu  sync.Mutex
 	out *json.Encoder
@@ -46,7 +48,7 @@ func main() {
 	engine, url := flag.String("engine", "", ""), flag.String("url", "", "")
 	seed, drain := flag.Uint64("seed", 0, ""), flag.Bool("drain", false, "check that the tables come free, and exit")
 	flag.Parse()
-	w := &worker{engine: testdb.Engine(*engine), out: json.NewEncoder(os.Stdout)}
+	w := &worker{engine: testdb.Engine(*engine), seed: *seed, out: json.NewEncoder(os.Stdout)}
 	for tries := 0; ; tries++ {
 		err := w.open(*url)
 		if err == nil {
@@ -63,9 +65,9 @@ func main() {
 		}
 		return
 	}
-	for i := range uint64(10) {
+	for i := range 10 {
+		a := w.newAgent()
 		go func() {
-			a := &agent{worker: w, Rand: rand.New(rand.NewPCG(*seed, i)), known: map[string]dblock.Record{}}
 			for {
 				a.step(i < 5)
 			}
@@ -74,6 +76,12 @@ func main() {
 	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
 		w.suffer(orders.Text())
 	}
+}
+
+func (w *worker) newAgent() *agent {
+	a := &agent{worker: w, Rand: rand.New(rand.NewPCG(w.seed, w.agents)), known: map[string]dblock.Record{}}
+	w.agents++
+	return a
 }
 
 func (w *worker) open(url string) (err error) {
@@ -131,7 +139,7 @@ func (w *worker) suffer(fault string) {
 			return s.Run()
 		})
 		// Left to chance, a worker this slow would seldom win a lock that others want next.
-		a := &agent{worker: w, Rand: rand.New(rand.NewPCG(uint64(now()), 0))}
+		a := w.newAgent()
 		go func() { _ = a.tried(context.Background(), a.name("bulk")) }()
 		time.Sleep(500 * time.Millisecond)
 		w.tap.Intercept(nil)
