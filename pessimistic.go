@@ -141,10 +141,13 @@ func (s *Store) acquire(ctx context.Context, name storage.Name, set *settings, c
 
 	s.calls.Add()
 	defer s.calls.Done()
-	wait, cancel := until(ctx, s.stopping)
-	defer cancel()
 	began := time.Now()
-	req := claims.Request{Name: name, Terms: set.Terms}
+	req := claims.Request{Name: name, Terms: set.Terms, Patient: ctx.Done() == nil}
+	wait, cancel := s.stopping, context.CancelFunc(nil)
+	if !req.Patient {
+		wait, cancel = until(ctx, s.stopping)
+		defer cancel()
+	}
 	if set.maxWait >= 0 {
 		req.Until = began.Add(min(set.maxWait, 100*maxLease))
 		wait, cancel = context.WithDeadline(wait, req.Until.Add(busyPatience))

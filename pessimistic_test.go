@@ -122,11 +122,13 @@ func (s *Suite) TestLoadGroupsOfTriesHaveOneWinnerForEachName() {
 	}
 }
 
-func (s *Suite) TestDriverAndSessionSettings() {
+// variants returns the database under each setting that changes how statements behave.
+func (s *Suite) variants() []testdb.Database {
 	variants := []testdb.Database{s.database}
 	if s.engine.Dialect() == dialect.MySQL {
 		variants = append(variants, s.database.With("clientFoundRows", "true"), s.database.With("interpolateParams", "false"),
-			s.database.With("sql_mode", "'ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT,STRICT_ALL_TABLES'"), s.database.With("charset", "latin1"))
+			s.database.With("sql_mode", "'ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT,STRICT_ALL_TABLES'"), s.database.With("charset", "latin1"),
+			s.database.With("time_zone", "'+05:30'"))
 	}
 	if s.engine == testdb.MariaDB {
 		variants = append(variants, s.database.With("sql_mode", "'SIMULTANEOUS_ASSIGNMENT'").With("clientFoundRows", "true"))
@@ -134,7 +136,11 @@ func (s *Suite) TestDriverAndSessionSettings() {
 	if s.engine == testdb.Postgres {
 		variants = append(variants, s.database.With("default_query_exec_mode", "simple_protocol"), s.database.With("default_query_exec_mode", "exec"))
 	}
-	for i, d := range variants {
+	return variants
+}
+
+func (s *Suite) TestDriverAndSessionSettings() {
+	for i, d := range s.variants() {
 		name := fmt.Sprint(`jöb\'`, i)
 		stores := []*dblock.Store{s.storeOn(d.Open(s.T())), s.storeOn(d.Open(s.T()))}
 		s.Equal(1, s.race(stores, 10, name), d.URL)

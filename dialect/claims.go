@@ -28,7 +28,7 @@ const (
 		since = excluded.since, expires = excluded.expires, token = excluded.token, state = excluded.state,
 		ttl = excluded.ttl, min_hold = excluded.min_hold, no_renew = excluded.no_renew,
 		weight = excluded.weight, capacity = excluded.capacity, owner = excluded.owner, note = excluded.note
-		WHERE l.expires <= {now} AND l.queued = 0 AND l.token <> excluded.token`
+		WHERE l.expires <= excluded.since AND l.queued = 0 AND l.token <> excluded.token`
 
 	// raiseCounter starts a draw on SQLite and Postgres. It keeps the key row
 	// locked until the ticket is committed, so tickets are in commit order.
@@ -46,7 +46,7 @@ func nameValues(n storage.Name) []any { return []any{int64(n.Space), []byte(n.Te
 func keyValues(k storage.Key) []any { return []any{int64(k.Space), []byte(k.Text), k.Slot} }
 
 func refValues(r storage.Ref) []any {
-	return append(make([]any, 0, 13), int64(r.Space), []byte(r.Text), r.Slot, []byte(r.Token))
+	return append(make([]any, 0, 14), int64(r.Space), []byte(r.Text), r.Slot, []byte(r.Token))
 }
 
 func extensionList(es []storage.Extension) list {

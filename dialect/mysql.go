@@ -12,7 +12,7 @@ import (
 type mysql struct{}
 
 // This is the statement's start, whatever the session's time zone.
-const mysqlNow = `TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))`
+const mysqlNow = `TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))`
 
 func (mysql) Name() string { return "mysql" }
 
@@ -63,7 +63,7 @@ func (e mysql) Change(ctx context.Context, db storage.Querier, c storage.Change)
 }
 
 func (e mysql) Open(ctx context.Context, db *sql.DB, prefix storage.Prefix) (storage.Backend, []string, error) {
-	b := mysqlBackend{newBase(flavor{
+	b := mysqlBackend{released: new(recent), base: newBase(flavor{
 		Engine: e, driver: "mysql", after: mysqlAfter, purge: mysqlPurge,
 		words: strings.NewReplacer("{now}", mysqlNow, "{greatest}", "GREATEST", "{least}", "LEAST",
 			"{insert_new}", "INSERT IGNORE", "{if_absent}", ""),

@@ -13,9 +13,12 @@ import (
 // Two habits of MySQL shape this file. An assignment may or may not see those
 // before it, so each is right either way; that is why counters step by two. And
 // with clientFoundRows a match counts as a change, so RowsAffected is trusted
-// only where every row that matches does change. A number comes back from a
-// write through LAST_INSERT_ID(expr).
-type mysqlBackend struct{ *base }
+// only where every row that matches does change, or where an upsert counts 2. A
+// number comes back from a write through LAST_INSERT_ID(expr).
+type mysqlBackend struct {
+	*base
+	released *recent
+}
 
 const (
 	mysqlRow = ` WHERE space = ? AND name = ? AND slot = ? AND token = ?`
@@ -44,6 +47,11 @@ var mysqlTake = func() string {
 		token = IF(` + lapsed + `, VALUES(token), token),
 		expires = IF(` + lapsed + ` AND (token <> VALUES(token) OR state = 1), VALUES(expires), expires)`
 }()
+
+// mysqlRetake is mysqlTake for a key row that exists. It is much quicker, since it has its condition only once.
+var mysqlRetake = `UPDATE {locks} SET token = ?, ` + assignments(`@ = ?`) + `expires = {now} + ?, since = {now},
+	fence = GREATEST(counter + 2, LAST_INSERT_ID(IF(counter + 2 <= {now}, {now}, 0))), counter = GREATEST(counter + 2, {now})
+	WHERE space = ? AND name = ? AND slot = ? AND token <> ? AND expires <= {now} AND queued = 0`
 
 // stamped returns a write's count of rows and its LAST_INSERT_ID.
 func stamped(res sql.Result, failure error) (int64, storage.Time, error) {
@@ -77,7 +85,11 @@ func (b mysqlBackend) Take(ctx context.Context, claims []storage.Claim) ([]stora
 		return results, b.write(ctx, func(s *session) error { return s.takeGroup(claims, results) })
 	}
 	c := claims[0]
-	n, now, err := b.alone(ctx, mysqlTake, append(claimValues(c), micros(c.Lease))...)
+	template, args := mysqlTake, append(claimValues(c), micros(c.Lease))
+	if b.released.take(c.Name) {
+		template, args = mysqlRetake, slices.Concat(args[3:], args[:4])
+	}
+	n, now, err := b.alone(ctx, template, args...)
 	if n > 0 && now != 0 {
 		results[0] = storage.Result{Outcome: storage.Done, Fence: int64(now), Expires: now.Add(c.Lease)}
 	}
@@ -177,17 +189,19 @@ const (
 	// The expiry always moves, so that two renewals in one tick both count.
 	extendSet = ` SET t.since = IF(k.ticket AND t.state <> 1, {now}, t.since), t.state = IF(k.ticket, 1, t.state),
 		t.expires = GREATEST(t.expires + 1, LAST_INSERT_ID({now}) + k.lease)`
-	extendIf   = `t.state <> 0 AND t.expires > {now} AND k.ticket IN (0, t.fence)`
-	releaseSet = ` SET t.state = 0, t.expires = LEAST(t.expires, GREATEST({now}, t.since + k.keep))`
-	releaseIf  = `(t.state <> 0 OR t.expires > GREATEST({now}, t.since + k.keep))`
+	extendIf = `t.state <> 0 AND t.expires > {now} AND k.ticket IN (0, t.fence)`
+	// A release spares itself the clock: an expiry that is past frees the row as well as one that is now.
+	releaseSet = ` SET t.state = 0, t.expires = LEAST(t.expires, t.since + k.keep)`
+	releaseIf  = `(t.state <> 0 OR t.expires > t.since + k.keep)`
 )
 
-var mysqlExtend, mysqlRelease = updateOne(extendSet, extendIf), updateOne(releaseSet, releaseIf)
+// mysqlExtend is the statement for a lone request, with a ? for each value from k.
+var mysqlExtend = strings.NewReplacer("k.ticket", "?", "k.lease", "?").Replace(`UPDATE {locks} t` + extendSet + mysqlRow + ` AND ` + extendIf)
 
-// updateOne returns the statement for a lone request, with a ? for each value from k.
-func updateOne(set, condition string) string {
-	return strings.NewReplacer("k.ticket", "?", "k.lease", "?", "k.keep", "?").Replace(`UPDATE {locks} t` + set + mysqlRow + ` AND ` + condition)
-}
+// mysqlRelease is an upsert, which needs no plan. It counts 2 only if it changed a
+// row. If the row is absent it leaves a dead one, with no fence, for the reaper.
+const mysqlRelease = `INSERT INTO {locks} (space, name, slot, token) VALUES (?, ?, ?, ?) ON DUPLICATE KEY UPDATE
+	state = IF(token = VALUES(token), 0, state), expires = IF(token = VALUES(token), LEAST(expires, since + ?), expires)`
 
 func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
 	if e := es[0]; len(es) == 1 {
@@ -212,12 +226,14 @@ func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]sto
 }
 
 func (b mysqlBackend) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
-	if r := rs[0]; len(rs) == 1 {
-		template, args := `DELETE FROM {locks}`+mysqlRow, refValues(r.Ref)
-		if hold := []any{micros(r.Hold)}; keepsRow(r) {
-			template, args = mysqlRelease, slices.Concat(hold, args, hold)
+	if r := rs[0]; len(rs) == 1 && keepsRow(r) {
+		n, _, err := b.alone(ctx, mysqlRelease, append(refValues(r.Ref), micros(r.Hold))...)
+		if n == 2 && r.Slot == 0 {
+			b.released.add(r.Name)
 		}
-		n, _, err := b.alone(ctx, template, args...)
+		return []storage.Result{{Outcome: done(n == 2)}}, err
+	} else if len(rs) == 1 {
+		n, _, err := b.alone(ctx, `DELETE FROM {locks}`+mysqlRow, refValues(r.Ref)...)
 		return []storage.Result{{Outcome: done(n > 0)}}, err
 	}
 	results := make([]storage.Result, len(rs))

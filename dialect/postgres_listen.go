@@ -5,7 +5,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"reflect"
 	"time"
 
 	"github.com/dblock/dblock/internal/storage"
@@ -20,7 +19,7 @@ const (
 
 var errNoSpare = errors.New("no spare connection to listen on")
 
-func (b pgBackend) channel() string { return b.prefix.Local("wake") }
+func channel(prefix storage.Prefix) string { return prefix.Local("wake") }
 
 func (b pgBackend) Listen(ctx context.Context, wake func(storage.Name)) error {
 	if b.free() <= spare {
@@ -52,7 +51,7 @@ func (b pgBackend) Listen(ctx context.Context, wake func(storage.Name)) error {
 	defer func() {
 		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		_, err := conn.ExecContext(cleanup, `UNLISTEN `+b.Quote(b.channel()))
+		_, err := conn.ExecContext(cleanup, `UNLISTEN `+b.Quote(channel(b.prefix)))
 		cancel()
 		_ = conn.Raw(func(any) error {
 			if err != nil {
@@ -64,7 +63,7 @@ func (b pgBackend) Listen(ctx context.Context, wake func(storage.Name)) error {
 			return nil
 		})
 	}()
-	if _, err := conn.ExecContext(setup, `LISTEN `+b.Quote(b.channel())); err != nil {
+	if _, err := conn.ExecContext(setup, `LISTEN `+b.Quote(channel(b.prefix))); err != nil {
 		return err
 	}
 	wake(storage.Name{})
@@ -89,33 +88,4 @@ func (b pgBackend) relay(ctx context.Context, native pgxConn, wake func(storage.
 		}
 	}
 	return nil
-}
-
-// pgxConn reaches a *pgx.Conn by reflection, so that this package links no driver.
-type pgxConn struct {
-	waitForNotification reflect.Value
-	pid                 uint64
-}
-
-func (p *pgxConn) from(driverConn any) error {
-	conn := reflect.ValueOf(driverConn)
-	if t := conn.Type(); t.Kind() != reflect.Pointer || t.Elem().PkgPath() != "github.com/jackc/pgx/v5/stdlib" {
-		return errors.ErrUnsupported
-	}
-	call := func(v reflect.Value, method string) reflect.Value { return v.MethodByName(method).Call(nil)[0] }
-	conn = call(conn, "Conn")
-	p.waitForNotification = conn.MethodByName("WaitForNotification")
-	p.pid = call(call(conn, "PgConn"), "PID").Uint()
-	return nil
-}
-
-func (p *pgxConn) wait(ctx context.Context) (payload string, err error) {
-	out := p.waitForNotification.Call([]reflect.Value{reflect.ValueOf(ctx)})
-	if err, failed := out[1].Interface().(error); failed {
-		return "", err
-	}
-	if out[0].IsNil() { // the application has set its own OnNotification
-		return "", errors.ErrUnsupported
-	}
-	return out[0].Elem().FieldByName("Payload").String(), nil
 }

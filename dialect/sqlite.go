@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dblock/dblock/internal/storage"
 )
@@ -83,6 +84,12 @@ func (e sqlite) Open(ctx context.Context, db *sql.DB, prefix storage.Prefix) (st
 const (
 	sqliteTake = `INSERT INTO {locks} AS l (` + claimColumns + `, expires, since, counter, fence)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, {now}, {now})` + takeOver + ` RETURNING fence, expires`
+	// sqliteOffer is sqliteTake with a fence of the caller's choosing, since RETURNING
+	// builds a temporary table. It does nothing unless that fence is above the
+	// counter, and is the time: not ahead of the clock, nor a second behind.
+	sqliteOffer = `INSERT INTO {locks} AS l (` + claimColumns + `, expires, since, counter, fence)
+		SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, ?14, ?14
+		WHERE ?14 - {now} BETWEEN -1000000 AND 999` + takeOver + ` AND l.counter < ?14`
 	sqliteCount  = `INSERT INTO {locks} AS l (space, name, slot, counter, queued) VALUES (?, ?, 0, {now}, 1)` + raiseCounter
 	sqliteTicket = `INSERT INTO {locks} (` + claimColumns + `, expires, since, fence)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, ?) ON CONFLICT DO NOTHING`
@@ -109,8 +116,14 @@ func returning(ctx context.Context, stmt *sql.Stmt, args []any, into ...any) (ou
 }
 
 func (f *file) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
-	return f.inTurn(ctx, len(claims), []string{sqliteTake}, func(ctx context.Context, i int, stmts []*sql.Stmt) (r storage.Result, err error) {
-		r.Outcome, err = returning(ctx, stmts[0], append(claimValues(claims[i]), micros(claims[i].Lease)), &r.Fence, (*int64)(&r.Expires))
+	return f.inTurn(ctx, len(claims), []string{sqliteOffer, sqliteTake}, func(ctx context.Context, i int, stmts []*sql.Stmt) (r storage.Result, err error) {
+		// SQLite runs in this process, so its clock is this one, in milliseconds.
+		c, now := claims[i], time.Now()
+		args := append(claimValues(c), micros(c.Lease))
+		if n, err := affected(stmts[0].ExecContext(ctx, append(args, now.UnixMicro())...)); n > 0 || err != nil {
+			return storage.Result{Outcome: done(n > 0), Fence: now.UnixMicro(), Expires: storage.Time(now.UnixMilli() * 1000).Add(c.Lease)}, err
+		}
+		r.Outcome, err = returning(ctx, stmts[1], args, &r.Fence, (*int64)(&r.Expires))
 		return r, err
 	})
 }

@@ -40,6 +40,8 @@ func (g *gate) tryEnter() bool {
 	}
 }
 
+func (g *gate) leave() { <-g.turn }
+
 var gates = struct {
 	sync.Mutex
 	byPath map[string]*gate
@@ -54,6 +56,9 @@ func openFile(b *base, path string) *file {
 		gates.byPath[path] = f.gate
 	}
 	f.gate.users++
+	if path == "" {
+		b.heed = storage.PerhapsNever // see patiently
+	}
 	b.read = f.patiently
 	b.write = func(ctx context.Context, fn func(*session) error) error {
 		return f.transact(ctx, nil, func(s *session, _ []*sql.Stmt) error { return fn(s) })
@@ -113,8 +118,10 @@ func (f *file) inTurn(ctx context.Context, n int, templates []string, run func(c
 	results := make([]storage.Result, n)
 	if n == 1 && f.calm.Load() {
 		if stmts := f.kept(ctx, templates); !slices.Contains(stmts, nil) && f.gate.tryEnter() {
-			result, err := run(ctx, 0, stmts)
-			<-f.gate.turn
+			result, err := func() (storage.Result, error) {
+				defer f.gate.leave()
+				return run(ctx, 0, stmts)
+			}()
 			f.calm.Store(err == nil)
 			if err = f.Classify(err); storage.KindOf(err) != storage.Starved {
 				return append(results[:0], result), err
@@ -153,7 +160,7 @@ func (f *file) transact(ctx context.Context, templates []string, fn func(*sessio
 	}
 	select {
 	case f.gate.turn <- struct{}{}:
-		defer func() { <-f.gate.turn }()
+		defer f.gate.leave()
 	case <-ctx.Done():
 		return waited(ctx.Err())
 	}

@@ -20,6 +20,8 @@ type Request struct {
 	storage.Terms
 	// Until is when to stop waiting. Zero is never.
 	Until time.Time
+	// Patient is set if the caller has no way to cancel the request.
+	Patient bool
 }
 
 func (r *Request) impatient() bool { return !r.Until.IsZero() && !time.Now().Before(r.Until) }
@@ -80,7 +82,11 @@ func (c *Client) tidy(rows []storage.Row) func(context.Context) error {
 // take tries for the key row. If that is not to be had, it returns the line.
 func (c *Client) take(ctx context.Context, req *Request) (*Lease, []storage.Row, error) {
 	ref := storage.Ref{Key: storage.Key{Name: req.Name}, Token: rand.Text()}
-	result, x, err := send(ctx, &c.takes, ref.Key, req.TTL,
+	taking := ctx
+	if req.Patient && c.backend.Heed() >= storage.AfterDisk {
+		taking = patient{ctx}
+	}
+	result, x, err := send(taking, &c.takes, ref.Key, req.TTL,
 		storage.Claim{Ref: ref, Terms: req.Terms, State: storage.Holding, Lease: req.firstLease()})
 	var rows []storage.Row
 	if err == nil && result.Outcome != storage.Done {

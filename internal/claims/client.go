@@ -35,9 +35,10 @@ func timeout(lease time.Duration) time.Duration {
 
 // A Client works on one backend.
 type Client struct {
-	backend storage.Backend
-	tasks   lane.Tasks
-	cool    func()
+	backend   storage.Backend
+	tasks     lane.Tasks
+	cool      func()
+	deadlines lane.Deadlines
 
 	takes    lane.Lane[storage.Claim, storage.Result]
 	extends  lane.Lane[storage.Extension, storage.Result]
@@ -70,6 +71,7 @@ func New(backend storage.Backend) *Client {
 
 // Close waits until the client has no work, and leaves it no goroutine. It can still release claims afterwards.
 func (c *Client) Close() {
+	c.keeper.stop()
 	<-c.tasks.Idle()
 	c.cool()
 }
@@ -109,8 +111,13 @@ type exchange struct {
 	pending <-chan struct{}
 }
 
+// A patient context is one whose caller can wait out a statement. The first copy
+// of a request that is sent with one may run on the caller's own goroutine.
+type patient struct{ context.Context }
+
 // send repeats a request until it is answered, fails for good, or ctx ends.
 func send[Q, R any](ctx context.Context, l *lane.Lane[Q, R], key storage.Key, lease time.Duration, request Q) (result R, x exchange, err error) {
+	_, carry := ctx.(patient)
 	alone := false
 	err = storage.Retry(ctx, func() error {
 		if ctx.Err() != nil {
@@ -118,7 +125,12 @@ func send[Q, R any](ctx context.Context, l *lane.Lane[Q, R], key storage.Key, le
 		}
 		answered := make(chan struct{})
 		call := &lane.Call[Q, R]{Request: request, Key: key, Timeout: timeout(lease), Alone: alone, Done: func() { close(answered) }}
-		l.Submit(call)
+		if carry {
+			l.Carry(ctx, call)
+		} else {
+			l.Submit(call)
+		}
+		carry = false
 		select {
 		case <-answered:
 		case <-ctx.Done():

@@ -2,7 +2,6 @@ package claims
 
 import (
 	"maps"
-	"math/bits"
 	"slices"
 	"sync"
 	"time"
@@ -13,38 +12,34 @@ import (
 
 type renewal = lane.Call[storage.Extension, storage.Result]
 
-// epoch anchors the keepers' grid on the monotonic clock.
-var epoch = time.Now()
-
 // The keeper renews every lease, of holders and waiters alike. Renewals are
 // moved a little earlier, onto a grid, so that they share timers and statements.
 type keeper struct {
 	client  *Client
 	mu      sync.Mutex
-	batches map[time.Duration]*batch
+	batches map[time.Time]*batch
 }
 
-// A batch is the leases due at one point on the grid.
+// A batch is the leases due at one point on the grid. An empty one stays, for the next lease to share.
 type batch struct {
-	due    time.Duration // since epoch
+	due    time.Time
 	leases map[*Lease]struct{}
 	timer  *time.Timer
 }
 
 // schedule has l renewed no later than wait after from, and at most a quarter sooner.
 func (k *keeper) schedule(l *Lease, from time.Time, wait time.Duration) {
-	grid := time.Duration(1) << (bits.Len64(uint64(wait/4)) - 1)
-	due := from.Add(wait).Sub(epoch).Truncate(grid)
+	due := lane.Snap(from.Add(wait), wait/4)
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	b := k.batches[due]
 	if b == nil {
 		if k.batches == nil {
-			k.batches = map[time.Duration]*batch{}
+			k.batches = map[time.Time]*batch{}
 		}
 		b = &batch{due: due, leases: map[*Lease]struct{}{}}
-		b.timer = time.AfterFunc(due-time.Since(epoch), func() { k.renew(b) })
+		b.timer = time.AfterFunc(time.Until(due), func() { k.renew(b) })
 		k.batches[due] = b
 	}
 	b.leases[l], l.batch = struct{}{}, b
@@ -53,14 +48,20 @@ func (k *keeper) schedule(l *Lease, from time.Time, wait time.Duration) {
 func (k *keeper) forget(l *Lease) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	b := l.batch
-	if b == nil {
-		return
+	if l.batch != nil {
+		delete(l.batch.leases, l)
+		l.batch = nil
 	}
-	l.batch = nil
-	if delete(b.leases, l); len(b.leases) == 0 && b.timer.Stop() {
-		delete(k.batches, b.due)
+}
+
+// stop drops the timers, once every lease has ended.
+func (k *keeper) stop() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, b := range k.batches {
+		b.timer.Stop()
 	}
+	clear(k.batches)
 }
 
 func (k *keeper) renew(b *batch) {

@@ -85,12 +85,12 @@ func exercise(t *testing.T, with opener, driver, dsn string) {
 		// This transaction is the application's, so dblock does not retry it. With
 		// no busy timeout, SQLite refuses it whenever a reaper is at the file.
 		for {
-			if err := complete(ctx, db, attempt); err == nil || !strings.Contains(err.Error(), "database is locked") {
+			if err := complete(ctx, db, attempt); err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "database is locked") {
 				return err
 			}
 			time.Sleep(time.Millisecond)
 		}
-	})
+	}, dblock.MaxHold(time.Minute))
 	require.NoError(t, err)
 	history, err := b.Runs(ctx, "job", 5)
 	require.NoError(t, err)
@@ -153,6 +153,8 @@ func TestLibPQOnAHungConnection(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, context.Cause(l.Context()), dblock.ErrLost)
 	require.ErrorIs(t, l.Release(ctx), dblock.ErrLost)
+	_, err = cutOff.TryAcquire(context.Background(), "y", dblock.TTL(time.Second))
+	require.ErrorContains(t, err, "no answer from the database")
 	require.NoError(t, cutOff.Close())
 }
 

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dblock/dblock/internal/storage"
@@ -50,6 +51,7 @@ type Lane[Q, R any] struct {
 	width, parallel int
 	run             func(context.Context, []Q) ([]R, error)
 	skipped         func(R) bool
+	deadlines       Deadlines
 
 	mu      sync.Mutex
 	queue   []*Call[Q, R]
@@ -176,16 +178,26 @@ func (l *Lane[Q, R]) send(group []*Call[Q, R], sent time.Time) ([]R, error) {
 	for i, c := range group {
 		requests[i], timeout = c.Request, min(timeout, c.Timeout)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	relief := time.AfterFunc(timeout+storage.Straggle, func() {
-		l.work(l.answer(group, sent, nil, storage.TimedOut(timeout, storage.ErrStraggled)))
-	})
-	results, err := l.run(ctx, requests)
-	switch {
-	case !relief.Stop():
+	ctx := l.deadlines.Within(timeout)
+	var settled atomic.Bool
+	defer context.AfterFunc(ctx, func() {
+		time.AfterFunc(storage.Straggle, func() {
+			if !settled.Swap(true) {
+				l.work(l.answer(group, sent, nil, storage.TimedOut(timeout, storage.ErrStraggled)))
+			}
+		})
+	})()
+	results, err := l.ask(ctx, requests, timeout)
+	if settled.Swap(true) {
 		return nil, errReplaced
-	case err != nil && ctx.Err() != nil:
+	}
+	return results, err
+}
+
+// ask calls run with a context that has this timeout.
+func (l *Lane[Q, R]) ask(ctx context.Context, requests []Q, timeout time.Duration) ([]R, error) {
+	results, err := l.run(ctx, requests)
+	if err != nil && ctx.Err() != nil {
 		return nil, storage.TimedOut(timeout, err)
 	}
 	return results, err

@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -29,7 +30,7 @@ func buildWorker(t *testing.T, edits ...edit) string {
 	for i, e := range append(edits, quicken...) {
 		path, err := filepath.Abs("../../" + e.file)
 		require.NoError(t, err)
-		source, err := os.ReadFile(path)
+		source, err := os.ReadFile(cmp.Or(replace[path], path))
 		require.NoError(t, err)
 		require.Equal(t, 1, strings.Count(string(source), e.old), "%q in %s", e.old, e.file)
 		replace[path] = filepath.Join(dir, strconv.Itoa(i))

@@ -102,18 +102,21 @@ func TestTheCheckerCatchesDeliberateBreaks(t *testing.T) {
 	const live = " AND state <> 0 AND expires > {now}"
 	const renewIf = "sqliteRow + `" + live
 	for name, c := range map[string]struct {
-		edit
-		says string
+		says  string
+		edits []edit
 	}{
-		"release without the token check":           {edit{"dialect/sqlite.go", "since + ?5))` + sqliteRow", "since + ?5))` + " + anyToken}, "overlap"},
-		"renewal of a claim that was taken over":    {edit{"dialect/sqlite.go", renewIf + " AND ?6 IN (0, fence)", anyToken + " + `" + live}, "overlap"},
-		"the local deadline counted from the reply": {edit{"internal/claims/acquire.go", "result.Fence, x.earliest,", "result.Fence, time.Now(),"}, "overlap"},
-		"a fence that restarts after reaping":       {edit{"dialect/sqlite.go", "{now}, {now}, {now})` + takeOver", "{now}, 1, 1)` + takeOver"}, "did not rise"},
-		"a swap that ignores its version":           {edit{"dialect/records.go", "AND version = ?`", "AND ? IS NOT NULL`"}, "not linearizable"},
+		"release without the token check":           {"overlap", []edit{{"dialect/sqlite.go", "since + ?5))` + sqliteRow", "since + ?5))` + " + anyToken}}},
+		"renewal of a claim that was taken over":    {"overlap", []edit{{"dialect/sqlite.go", renewIf + " AND ?6 IN (0, fence)", anyToken + " + `" + live}}},
+		"the local deadline counted from the reply": {"overlap", []edit{{"internal/claims/acquire.go", "result.Fence, x.earliest,", "result.Fence, time.Now(),"}}},
+		"a fence that restarts after reaping": {"did not rise", []edit{
+			{"dialect/sqlite.go", "{now}, {now}, {now})` + takeOver", "{now}, 1, 1)` + takeOver"},
+			{"dialect/sqlite.go", "WHERE ?14 - {now} BETWEEN", "WHERE false AND ?14 BETWEEN"},
+		}},
+		"a swap that ignores its version": {"not linearizable", []edit{{"dialect/records.go", "AND version = ?`", "AND ? IS NOT NULL`"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRun(t, buildWorker(t, c.edit))
+			r := newRun(t, buildWorker(t, c.edits...))
 			r.useFile()
 			r.faults = []fault{r.inside("latency", 1)} // the rest would only slow the search
 			var err error

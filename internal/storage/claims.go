@@ -127,7 +127,8 @@ type Result struct {
 type Claims interface {
 	// Take claims key rows that are absent, or expired and not queued. Refused
 	// does not prove that the claim failed: a repeat is refused too, so the
-	// caller looks for its token in the line.
+	// caller looks for its token in the line. Nor does it prove that the row
+	// exists, so the caller tries again if the line is empty.
 	Take(ctx context.Context, claims []Claim) ([]Result, error)
 	// Draw adds a ticket row at the end of the line. The caller reads the
 	// ticket from the line, and draws again with a new Ref if it is missing.
