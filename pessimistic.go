@@ -142,9 +142,9 @@ func (s *Store) acquire(ctx context.Context, name storage.Name, set *settings, c
 	s.calls.Add()
 	defer s.calls.Done()
 	began := time.Now()
-	req := claims.Request{Name: name, Terms: set.Terms, Patient: ctx.Done() == nil}
+	req := claims.Request{Name: name, Terms: set.Terms, Uncancellable: ctx.Done() == nil}
 	wait, cancel := s.stopping, context.CancelFunc(nil)
-	if !req.Patient {
+	if !req.Uncancellable {
 		wait, cancel = until(ctx, s.stopping)
 		defer cancel()
 	}

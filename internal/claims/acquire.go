@@ -20,8 +20,8 @@ type Request struct {
 	storage.Terms
 	// Until is when to stop waiting. Zero is never.
 	Until time.Time
-	// Patient is set if the caller has no way to cancel the request.
-	Patient bool
+	// Uncancellable is set if only the store's stopping, or Until, can end the request.
+	Uncancellable bool
 }
 
 func (r *Request) impatient() bool { return !r.Until.IsZero() && !time.Now().Before(r.Until) }
@@ -83,8 +83,8 @@ func (c *Client) tidy(rows []storage.Row) func(context.Context) error {
 func (c *Client) take(ctx context.Context, req *Request) (*Lease, []storage.Row, error) {
 	ref := storage.Ref{Key: storage.Key{Name: req.Name}, Token: rand.Text()}
 	taking := ctx
-	if req.Patient && c.backend.Heed() >= storage.AfterDisk {
-		taking = patient{ctx}
+	if req.Uncancellable && c.backend.Heed() >= storage.AfterDisk {
+		taking = carrier{ctx}
 	}
 	result, x, err := send(taking, &c.takes, ref.Key, req.TTL,
 		storage.Claim{Ref: ref, Terms: req.Terms, State: storage.Holding, Lease: req.firstLease()})

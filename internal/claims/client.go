@@ -111,13 +111,13 @@ type exchange struct {
 	pending <-chan struct{}
 }
 
-// A patient context is one whose caller can wait out a statement. The first copy
-// of a request that is sent with one may run on the caller's own goroutine.
-type patient struct{ context.Context }
+// A carrier is the context of a caller that can wait out a statement. The first
+// copy of a request that is sent with one may run on the caller's own goroutine.
+type carrier struct{ context.Context }
 
 // send repeats a request until it is answered, fails for good, or ctx ends.
 func send[Q, R any](ctx context.Context, l *lane.Lane[Q, R], key storage.Key, lease time.Duration, request Q) (result R, x exchange, err error) {
-	_, carry := ctx.(patient)
+	_, carry := ctx.(carrier)
 	alone := false
 	err = storage.Retry(ctx, func() error {
 		if ctx.Err() != nil {
