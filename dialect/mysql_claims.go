@@ -198,10 +198,14 @@ const (
 // mysqlExtend is the statement for a lone request, with a ? for each value from k.
 var mysqlExtend = strings.NewReplacer("k.ticket", "?", "k.lease", "?").Replace(`UPDATE {locks} t` + extendSet + mysqlRow + ` AND ` + extendIf)
 
-// mysqlRelease is an upsert, which needs no plan. It counts 2 only if it changed a
-// row. If the row is absent it leaves a dead one, with no fence, for the reaper.
-const mysqlRelease = `INSERT INTO {locks} (space, name, slot, token) VALUES (?, ?, ?, ?) ON DUPLICATE KEY UPDATE
-	state = IF(token = VALUES(token), 0, state), expires = IF(token = VALUES(token), LEAST(expires, since + ?), expires)`
+// A lone release is an upsert, which needs no plan. It counts 2 only if it changed
+// a row. If the row is absent it leaves a dead one, with no fence, for the reaper.
+const (
+	mysqlLetGo = `INSERT INTO {locks} (space, name, slot, token) VALUES (?, ?, ?, ?) ON DUPLICATE KEY UPDATE
+		state = IF(token = VALUES(token), 0, state), expires = IF(token = VALUES(token), `
+	mysqlRelease     = mysqlLetGo + `since, expires)`
+	mysqlReleaseHeld = mysqlLetGo + `LEAST(expires, since + ?), expires)`
+)
 
 func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
 	if e := es[0]; len(es) == 1 {
@@ -225,16 +229,27 @@ func (b mysqlBackend) Extend(ctx context.Context, es []storage.Extension) ([]sto
 	})
 }
 
-func (b mysqlBackend) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
-	if r := rs[0]; len(rs) == 1 && keepsRow(r) {
-		n, _, err := b.alone(ctx, mysqlRelease, append(refValues(r.Ref), micros(r.Hold))...)
-		if n == 2 && r.Slot == 0 {
+func (b mysqlBackend) releaseAlone(ctx context.Context, r storage.Release) (found bool, err error) {
+	switch args := refValues(r.Ref); {
+	case r.Hold > 0:
+		n, _, err := b.alone(ctx, mysqlReleaseHeld, append(args, micros(r.Hold))...)
+		return n == 2, err
+	case r.Slot == 0:
+		n, _, err := b.alone(ctx, mysqlRelease, args...)
+		if n == 2 {
 			b.released.add(r.Name)
 		}
-		return []storage.Result{{Outcome: done(n == 2)}}, err
-	} else if len(rs) == 1 {
-		n, _, err := b.alone(ctx, `DELETE FROM {locks}`+mysqlRow, refValues(r.Ref)...)
-		return []storage.Result{{Outcome: done(n > 0)}}, err
+		return n == 2, err
+	default:
+		n, _, err := b.alone(ctx, `DELETE FROM {locks}`+mysqlRow, args...)
+		return n > 0, err
+	}
+}
+
+func (b mysqlBackend) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
+	if len(rs) == 1 {
+		found, err := b.releaseAlone(ctx, rs[0])
+		return []storage.Result{{Outcome: done(found)}}, err
 	}
 	results := make([]storage.Result, len(rs))
 	return results, b.write(ctx, func(s *session) error {

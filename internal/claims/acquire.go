@@ -84,7 +84,7 @@ func (c *Client) take(ctx context.Context, req *Request) (*Lease, []storage.Row,
 	ref := storage.Ref{Key: storage.Key{Name: req.Name}, Token: rand.Text()}
 	taking := ctx
 	if req.Uncancellable && c.backend.Heed() >= storage.AfterDisk {
-		taking = carrier{ctx}
+		taking = carrier{Context: ctx, cut: ctx}
 	}
 	result, x, err := send(taking, &c.takes, ref.Key, req.TTL,
 		storage.Claim{Ref: ref, Terms: req.Terms, State: storage.Holding, Lease: req.firstLease()})

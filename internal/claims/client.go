@@ -113,11 +113,15 @@ type exchange struct {
 
 // A carrier is the context of a caller that can wait out a statement. The first
 // copy of a request that is sent with one may run on the caller's own goroutine.
-type carrier struct{ context.Context }
+type carrier struct {
+	context.Context
+	// cut ends that statement early.
+	cut context.Context
+}
 
 // send repeats a request until it is answered, fails for good, or ctx ends.
 func send[Q, R any](ctx context.Context, l *lane.Lane[Q, R], key storage.Key, lease time.Duration, request Q) (result R, x exchange, err error) {
-	_, carry := ctx.(carrier)
+	caller, carry := ctx.(carrier)
 	alone := false
 	err = storage.Retry(ctx, func() error {
 		if ctx.Err() != nil {
@@ -126,7 +130,7 @@ func send[Q, R any](ctx context.Context, l *lane.Lane[Q, R], key storage.Key, le
 		answered := make(chan struct{})
 		call := &lane.Call[Q, R]{Request: request, Key: key, Timeout: timeout(lease), Alone: alone, Done: func() { close(answered) }}
 		if carry {
-			l.Carry(ctx, call)
+			l.Carry(caller.cut, call)
 		} else {
 			l.Submit(call)
 		}

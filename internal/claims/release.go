@@ -59,7 +59,7 @@ func (l *Lease) Release(used bool) error {
 		found, err = l.client.remove(ctx, r, l.Terms)
 	case bound == maxReleaseTimeout && l.client.backend.Heed() == storage.AtOnce:
 		// This bound leaves as long again as the statement's timeout, for the driver to tidy up in.
-		found, err = l.client.release(carrier{ctx}, r, l.Terms.TTL)
+		found, err = l.client.release(carrier{Context: ctx, cut: context.Background()}, r, l.Terms.TTL)
 	default:
 		found, err = l.client.release(ctx, r, l.Terms.TTL)
 	}

@@ -32,10 +32,14 @@ func (l *Lane[Q, R]) Carry(ctx context.Context, c *Call[Q, R]) {
 			l.tasks.Done()
 		}
 	}()
-	bounded, cancel := context.WithCancel(l.deadlines.Within(c.Timeout))
-	defer cancel()
-	// A statement that is cut short may still apply, so it gets a moment to finish.
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(storage.Straggle, cancel) })()
+	bounded := l.deadlines.Within(c.Timeout)
+	if ctx.Done() != nil {
+		var cancel context.CancelFunc
+		bounded, cancel = context.WithCancel(bounded)
+		defer cancel()
+		// A statement that is cut short may still apply, so it gets a moment to finish.
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(storage.Straggle, cancel) })()
+	}
 	results, err = l.ask(bounded, []Q{c.Request}, c.Timeout)
 }
 
