@@ -218,3 +218,15 @@ func (s *Suite) TestStoredDataOfVersion1Opens() {
 	s.False(ran)
 	s.Equal("response", string(response))
 }
+
+// Processes start too far apart to meet in the version table at all often.
+func (s *Suite) TestLoadMigratorsThatRaceAllSucceed() {
+	if !s.onServer() {
+		s.T().Log("SQLite has one writer")
+		return
+	}
+	for round := range 15 {
+		prefix := fmt.Sprint("round", round, "_")
+		s.NoError(together(16, func(int) error { return migrations.Apply(s.ctx, s.db, s.engine.Dialect(), prefix) }))
+	}
+}

@@ -43,7 +43,8 @@ func (mysql) Classify(err error) error {
 		return storage.Mark(storage.Unknown, err)
 	}
 	switch m[1] {
-	case "1213", "1205", "1020": // deadlock, lock timeout, snapshot conflict
+	case "1213", "1205", "1020", // deadlock, lock timeout, snapshot conflict
+		"1467": // a deadlock over an AUTO_INCREMENT lock, which migrators that race can meet
 		return storage.Mark(storage.Busy, err)
 	case "1146":
 		return missingTable(err)
