@@ -99,6 +99,9 @@ func (b *base) free() int {
 	return max(stats.MaxOpenConnections-stats.InUse, 0)
 }
 
+// hasIdle reports whether the pool has a connection that is open and unused.
+func (b *base) hasIdle() bool { return b.db.Stats().Idle > 0 }
+
 // demotedError is a server's refusal to write because it is read-only.
 type demotedError struct{ error }
 

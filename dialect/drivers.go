@@ -15,7 +15,7 @@ var heeding = map[string]storage.Heed{
 
 // Heed makes no promise for opening a connection, which may run the application's hooks or wait for a file.
 func (b *base) Heed() storage.Heed {
-	if b.heed == storage.PerhapsNever || b.db.Stats().Idle == 0 {
+	if b.heed == storage.PerhapsNever || !b.hasIdle() {
 		return storage.PerhapsNever
 	}
 	return b.heed

@@ -87,7 +87,8 @@ func (b mysqlBackend) Take(ctx context.Context, claims []storage.Claim) ([]stora
 	c := claims[0]
 	template, args := mysqlTake, append(claimValues(c), micros(c.Lease))
 	if b.released.take(c.Name) {
-		template, args = mysqlRetake, slices.Concat(args[3:], args[:4])
+		const token = 3 // its place in claimColumns: SET takes it and what follows, and WHERE the key and it
+		template, args = mysqlRetake, slices.Concat(args[token:], args[:token+1])
 	}
 	n, now, err := b.alone(ctx, template, args...)
 	if n > 0 && now != 0 {

@@ -17,7 +17,7 @@ type statements struct {
 // statement cannot be had at once: the caller then takes the ordinary way,
 // which waits for the pool and reports errors properly.
 func (b *base) prepared(ctx context.Context, template string) *sql.Stmt {
-	if b.db.Stats().Idle == 0 {
+	if !b.hasIdle() {
 		return nil
 	}
 	s := &b.statements
