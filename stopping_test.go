@@ -2,10 +2,61 @@ package dblock_test
 
 import (
 	"context"
+	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testdb"
 )
+
+// This one runs alone, since any other test's goroutines would count as its own.
+func TestCloseLeavesNothingRunning(t *testing.T) {
+	for _, e := range testdb.Engines() {
+		t.Run(string(e), func(t *testing.T) {
+			e.Need(t)
+			s := &Suite{engine: e}
+			s.SetT(t)
+			s.SetupTest()
+			s.closeWhileBusy()
+		})
+	}
+}
+
+// closeWhileBusy keeps the pool open, so that closing it cannot end what Close should have.
+func (s *Suite) closeWhileBusy() {
+	s.take(s.b, "wanted", dblock.NoRenew(), dblock.TTL(time.Hour))
+	db := s.database.Open(s.T())
+	before := goleak.IgnoreCurrent()
+	store := s.storeOn(db, dblock.WithReapInterval(10*time.Millisecond), dblock.WithObserver(func(dblock.Event) {}))
+
+	s.take(store, "held", dblock.MaxHold(time.Hour))
+	waiter := s.enqueue(s.ctx, store, "wanted")
+	leading := make(chan struct{})
+	leader := background(func() error {
+		return store.Lead(s.ctx, "leader", func(ctx context.Context, _ *dblock.Lock) error {
+			close(leading)
+			<-ctx.Done()
+			return context.Cause(ctx)
+		})
+	})
+	scheduler := background(func() error {
+		return store.Schedule(s.ctx, "job", "@yearly", func(context.Context, *dblock.Attempt) error { return nil })
+	})
+	await(s, leading)
+	if s.engine == testdb.Postgres {
+		s.untilListeners(1)
+	}
+
+	s.NoError(store.Close())
+	s.ErrorIs(await(s, waiter).err, dblock.ErrClosed)
+	s.ErrorIs(await(s, leader), dblock.ErrClosed)
+	s.ErrorIs(await(s, scheduler), dblock.ErrClosed)
+	// The MySQL driver keeps one goroutine for each connection, idle ones too.
+	s.NoError(goleak.Find(before, goleak.IgnoreTopFunction("github.com/go-sql-driver/mysql.(*mysqlConn).startWatcher.func1")))
+	s.Zero(db.Stats().InUse)
+}
 
 func (s *Suite) TestClose() {
 	held, manual := s.take(s.a, "held"), s.take(s.a, "manual", dblock.NoRenew())
