@@ -4,7 +4,6 @@ package soak
 
 import (
 	"flag"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -119,12 +118,16 @@ func TestTheCheckerCatchesDeliberateBreaks(t *testing.T) {
 			r := newRun(t, buildWorker(t, c.edits...))
 			r.useFile()
 			r.faults = []fault{r.inside("latency", 1)} // the rest would only slow the search
-			var err error
-			r.work(func() bool {
-				err = history.Check(r.seen(history.Hold, history.Get, history.Swap, ""))
-				return err != nil
-			})
-			require.ErrorContains(t, err, c.says, fmt.Sprint("seed ", *seed))
+			// A break may first show in another way: a holder freed before its reply came is seen only by its fence.
+			caught := func() bool {
+				err := history.Check(r.seen(history.Hold, history.Get, history.Swap, ""))
+				return err != nil && strings.Contains(err.Error(), c.says)
+			}
+			// While workers run, a read can be reported before the swap that it saw. So the verdict that
+			// counts is the one after they have gone. If it never comes, work fails the test at its limit.
+			for !caught() && !t.Failed() {
+				r.work(caught)
+			}
 		})
 	}
 }

@@ -3,6 +3,7 @@ package history
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -47,7 +48,7 @@ type Event struct {
 	Refused       bool   `json:",omitzero"`
 }
 
-// Check returns the first violation, with the events that show it.
+// Check returns one violation of each promise that was broken, with the events that show it.
 func Check(events []Event) error {
 	byKind := map[Kind]map[string][]Event{}
 	newest := map[string]bool{}
@@ -65,6 +66,7 @@ func Check(events []Event) error {
 		}
 		byKind[kind][e.Name] = append(byKind[kind][e.Name], e)
 	}
+	var violations []error
 	for _, c := range []struct {
 		kind  Kind
 		check func([]Event) error
@@ -72,11 +74,12 @@ func Check(events []Event) error {
 		for _, events := range byKind[c.kind] {
 			slices.SortFunc(events, func(a, b Event) int { return cmp.Compare(a.From, b.From) })
 			if err := c.check(events); err != nil {
-				return err
+				violations = append(violations, err)
+				break
 			}
 		}
 	}
-	return nil
+	return errors.Join(violations...)
 }
 
 func violation(what string, events ...Event) error {

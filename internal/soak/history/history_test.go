@@ -33,4 +33,8 @@ func TestEachCheckCanFail(t *testing.T) {
 	} {
 		require.ErrorContains(t, history.Check(bad), says)
 	}
+
+	both := history.Check(events{hold(1, 5, 2, 1), hold(2, 6, 1, 1)})
+	require.ErrorContains(t, both, "overlap")
+	require.ErrorContains(t, both, "did not rise", "one violation must not hide another")
 }
