@@ -41,6 +41,8 @@ type run struct {
 	spacing int
 	// halfway, if set, is called once half of the grants have been made.
 	halfway func()
+	// pooler, if set, is restarted whenever it crashes under the faults.
+	pooler *testdb.Server
 
 	mu       sync.Mutex
 	events   []history.Event
@@ -164,6 +166,10 @@ func (r *run) soak(wantGrants, wantFaults int) {
 	began := time.Now()
 	r.spacing = wantGrants / wantFaults
 	r.work(func() bool {
+		if r.pooler != nil && r.pooler.Exited() {
+			r.t.Log("restarting the pooler, which crashed")
+			require.NoError(r.t, r.pooler.Restart())
+		}
 		grants, faults, kinds := r.progress()
 		if r.halfway != nil && grants > wantGrants/2 {
 			r.halfway()

@@ -46,11 +46,14 @@ func TestDeployments(t *testing.T) {
 	program := buildWorker(t)
 	for name, prepare := range map[string]func(*testing.T, *run){
 		"PgBouncer in transaction mode": func(t *testing.T, r *run) {
-			server, _ := testdb.Postgres.Private(t)
+			server, direct := testdb.Postgres.Private(t)
 			pooler, err := server.PgBouncer()
 			testdb.Skip(t, err)
 			t.Cleanup(pooler.Close)
 			r.useProxies(testdb.Database{Engine: testdb.Postgres, URL: pooler.URL}.With("default_query_exec_mode", "exec"))
+			// PgBouncer 1.18 aborts if a cancel request's client goes away at the wrong moment, as when a worker is
+			// killed. The workers must ride that out. The checks that follow their last kill go round the pooler.
+			r.pooler, r.database, r.db = pooler, direct, direct.Open(t)
 		},
 		"the newest Postgres, serializable by default": func(t *testing.T, r *run) {
 			program, err := testdb.LatestPostgres()

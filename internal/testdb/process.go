@@ -76,7 +76,7 @@ func (p *Process) Serve(ready func() error, program string, args ...string) erro
 	return p.Restart()
 }
 
-// Restart starts the server again after Kill.
+// Restart starts the server again after it has ended.
 func (p *Process) Restart() error {
 	logPath := filepath.Join(p.Dir, "log")
 	log, err := os.Create(logPath)
@@ -111,6 +111,16 @@ func (p *Process) Restart() error {
 	}
 	text, readErr := os.ReadFile(logPath)
 	return fmt.Errorf("%s did not start: %w\n%s", p.program, errors.Join(err, readErr), text)
+}
+
+// Exited reports whether the server has ended, by itself or by Kill.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
 }
 
 // Kill ends the server with no chance to save anything.
