@@ -46,6 +46,9 @@ type Host[Lock, Option, Claim, Event any] interface {
 	// Finish counts in a piece of work that ends by itself once the store is stopping. Close waits for it too.
 	Finish() (done func())
 
+	// StoredResponse returns what Idempotent has stored for a key, whatever the request was. It is empty if there is nothing.
+	StoredResponse(ctx context.Context, key string) ([]byte, error)
+
 	// Warn logs, and Emit tells the observers. Neither waits.
 	Warn(message string, args ...any)
 	Emit(event Event)

@@ -1,0 +1,17 @@
+package dblock
+
+import (
+	"context"
+
+	"github.com/dblock/dblock/internal/jobs"
+	"github.com/dblock/dblock/internal/storage"
+)
+
+func (l lender) StoredResponse(ctx context.Context, key string) ([]byte, error) {
+	book := jobs.Book{Runs: l.s.tables.Runs}
+	row, err := book.Read(ctx, storage.RunKey{Job: storage.Name{Space: storage.Idempotency, Text: key}})
+	if err != nil || jobs.Forgotten(row) {
+		return nil, err
+	}
+	return row.Result, nil
+}
