@@ -15,6 +15,7 @@ import (
 
 // Subscribe has a group get a topic's messages from now on, whether or not it has a consumer running. That
 // lasts until [Box.Unsubscribe]. A topic's first group also gets the messages that were waiting for one.
+// So does each group whose name is new to the topic in the ten minutes after that, along with all that was published meanwhile.
 func (b *Box) Subscribe(ctx context.Context, topic, group string) error {
 	if err := b.open(topic, group); err != nil {
 		return err
@@ -23,7 +24,8 @@ func (b *Box) Subscribe(ctx context.Context, topic, group string) error {
 }
 
 // Unsubscribe ends a subscription, if there is one. It gives [dblock.ErrConflict]
-// while the group has messages that are pending or dead: see [Box.Purge].
+// while the group has messages that are pending or dead, unless [Box.Purge] was called for the group
+// within the last minute. It then deletes whatever the group still has, such as the messages that have come since.
 func (b *Box) Unsubscribe(ctx context.Context, topic, group string) error {
 	if err := b.open(topic, group); err != nil {
 		return err
@@ -38,7 +40,11 @@ func (b *Box) Purge(ctx context.Context, topic, group string) (int, error) {
 		if _, err := b.drain(ctx, topic, nil); err != nil {
 			return 0, err
 		}
-		return b.engine.Purge(ctx, queue)
+		purged, err := b.engine.Purge(ctx, queue)
+		if err != nil {
+			return purged, err
+		}
+		return purged, b.markPurged(ctx, queue)
 	})
 }
 

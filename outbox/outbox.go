@@ -52,6 +52,9 @@ func Open(ctx context.Context, store *dblock.Store, opts ...OpenOption) (*Box, e
 	if err != nil {
 		return nil, err
 	}
+	for _, sweep := range []sqldb.Sweep{historySweep, joinSweep, purgeSweep} {
+		host.AddSweep(sweep)
+	}
 	engine := work.New(host, tables)
 	return host.Attach("outbox box", func() any { return &Box{engine: engine, db: host.DB(), pumps: map[string]*pump{}} }).(*Box), nil
 }
@@ -68,7 +71,8 @@ type Message struct {
 	Payload []byte
 	// Headers are up to 64 KiB of text in all.
 	Headers map[string]string
-	// Delay is the least time from the call that publishes it until it is delivered. It is 0 in a delivery.
+	// Delay is the least time from the call that publishes it until it is delivered, up to 100 years.
+	// A negative one makes the message due at once. It is 0 in a delivery.
 	Delay time.Duration
 }
 
@@ -120,7 +124,7 @@ func (b *Box) insertion(messages []Message) (sqldb.Insertion, error) {
 			m.ID = uuid.Must(uuid.NewV7()).String() // the system's source of randomness does not fail
 		}
 		in.Rows.Rows = append(in.Rows.Rows, []any{
-			topicID(m.Topic), m.Delay.Microseconds(), int64(len(headers) + len(m.Payload)),
+			topicID(m.Topic), max(m.Delay, 0).Microseconds(), int64(len(headers) + len(m.Payload)),
 			[]byte(m.Topic), []byte(m.Key), []byte(m.ID), headers, sqldb.Blob(m.Payload),
 		})
 	}
@@ -131,8 +135,8 @@ func (b *Box) insertion(messages []Message) (sqldb.Insertion, error) {
 func (m Message) check() (headers []byte, err error) {
 	err = cmp.Or(check.Name("topic", m.Topic), check.Text("message's key", m.Key, check.MaxName),
 		check.Text("message's ID", m.ID, check.MaxName), check.Value("payload", m.Payload))
-	if err == nil && (m.Delay < 0 || m.Delay > work.LongestDelay) {
-		err = errs.Invalid("the Delay is %v: it must be from 0 to 100 years", m.Delay)
+	if err == nil && m.Delay > work.LongestDelay {
+		err = errs.Invalid("the Delay is %v: the limit is 100 years", m.Delay)
 	}
 	size := 0
 	for name, value := range m.Headers {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/sqldb"
@@ -24,52 +25,84 @@ const pageBytes = 8 << 20
 
 // A page is the end of one transaction that gave out messages.
 type page struct {
-	groups   []int64
+	audience
 	messages int
 	more     bool
 }
 
 // fanOut gives a topic's first messages to its groups. Since these transactions go one at a time, and each
 // reads in the order of publishing, a group's rows are numbered in an order that is safe to deliver in.
-func (b *Box) fanOut(tx work.Tx, topic string) (p page, err error) {
-	p.groups, err = sqldb.All(tx.Session, sqldb.Scalar[int64], b.db.SQL(`SELECT id FROM {outbox_groups} WHERE topic = ? AND id <> ?`), []byte(topic), topicID(topic))
-	if err != nil || len(p.groups) == 0 {
-		return p, err
+func (b *Box) fanOut(tx work.Tx, topic string) (page, error) {
+	to, err := b.readAudience(tx, topic)
+	if err != nil || len(to.groups) == 0 {
+		return page{}, err
 	}
-	var seqs sqldb.IDs
-	var bytes int64
-	limit := max(sqldb.MostIDs/(1+len(p.groups)/4), 10)
-	err = tx.Each(b.db.SQL(`SELECT seq, size FROM {outbox}`+b.db.UseIndex("by_topic")+` WHERE queue = ? ORDER BY `+b.engine.Seq()+` LIMIT ?`),
-		[]any{topicID(topic), int64(limit)}, func(rows *sql.Rows) error {
-			var seq, size int64
-			err := rows.Scan(&seq, &size)
-			if p.more = bytes > pageBytes/int64(len(p.groups)); !p.more {
-				seqs, bytes = append(seqs, seq), bytes+size
-			}
-			return err
-		})
-	if p.messages, p.more = len(seqs), p.more || len(seqs) == limit; err != nil || len(seqs) == 0 {
-		return p, err
+	first := `{outbox}` + b.db.UseIndex("by_topic") + ` WHERE queue = ? ORDER BY ` + b.engine.Seq()
+	seqs, more, err := b.readPage(tx, len(to.groups), first, topicID(topic))
+	if err != nil {
+		return page{}, err
 	}
-	for _, group := range p.groups {
-		_, err := tx.Exec(b.db.SQL(`INSERT INTO {outbox_deliveries} (queue, due, size, created, work_key, id, headers, payload)
-			SELECT ?, created + delay, size, created, work_key, id, headers, payload FROM {outbox}`+b.db.UseIndex("PRIMARY")+` WHERE seq {among} ORDER BY seq`), group, seqs)
-		if err != nil {
-			return p, err
-		}
+	if err := b.giveOut(tx, seqs, to); err != nil {
+		return page{}, err
 	}
-	return p, tx.Delete("{outbox}", "PRIMARY", seqs, "")
+	if err := b.advanceJoins(tx, topic, &to); err != nil {
+		return page{}, err
+	}
+	return page{audience: to, messages: len(seqs), more: more || len(to.joins) > 0}, nil
 }
 
-// drain gives out all of a topic's messages. With the last of them it calls then, if that is not nil, and reports how many there were.
-func (b *Box) drain(ctx context.Context, topic string, then func(tx work.Tx, groups int) error) (messages int, _ error) {
+// readPage returns as many messages as one transaction should copy to so many groups, and reports
+// whether there may be more. from is the part of a query between FROM and LIMIT, and args are its arguments.
+func (b *Box) readPage(tx work.Tx, groups int, from string, args ...any) (seqs sqldb.IDs, more bool, err error) {
+	limit := max(sqldb.MostIDs/(1+groups/4), 10)
+	var bytes int64
+	err = tx.Each(b.db.SQL(`SELECT seq, size FROM `+from+` LIMIT ?`), append(args, int64(limit)), func(rows *sql.Rows) error {
+		var seq, size int64
+		if err := rows.Scan(&seq, &size); err != nil {
+			return err
+		}
+		more = bytes > pageBytes/int64(groups)
+		if !more {
+			seqs = append(seqs, seq)
+			bytes += size
+		}
+		return nil
+	})
+	return seqs, more || len(seqs) == limit, err
+}
+
+// giveOut moves messages from their topic to its audience.
+func (b *Box) giveOut(tx work.Tx, seqs sqldb.IDs, to audience) error {
+	if len(seqs) == 0 {
+		return nil
+	}
+	for _, group := range to.groups {
+		if err := b.copyToGroup(tx, "{outbox}", seqs, group); err != nil {
+			return err
+		}
+	}
+	if err := b.extendHistory(tx, to, seqs); err != nil {
+		return err
+	}
+	return tx.Delete("{outbox}", "PRIMARY", seqs, "")
+}
+
+// copyToGroup makes a delivery of each of these messages, which are in the given table.
+func (b *Box) copyToGroup(tx work.Tx, table string, seqs sqldb.IDs, group int64) error {
+	_, err := tx.Exec(b.db.SQL(`INSERT INTO {outbox_deliveries} (queue, due, size, created, work_key, id, headers, payload)
+		SELECT ?, created + delay, size, created, work_key, id, headers, payload FROM `+table+b.db.UseIndex("PRIMARY")+` WHERE seq {among} ORDER BY seq`), group, seqs)
+	return err
+}
+
+// drain gives out all of a topic's messages, and finishes its joins. With the last of them it calls then, if that is not nil, and reports how many there were.
+func (b *Box) drain(ctx context.Context, topic string, then func(work.Tx, audience) error) (messages int, _ error) {
 	for p := (page{more: true}); p.more; {
 		var err error
 		p, err = sqldb.Fetch(ctx, func(ctx context.Context) (page, error) {
 			return work.Turn(ctx, b.engine, topicID(topic), func(tx work.Tx) (page, error) {
 				p, err := b.fanOut(tx, topic)
 				if err == nil && !p.more && then != nil {
-					err = then(tx, len(p.groups))
+					err = then(tx, p.audience)
 				}
 				return p, err
 			})
@@ -105,6 +138,7 @@ func (b *Box) waiting(ctx context.Context, topic string) (bool, error) {
 const addGroup = `{insert_new} INTO {outbox_groups} (id, topic, name) VALUES (?, ?, ?) {if_absent}`
 
 // subscribe first gives the other groups what was published before, unless there are none.
+// If that pass only begins the group's join, the next one finishes it.
 func (b *Box) subscribe(ctx context.Context, topic, group string) error {
 	for {
 		if known, err := b.subscribed(ctx, topic, group); known || err != nil {
@@ -113,32 +147,42 @@ func (b *Box) subscribe(ctx context.Context, topic, group string) error {
 		_, err := sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
 			return b.db.Exec(ctx, b.db.SQL(addGroup), topicID(topic), []byte(topic), []byte{})
 		})
-		if err == nil {
-			_, err = b.drain(ctx, topic, func(tx work.Tx, _ int) error {
-				_, err := tx.Exec(b.db.SQL(addGroup), work.QueueID(topic, group), []byte(topic), []byte(group))
-				return err
-			})
+		if err != nil {
+			return err
 		}
-		if !errors.Is(err, work.ErrNoQueue) { // which means that the last group has just left
+		_, err = b.drain(ctx, topic, func(tx work.Tx, a audience) error { return b.admit(tx, topic, group, a) })
+		if err != nil && !errors.Is(err, work.ErrNoQueue) { // which means that the last group has just left
 			return err
 		}
 	}
 }
 
 func (b *Box) unsubscribe(ctx context.Context, topic, group string) error {
-	id, backlog := work.QueueID(topic, group), false
-	_, err := b.drain(ctx, topic, func(tx work.Tx, groups int) (err error) {
+	id := work.QueueID(topic, group)
+	var backlog atomic.Bool // a transaction that has timed out may still be running
+	_, err := b.drain(ctx, topic, func(tx work.Tx, a audience) error {
 		if _, err := b.engine.Lock(tx.Session, id); err != nil {
 			return err
 		}
-		if backlog, err = tx.Row(b.db.SQL(`SELECT 1 FROM `+b.engine.By("due")+` WHERE queue = ? AND completed = 0 LIMIT 1`), []any{id}, new(int64)); backlog || err != nil {
+		allowed, err := b.mayLeave(tx, id)
+		if err != nil {
+			return err
+		}
+		backlog.Store(!allowed)
+		if !allowed {
+			return nil
+		}
+		if err := b.forgetPurge(tx, id); err != nil {
+			return err
+		}
+		if err := b.rememberName(tx, topic, group, a); err != nil {
 			return err
 		}
 		if _, err := tx.Exec(b.db.SQL(`DELETE FROM {outbox_deliveries} WHERE queue = ?`), id); err != nil {
 			return err
 		}
 		leaving := sqldb.IDs{id}
-		if groups == 1 {
+		if len(a.groups) == 1 {
 			leaving = append(leaving, topicID(topic))
 		}
 		_, err = tx.Exec(b.db.SQL(`DELETE FROM {outbox_groups} WHERE id {among}`), leaving)
@@ -147,7 +191,7 @@ func (b *Box) unsubscribe(ctx context.Context, topic, group string) error {
 	switch {
 	case errors.Is(err, work.ErrNoQueue):
 		return nil
-	case err == nil && backlog:
+	case err == nil && backlog.Load():
 		return fmt.Errorf("%w: group %q of %q has messages that are pending or dead: Purge it first", errs.ErrConflict, group, topic)
 	}
 	return err

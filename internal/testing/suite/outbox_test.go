@@ -189,6 +189,7 @@ func (s *Suite) TestEachGroupGetsEachMessage() {
 
 	for _, group := range []string{"g", "h", "g"} {
 		s.NoError(box.Subscribe(s.ctx, "t", group))
+		s.advance(11*time.Minute, s.a, s.b) // after which a new group gets only what comes after it
 	}
 	s.NoError(box.Subscribe(s.ctx, "u", "g"))
 	s.publish(box, "late")
@@ -330,7 +331,7 @@ func (s *Suite) TestBadMessagesAndOptionsAreRefusedByName() {
 	long := strings.Repeat("x", 513)
 	for cause, m := range map[string]outbox.Message{
 		"topic is empty": {}, "topic is 513": {Topic: long}, "key contains a NUL": {Topic: "t", Key: "\x00"}, "ID is not valid": {Topic: "t", ID: "\xff"},
-		"payload is 1048577": {Topic: "t", Payload: make([]byte, 1<<20+1)}, "Delay": {Topic: "t", Delay: -1},
+		"payload is 1048577": {Topic: "t", Payload: make([]byte, 1<<20+1)}, "Delay": {Topic: "t", Delay: 101 * 366 * 24 * time.Hour},
 		"header's value": {Topic: "t", Headers: map[string]string{"a": "\xff"}},
 		"headers are":    {Topic: "t", Headers: map[string]string{"a": strings.Repeat("x", 40<<10), "b": strings.Repeat("x", 40<<10)}},
 	} {

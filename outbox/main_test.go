@@ -1,0 +1,112 @@
+package outbox_test
+
+import (
+	"context"
+	"database/sql"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/dialect"
+	"github.com/dblock/dblock/internal/testing/faults"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/outbox"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+type handler = func(context.Context, *outbox.Delivery) error
+
+func open(env *harness.Env, store *dblock.Store) *outbox.Box {
+	env.T.Helper()
+	box, err := outbox.Open(env.Ctx, store)
+	env.NoError(err)
+	return box
+}
+
+// tapped returns a pool whose statements the test can intercept.
+func tapped(env *harness.Env) (*sql.DB, *faults.Tap) {
+	database := env.Database
+	if env.Engine.Dialect() == dialect.MySQL {
+		database = database.With("interpolateParams", "true") // or each statement would pass the tap twice
+	}
+	pool, tap, err := faults.OpenTap(database.DSN())
+	env.NoError(err)
+	env.T.Cleanup(func() { _ = pool.Close() })
+	return pool, tap
+}
+
+// messages are on the topic "t". Each is given as "ID" or as "KEY/N", which is also its ID.
+func messages(ids ...string) []outbox.Message {
+	var all []outbox.Message
+	for _, id := range ids {
+		m := outbox.Message{Topic: "t", ID: id}
+		if key, _, keyed := strings.Cut(id, "/"); keyed {
+			m.Key = key
+		}
+		all = append(all, m)
+	}
+	return all
+}
+
+func publish(env *harness.Env, box *outbox.Box, ids ...string) {
+	env.T.Helper()
+	env.NoError(box.PublishNow(env.Ctx, messages(ids...)...))
+}
+
+// background runs fn until the test ends, or stop is called. stop waits for fn, and returns its error.
+func background(env *harness.Env, fn func(context.Context) error) (stop func() error) {
+	ctx, cancel := context.WithCancel(env.Ctx)
+	ended := env.Go(func() error { return fn(ctx) })
+	return sync.OnceValue(func() error {
+		cancel()
+		return <-ended
+	})
+}
+
+// consume serves a group of the topic "t".
+func consume(env *harness.Env, box *outbox.Box, group string, fn handler, opts ...outbox.Option) (stop func() error) {
+	return background(env, func(ctx context.Context) error { return box.Consume(ctx, "t", group, fn, opts...) })
+}
+
+// received consumes a group of the topic "t", and sends the id of each message to the channel that it returns.
+func received(env *harness.Env, box *outbox.Box, group string) <-chan string {
+	ids := make(chan string, 10_000)
+	consume(env, box, group, func(_ context.Context, d *outbox.Delivery) error {
+		ids <- d.ID
+		return nil
+	})
+	return ids
+}
+
+func next(env *harness.Env, ids <-chan string, n int) []string {
+	env.T.Helper()
+	var got []string
+	for range n {
+		got = append(got, harness.Await(env, ids))
+	}
+	return got
+}
+
+// statsOf returns the backlog of a group of the topic "t", which is zero if there is no such group.
+func statsOf(env *harness.Env, box *outbox.Box, group string) outbox.Stats {
+	env.T.Helper()
+	all, err := box.Stats(env.Ctx)
+	env.NoError(err)
+	for _, stats := range all {
+		if stats.Topic == "t" && stats.Group == group {
+			return stats
+		}
+	}
+	return outbox.Stats{}
+}
+
+// settle waits until a group of the topic "t" has so many messages.
+func settle(env *harness.Env, box *outbox.Box, group string, pending, dead int) {
+	env.T.Helper()
+	env.Until("the group "+group+" has settled", func() bool {
+		stats := statsOf(env, box, group)
+		return stats.Group == group && stats.Pending == pending && stats.Dead == dead
+	})
+}
