@@ -20,12 +20,21 @@ type config struct {
 	owner        string
 	prefix       string
 	noMigrations bool
-	reserve      bool
+	reservation  reservation
 	ttl          time.Duration
 	reapInterval time.Duration
 	logger       *slog.Logger
 	observers    []func(Event)
 }
+
+// A reservation says when a store keeps a connection aside for renewals.
+type reservation int
+
+const (
+	reserveWhileRenewing reservation = iota
+	reserveAlways
+	reserveNever
+)
 
 type storeOption func(*config) error
 
@@ -83,12 +92,22 @@ func WithoutMigrations() Option {
 	})
 }
 
-// WithReservedConnection takes one connection out of the pool until [Store.Close],
-// and keeps it for renewals. Use it if the application can keep the pool busy for
-// long: locks whose renewals wait behind its queries are lost. The pool must allow at least two.
+// WithReservedConnection keeps one connection aside for renewals until [Store.Close], in any pool of two or more.
+//
+// A bounded pool of four or more needs no option: there a connection is kept whenever a lock is being renewed. Use this for
+// a smaller pool that the application can fill, or for one whose limit dblock cannot see, such as a pool on a pgxpool.
 func WithReservedConnection() Option {
 	return storeOption(func(c *config) error {
-		c.reserve = true
+		c.reservation = reserveAlways
+		return nil
+	})
+}
+
+// WithoutReservedConnection leaves every connection to the application. Renewals
+// then wait for the pool, so locks are lost if it stays full for half a TTL.
+func WithoutReservedConnection() Option {
+	return storeOption(func(c *config) error {
+		c.reservation = reserveNever
 		return nil
 	})
 }

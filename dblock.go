@@ -59,7 +59,8 @@ type Store struct {
 	closeOnce        sync.Once
 
 	// calls counts work that ends by itself once the store is stopping: Close
-	// waits for it. holds counts locks and callbacks: only Shutdown waits for those.
+	// waits for it. holds counts locks, callbacks and workers: Shutdown
+	// waits for those, and Close only for a moment.
 	calls, holds async.Tasks
 
 	mu       sync.Mutex
@@ -87,8 +88,8 @@ func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 		return nil, errs.Wrap(err, "opening the database")
 	}
 	level, err := s.migrateOwn(ctx)
-	if err == nil && s.reserve {
-		err = errs.Wrap(s.db.Reserve(ctx), "reserving a connection")
+	if err == nil {
+		err = s.applyReservation(ctx)
 	}
 	if err != nil {
 		s.db.Close()
@@ -97,7 +98,7 @@ func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	s.logWarnings()
 
 	s.seam = host.Lend[lentHost](lender{s})
-	s.claims, s.board = lease.New(s.tables.Claims), s.newBoard()
+	s.claims, s.board = lease.New(s.db, s.tables.Claims), s.newBoard()
 	s.reaper = &reap.Reaper{DB: s.db, Tables: s.tables, Level: s.ownLevel}
 	s.reaper.Found(level)
 	s.events.start(s.logger, s.observers)
@@ -118,12 +119,23 @@ func (s *Store) connect(ctx context.Context, pool *sql.DB, prefix sqldb.Prefix) 
 		}
 	}
 	if s.db, err = sqldb.Open(ctx, pool, engine, prefix); err != nil {
+		s.db.Close()
 		return err
 	}
 	for _, d := range []dialect.Dialect{dialect.SQLite, dialect.Postgres, dialect.MySQL} {
 		if h := storage.Handle(d); h.Engine() == engine {
 			s.tables = h.Dialect().Tables(s.db)
 		}
+	}
+	return nil
+}
+
+func (s *Store) applyReservation(ctx context.Context) error {
+	switch s.reservation {
+	case reserveAlways:
+		return errs.Wrap(s.db.Pin(ctx), "reserving a connection")
+	case reserveNever:
+		s.db.KeepNone()
 	}
 	return nil
 }

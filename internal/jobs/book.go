@@ -23,7 +23,7 @@ type Book struct {
 
 // Read returns a run's row, which may be absent.
 func (b Book) Read(ctx context.Context, key storage.RunKey) (storage.Run, error) {
-	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Run, error) { return b.Runs.Run(ctx, key) })
+	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Run, error) { return b.Runs.Run(sqldb.Brief(ctx), key) })
 	return row, errs.Wrap(err, "reading the run")
 }
 
@@ -37,7 +37,7 @@ func (b Book) Latest(ctx context.Context, job string, by sqldb.Time, limit int) 
 }
 
 func (b Book) advance(ctx context.Context, t storage.Transition) (bool, error) {
-	wrote, err := sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return b.Runs.Advance(ctx, t, b.KeepFor) })
+	wrote, err := sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return b.Runs.Advance(sqldb.Brief(ctx), t, b.KeepFor) })
 	return wrote, errs.Wrap(err, "recording the run")
 }
 

@@ -38,6 +38,18 @@ var (
 // Acquire returns a lease that has yet to be started. After an error nothing
 // is held: any row has been removed, or will expire.
 func (c *Client) Acquire(ctx context.Context, req Request) (*Lease, error) {
+	// The connection is kept first, because the new holder may fill the pool at once.
+	unkeep := c.keep(ctx)
+	lease, err := c.acquire(sqldb.Brief(ctx), req)
+	if err != nil || req.Manual {
+		unkeep()
+		return lease, err
+	}
+	lease.unkeep = unkeep
+	return lease, nil
+}
+
+func (c *Client) acquire(ctx context.Context, req Request) (*Lease, error) {
 	for slow := 0; ; {
 		lease, err := c.attempt(ctx, &req)
 		switch {

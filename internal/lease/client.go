@@ -41,6 +41,8 @@ type Client struct {
 	table storage.Claims
 	crew  batch.Crew
 	abort context.CancelFunc
+	// keep has a connection kept aside, so that a full pool costs no lease. See sqldb.DB.Keep.
+	keep func(context.Context) (release func())
 
 	takes    batch.Sender[storage.Claim, storage.Result]
 	extends  batch.Sender[storage.Extension, storage.Result]
@@ -56,10 +58,10 @@ type Client struct {
 	watcher watcher
 }
 
-// New returns a client.
-func New(table storage.Claims) *Client {
-	c := &Client{table: table}
-	c.crew.Context, c.abort = context.WithCancel(context.Background())
+// New returns a client for a table in db.
+func New(db *sqldb.DB, table storage.Claims) *Client {
+	c := &Client{table: table, keep: db.Keep}
+	c.crew.Context, c.abort = context.WithCancel(sqldb.Brief(context.Background()))
 	skipped := func(r storage.Result) (again, doubtful bool) {
 		return r.Outcome == storage.Skipped, r.Outcome == storage.Skipped && !r.Untouched
 	}

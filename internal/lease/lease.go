@@ -42,6 +42,8 @@ type Lease struct {
 	lastErr  error
 	failures int
 	alone    bool // its row has been in the way of a group
+	// unkeep gives up the lease's share in the reserved connection. It is nil if the lease has none.
+	unkeep func()
 }
 
 func (c *Client) lease(ref storage.Ref, terms storage.Terms, fence int64, sent time.Time, expires sqldb.Time) *Lease {
@@ -133,6 +135,11 @@ func (l *Lease) check() error {
 
 func (l *Lease) end(cause error) {
 	l.cause = cause
+	// A lease that was lost may never be released. Giving a connection back can block, which this must not.
+	if l.unkeep != nil && errors.Is(cause, errs.ErrLost) {
+		l.client.crew.Go(l.unkeep)
+		l.unkeep = nil
+	}
 	if l.timer != nil { // it was started
 		l.timer.Stop()
 		l.client.renewer.forget(l)

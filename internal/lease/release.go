@@ -44,6 +44,8 @@ func (c *Client) remove(ctx context.Context, r storage.Release, terms storage.Te
 // Release ends the lease, and then frees its row, in bounded time. Unless the
 // lock was used, its minimum hold is waived. It gives ErrLost if the lease was lost.
 func (l *Lease) Release(used bool) error {
+	unkeep := l.takeOverKeep()
+	defer unkeep() // the release may need the reserved connection too
 	l.End(context.Canceled)
 	bound := releaseTimeout(l.Terms.TTL)
 	ctx, cancel := context.WithTimeout(l.client.crew.Context, bound)
@@ -73,6 +75,17 @@ func (l *Lease) Release(used bool) error {
 		return errRemoved
 	}
 	return nil
+}
+
+// takeOverKeep makes it the caller's job to give up the lease's share in the reserved connection.
+func (l *Lease) takeOverKeep() (unkeep func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unkeep == nil {
+		return func() {}
+	}
+	unkeep, l.unkeep = l.unkeep, nil
+	return unkeep
 }
 
 // ForceRelease removes the claim that has this fence, whoever made it.

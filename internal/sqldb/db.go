@@ -31,11 +31,14 @@ type DB struct {
 	Product  string
 	Warnings []Warning
 
-	pool    *sql.DB
-	waits   waits
-	reserve *reserve // nil unless Reserve was called
-	file    *file    // nil on a server
-	mysql   mysqlState
+	pool *sql.DB
+	sharedPool
+	// pinned is set by Pin, and keepsNone by KeepNone.
+	pinned, keepsNone bool
+
+	waits waits
+	file  *file // nil on a server
+	mysql mysqlState
 	// pin is a Postgres expression that sets, for one statement, what dblock's SQL relies on.
 	pin        string
 	rendered   sync.Map // template to SQL
@@ -43,10 +46,12 @@ type DB struct {
 	ahead      atomic.Int64 // of {time}, in microseconds
 }
 
-// Open checks the database's version and settings. It touches no table. With an error, db has what was found out.
+// Open checks the database's version and settings. It touches no table. With an error, db has
+// what was found out. Either way the caller must call Close, once.
 func Open(ctx context.Context, pool *sql.DB, e Engine, prefix Prefix) (db *DB, err error) {
+	shared := joinPool(pool)
 	err = Retry(ctx, func() error {
-		db = &DB{Engine: e, Prefix: prefix, pool: pool}
+		db = &DB{Engine: e, Prefix: prefix, pool: pool, sharedPool: shared}
 		err := e.inspect(ctx, db)
 		db.waits.keepsIdle.Store(db.hasIdle())
 		return err
@@ -60,9 +65,10 @@ func (db *DB) Pool() *sql.DB { return db.pool }
 // Close frees what Open set up, and leaves the pool open. db still works, more slowly.
 func (db *DB) Close() {
 	db.statements.close()
-	if db.reserve != nil {
-		db.reserve.close()
+	if db.pinned {
+		db.reserve.unpin()
 	}
+	db.leavePool()
 	if db.file != nil {
 		db.file.close()
 	}
@@ -105,6 +111,9 @@ func (db *DB) Exec(ctx context.Context, query string, args ...any) (n int64, err
 
 // write runs fn, which makes one write, and has these queries prepared if that can be arranged.
 func (db *DB) write(ctx context.Context, fn func(*Session) error, prepared ...string) error {
+	if err := db.MayWrite(ctx); err != nil {
+		return err
+	}
 	if db.file != nil {
 		return db.file.transact(ctx, fn, prepared)
 	}

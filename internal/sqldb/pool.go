@@ -11,38 +11,59 @@ import (
 	"time"
 )
 
+// errPanicked stands for the result of a function that has not returned.
+var errPanicked = errors.New("the function panicked")
+
 // borrow runs fn on one connection. On a *sql.Conn, database/sql repeats
 // nothing, so an error means what its kind says.
 func (db *DB) borrow(ctx context.Context, fn func(*Session) error) error {
-	conn, giveBack, err := db.take(ctx)
+	s, err := db.take(ctx)
 	if err != nil {
 		return db.unreached(ctx, err)
 	}
-	err = func() (err error) {
-		defer func() { giveBack(err) }()
-		err = fn(&Session{db: db, ctx: ctx, conn: conn})
-		if errors.As(err, new(demotedError)) {
-			Discard(conn) // after a failover, only a new connection finds the new primary
-		}
-		return err
+	err = errPanicked
+	func() {
+		defer func() { db.giveBack(s, err) }()
+		err = fn(s)
 	}()
 	return db.stopAbandoned(err)
 }
 
-// take returns a connection, and a function to call with the last error on it.
-func (db *DB) take(ctx context.Context) (*sql.Conn, func(error), error) {
+// WithConn runs fn on one connection, which may be the reserved one if ctx is [Urgent] or [Brief].
+// fn must leave no transaction open, and must not close the connection.
+func (db *DB) WithConn(ctx context.Context, fn func(*sql.Conn) error) error {
+	return db.borrow(ctx, func(s *Session) error { return fn(s.conn) })
+}
+
+// take returns a session on one connection, which the caller must give back.
+func (db *DB) take(ctx context.Context) (*Session, error) {
 	if err := ctx.Err(); err != nil {
-		return nil, nil, err
-	}
-	if db.reserved(ctx) {
-		return db.reserve.take(ctx)
+		return nil, err
 	}
 	db.waits.since.CompareAndSwap(nil, new(time.Now()))
-	conn, err := db.pool.Conn(ctx)
+	conn, reserved, err := db.reserve.take(ctx, priorityOf(ctx))
 	if err == nil || ctx.Err() == nil {
 		db.waits.since.Store(nil)
 	}
-	return conn, func(error) { _ = conn.Close() }, err
+	if err != nil {
+		return nil, err
+	}
+	return &Session{db: db, ctx: ctx, conn: conn, reserved: reserved}, nil
+}
+
+// giveBack ends a session, whose work ended with lastErr.
+func (db *DB) giveBack(s *Session, lastErr error) {
+	if errors.As(lastErr, new(demotedError)) {
+		Discard(s.conn) // after a failover, only a new connection finds the new primary
+	}
+	switch {
+	case s.reserved:
+		db.reserve.giveBack(s.conn, lastErr)
+	case lastErr == nil:
+		db.reserve.keepOrClose(s.conn)
+	default:
+		_ = s.conn.Close()
+	}
 }
 
 // waits is what a DB has seen of its pool. Statistics do not show it all, since the pool may stand on another, such as pgxpool's.
@@ -71,9 +92,12 @@ func (db *DB) shortage() string {
 // Discard closes a connection for good, so that the pool does not hand it out again.
 func Discard(conn *sql.Conn) { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
 
+// isPoolClosed goes by the error's text, which is all that database/sql offers.
+func isPoolClosed(err error) bool { return err.Error() == "sql: database is closed" }
+
 // unreached explains why the pool gave no connection.
 func (db *DB) unreached(ctx context.Context, err error) error {
-	if err.Error() == "sql: database is closed" { // database/sql does not export it
+	if isPoolClosed(err) {
 		return BadSetup(err)
 	}
 	if ctx.Err() == nil {
@@ -83,7 +107,7 @@ func (db *DB) unreached(ctx context.Context, err error) error {
 	if db.free() == 0 {
 		kind = Starved
 	}
-	if isUrgent(ctx) && db.reserve == nil {
+	if priorityOf(ctx) == urgent && !db.reserve.has() {
 		cause += ", and WithReservedConnection would keep one for renewals"
 	}
 	return Mark(kind, fmt.Errorf("%s: %w", cause, err))

@@ -13,7 +13,8 @@ func (db *DB) Prepared(ctx context.Context, fn func(*Session) error, queries ...
 	if db.file != nil {
 		return db.file.writeAlone(ctx, fn, queries)
 	}
-	if db.reserved(ctx) || db.mysql.literals.Load() || db.statements.shunned() {
+	pinned := priorityOf(ctx) == urgent && db.reserve.pinned() // a kept statement cannot choose its connection
+	if pinned || db.mysql.literals.Load() || db.statements.shunned() {
 		return db.borrow(ctx, fn)
 	}
 	if prepared, all := db.prepare(ctx, queries); all {

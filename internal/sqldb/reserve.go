@@ -10,143 +10,271 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-// keepAlive is how often the reserved connection is pinged, so that no server or firewall drops it as idle.
-const keepAlive = 10 * time.Second
+const (
+	// minPoolToReserve is the smallest pool that can spare a connection without being asked to.
+	minPoolToReserve = 4
+	// keepAlive is how often the reserved connection is pinged, so that no server or firewall drops it as idle.
+	keepAlive = 10 * time.Second
+	// idleGrab bounds the taking of a connection that was idle a moment ago.
+	idleGrab = 250 * time.Millisecond
+)
 
-type urgentKey struct{}
-
-// Urgent marks statements that may use the reserved connection.
-func Urgent(ctx context.Context) context.Context { return context.WithValue(ctx, urgentKey{}, true) }
-
-func isUrgent(ctx context.Context) bool { return ctx.Value(urgentKey{}) != nil }
-
-func (db *DB) reserved(ctx context.Context) bool { return db.reserve != nil && isUrgent(ctx) }
-
-// A reserve is one connection that is kept out of the pool.
+// A reserve is one connection that is kept out of a pool for as long as anybody wants it kept. Statements
+// that are [Urgent] or [Brief] use it when the application has filled the pool: see reserve_waiters.go.
 type reserve struct {
 	pool *sql.DB
-	idle chan *sql.Conn
-	// broken asks the goroutine for a new connection.
-	broken chan struct{}
+	// open ends when the pool's last DB is closed. background counts the goroutines that end with it.
+	open       context.Context
+	stop       context.CancelFunc
+	background async.Tasks
 
-	mu      sync.Mutex // orders a connection's return with close
-	open    context.Context
-	stop    context.CancelFunc
-	stopped chan struct{}
+	mu sync.Mutex
+	// keepers counts those who want a connection kept, and pins those of them who asked for that by name.
+	keepers, pins int
+	// conn is nil while there is none. It is lent while a statement or a ping has it.
+	conn      *sql.Conn
+	lent      bool
+	refilling bool
+	waiters   reserveWaiters
+	// Each timer is nil unless it is set.
+	pingTimer, recheckTimer *time.Timer
 }
 
-// Reserve keeps a connection for urgent statements until Close. It must be called before db is shared.
-func (db *DB) Reserve(ctx context.Context) error {
+func newReserve(pool *sql.DB) *reserve {
+	r := &reserve{pool: pool}
+	r.open, r.stop = context.WithCancel(context.Background())
+	return r
+}
+
+// Keep has one connection kept aside until release is called, if the pool is bounded and can spare one.
+// However many callers and DBs share the pool, they keep the same one.
+//
+// Keep does not wait for a pool that is full. The next connection that any of dblock's statements gives back is kept instead.
+func (db *DB) Keep(ctx context.Context) (release func()) {
+	stats := db.pool.Stats()
+	if db.keepsNone || stats.MaxOpenConnections < minPoolToReserve {
+		return func() {}
+	}
+	r := db.reserve
+	if has := r.addKeeper(); has {
+		return sync.OnceFunc(r.removeKeeper)
+	}
+	if stats.Idle == 0 || !r.fill(ctx, idleGrab) {
+		r.mu.Lock()
+		r.startRefill()
+		r.mu.Unlock()
+	}
+	return sync.OnceFunc(r.removeKeeper)
+}
+
+// KeepNone makes Keep do nothing. It must be called before db is shared.
+func (db *DB) KeepNone() { db.keepsNone = true }
+
+// Pin keeps a connection until Close, in any pool of two or more, and has urgent statements always use it. That also
+// serves a pool that stands on another, whose limit cannot be seen. It must be called before db is shared.
+func (db *DB) Pin(ctx context.Context) error {
 	if db.pool.Stats().MaxOpenConnections == 1 {
 		return errs.Invalid("a pool of one connection has none to reserve")
 	}
+	r := db.reserve
+	r.mu.Lock()
+	r.pins++
+	r.mu.Unlock()
+	db.pinned = true
+	if has := r.addKeeper(); has {
+		return nil
+	}
 	conn, err := db.pool.Conn(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		r.keepOrClose(conn)
 	}
-	r := &reserve{pool: db.pool, idle: make(chan *sql.Conn, 1), broken: make(chan struct{}, 1), stopped: make(chan struct{})}
-	r.open, r.stop = context.WithCancel(context.Background())
-	r.idle <- conn
-	db.reserve = r
-	go r.tend()
-	return nil
+	return err
 }
 
-// take returns the reserved connection or, if that is in use or hangs, whichever it gets first of that and one from the pool.
-func (r *reserve) take(ctx context.Context) (*sql.Conn, func(error), error) {
-	var kept *sql.Conn
-	select {
-	case kept = <-r.idle:
-	default:
-		waiting, stop := context.WithCancel(ctx)
-		var wg sync.WaitGroup
-		wg.Go(func() {
-			select {
-			case kept = <-r.idle:
-				stop()
-			case <-waiting.Done():
-			}
-		})
-		conn, err := r.pool.Conn(waiting)
-		stop()
-		if wg.Wait(); kept == nil {
-			return conn, func(error) { _ = conn.Close() }, err
-		}
-		if err == nil {
-			_ = conn.Close()
-		}
-	}
-	return kept, func(err error) {
-		// Given back to a busy pool it would be hard to get again, so an error alone does not condemn it.
-		ctx, cancel := context.WithTimeout(r.open, Straggle)
-		defer cancel()
-		r.put(kept, err != nil && kept.PingContext(ctx) != nil)
-	}, nil
+func (r *reserve) unpin() {
+	r.mu.Lock()
+	r.pins--
+	r.mu.Unlock()
+	r.removeKeeper()
 }
 
-// put takes the reserved connection back. One that is broken goes to the pool, which drops it.
-func (r *reserve) put(conn *sql.Conn, broken bool) {
+// addKeeper reports whether the reserve already has its connection.
+func (r *reserve) addKeeper() (has bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !broken && r.open.Err() == nil {
-		r.idle <- conn
+	r.keepers++
+	return r.conn != nil
+}
+
+func (r *reserve) removeKeeper() {
+	r.mu.Lock()
+	r.keepers--
+	var unwanted *sql.Conn
+	if r.keepers == 0 && !r.lent {
+		unwanted, r.conn = r.conn, nil
+	}
+	r.mu.Unlock()
+	if unwanted != nil {
+		_ = unwanted.Close()
+	}
+}
+
+// has reports whether there is a reserved connection now.
+func (r *reserve) has() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.conn != nil
+}
+
+// lacking reports whether a connection is wanted and there is none. The caller holds the mutex.
+func (r *reserve) lacking() bool { return r.keepers > 0 && r.conn == nil && r.open.Err() == nil }
+
+// keepOrClose takes a connection that is in good order. It becomes the reserved one if that is lacking, and otherwise goes back to the pool.
+func (r *reserve) keepOrClose(conn *sql.Conn) {
+	r.mu.Lock()
+	keep := r.lacking()
+	if keep {
+		r.conn = conn
+		r.setPingTimer()
+		r.dispatch()
+	}
+	r.mu.Unlock()
+	if !keep {
+		_ = conn.Close()
+	}
+}
+
+// fill asks the pool for a connection to keep, and reports whether it gave one in time.
+func (r *reserve) fill(ctx context.Context, patience time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	conn, err := r.pool.Conn(ctx)
+	if err == nil {
+		r.keepOrClose(conn)
+	}
+	return err == nil
+}
+
+// startRefill has a goroutine ask the pool for as long as a connection is lacking. The caller holds the mutex.
+func (r *reserve) startRefill() {
+	if r.refilling || !r.lacking() {
 		return
 	}
-	_ = conn.Close()
-	r.broken <- struct{}{} // there is room, since there is only ever one connection to break
+	r.refilling = true
+	r.background.Go(func() {
+		pause := async.Backoff{Next: 20 * time.Millisecond, Max: time.Second}
+		for r.goOnRefilling() {
+			if !r.fill(r.open, Timeout) {
+				pause.Sleep(r.open)
+			}
+		}
+	})
 }
 
-func (r *reserve) tend() {
-	defer close(r.stopped)
-	ticker := time.NewTicker(keepAlive)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-r.open.Done():
-			return
-		case <-r.broken:
-			r.refill()
-		case <-ticker.C:
-			r.ping()
-		}
+func (r *reserve) goOnRefilling() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.refilling = r.lacking()
+	return r.refilling
+}
+
+// giveBack takes the reserved connection back, after a use that ended with lastErr. Given to a
+// busy pool the connection would be hard to get again, so an error alone does not condemn it.
+func (r *reserve) giveBack(conn *sql.Conn, lastErr error) {
+	broken := lastErr != nil && !r.answers(conn, Straggle)
+	r.putBack(conn, broken)
+}
+
+func (r *reserve) answers(conn *sql.Conn, patience time.Duration) bool {
+	ctx, cancel := context.WithTimeout(r.open, patience)
+	defer cancel()
+	return conn.PingContext(ctx) == nil
+}
+
+// putBack ends a loan. A connection that is to go is handed to the pool, which drops it if it is broken or too old.
+func (r *reserve) putBack(conn *sql.Conn, replace bool) {
+	r.mu.Lock()
+	r.lent = false
+	keep := !replace && r.keepers > 0 && r.open.Err() == nil
+	if keep {
+		r.dispatch()
+	} else {
+		r.conn = nil
+		r.startRefill()
+	}
+	r.mu.Unlock()
+	if !keep {
+		_ = conn.Close()
 	}
 }
 
-func (r *reserve) refill() {
-	for pause := (async.Backoff{Next: 20 * time.Millisecond, Max: time.Second}); ; {
-		ctx, cancel := context.WithTimeout(r.open, Timeout)
-		conn, err := r.pool.Conn(ctx)
-		if cancel(); err == nil {
-			r.put(conn, false)
-			return
-		}
-		if !pause.Sleep(r.open) {
-			return
-		}
+// setPingTimer leaves a timer that is set as it is, since a lone caller fills and empties the reserve with every lock.
+// The caller holds the mutex.
+func (r *reserve) setPingTimer() {
+	if r.pingTimer == nil {
+		r.pingTimer = time.AfterFunc(keepAlive, r.ping)
 	}
 }
 
+// ping checks the reserved connection, unless it is in use.
 func (r *reserve) ping() {
-	select {
-	case conn := <-r.idle:
-		ctx, cancel := context.WithTimeout(r.open, Timeout)
-		defer cancel()
-		r.put(conn, conn.PingContext(ctx) != nil)
-	default:
+	r.mu.Lock()
+	r.pingTimer = nil
+	conn, idle := r.conn, r.available()
+	if conn != nil && r.open.Err() == nil {
+		r.setPingTimer()
 	}
+	if idle {
+		r.lent = true
+		r.background.Add()
+	}
+	r.mu.Unlock()
+	if !idle {
+		return
+	}
+	defer r.background.Done()
+	conn = r.exchange(conn)
+	r.putBack(conn, !r.answers(conn, Timeout))
 }
 
+// exchange swaps the lent connection for an idle one of the pool's, if there is one. Only in
+// the pool does a connection meet its ConnMaxLifetime, by which the application moves to a new server.
+func (r *reserve) exchange(old *sql.Conn) *sql.Conn {
+	if r.pool.Stats().Idle == 0 {
+		return old
+	}
+	ctx, cancel := context.WithTimeout(r.open, idleGrab)
+	defer cancel()
+	fresh, err := r.pool.Conn(ctx)
+	if err != nil {
+		return old
+	}
+	r.mu.Lock()
+	r.conn = fresh
+	r.mu.Unlock()
+	_ = old.Close()
+	return fresh
+}
+
+// close ends the reserve, whoever still wants it. A connection that is lent goes back to the pool when its statement ends.
 func (r *reserve) close() {
 	r.mu.Lock()
 	r.stop()
-	select {
-	case conn := <-r.idle:
-		_ = conn.Close()
-	default:
+	for _, timer := range []*time.Timer{r.pingTimer, r.recheckTimer} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	var idle *sql.Conn
+	if !r.lent {
+		idle, r.conn = r.conn, nil
 	}
 	r.mu.Unlock()
+	if idle != nil {
+		_ = idle.Close()
+	}
 	select {
-	case <-r.stopped:
+	case <-r.background.Idle():
 	case <-time.After(Straggle):
 	}
 }

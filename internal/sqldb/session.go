@@ -10,7 +10,9 @@ type Session struct {
 	db   *DB
 	ctx  context.Context
 	conn *sql.Conn
-	tx   *sql.Tx
+	// reserved is set if conn is the reserved connection.
+	reserved bool
+	tx       *sql.Tx
 	// level is that of a transaction that it is to begin.
 	level sql.IsolationLevel
 	// prepared has the statements to use for some queries. With no conn, it has them for all.

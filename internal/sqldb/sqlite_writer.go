@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,48 +22,21 @@ type file struct {
 	calm atomic.Bool
 }
 
-// A gate lines up one process's writers to one file. SQLite's own busy handler
-// sleeps and races, and can starve a renewal for seconds.
-type gate struct {
-	turn  chan struct{}
-	users int
-}
-
-func (g *gate) tryEnter() bool {
-	select {
-	case g.turn <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (g *gate) leave() { <-g.turn }
-
-var gates = struct {
-	sync.Mutex
-	byPath map[string]*gate
-}{byPath: map[string]*gate{}}
-
 func openFile(db *DB, path string) *file {
 	f := &file{db: db, path: path}
+	if path == "" {
+		f.gate = newGate()
+		return f
+	}
+	f.gate = gates.join(path, newGate)
 	// Opening it would not do: closing any descriptor drops the process's locks on a file.
 	f.identity, _ = os.Stat(path)
-	gates.Lock()
-	defer gates.Unlock()
-	if f.gate = gates.byPath[path]; f.gate == nil || path == "" {
-		f.gate = &gate{turn: make(chan struct{}, 1)}
-		gates.byPath[path] = f.gate
-	}
-	f.gate.users++
 	return f
 }
 
 func (f *file) close() {
-	gates.Lock()
-	defer gates.Unlock()
-	if f.gate.users--; f.gate.users == 0 && gates.byPath[f.path] == f.gate {
-		delete(gates.byPath, f.path)
+	if f.path != "" {
+		gates.leave(f.path)
 	}
 }
 
@@ -115,10 +87,10 @@ func (f *file) patiently(ctx context.Context, fn func(*Session) error) error {
 // it times out there is no telling whether it was only waiting for the file. So
 // that way is taken only while the file is calm.
 func (f *file) writeAlone(ctx context.Context, fn func(*Session) error, queries []string) error {
-	if f.calm.Load() && f.db.reserve == nil && f.check() == nil {
-		if prepared, all := f.db.prepare(ctx, queries); all && f.gate.tryEnter() {
+	if f.calm.Load() && !f.db.reserve.pinned() && f.check() == nil {
+		if prepared, all := f.db.prepare(ctx, queries); all && f.gate.writers.TryEnter() {
 			err := func() error {
-				defer f.gate.leave()
+				defer f.gate.writers.Leave()
 				return fn(&Session{db: f.db, ctx: ctx, prepared: prepared})
 			}()
 			if f.calm.Store(err == nil); KindOf(err) != Starved && !namesUnknown(err) {
@@ -135,9 +107,7 @@ func (f *file) transact(ctx context.Context, fn func(*Session) error, queries []
 	if err := f.check(); err != nil {
 		return err
 	}
-	if f.db.reserve != nil {
-		ctx = Urgent(ctx) // any writer that waited for the pool would hold up renewals at the gate
-	}
+	ctx = Brief(ctx) // any writer that waited for the pool would hold up renewals at the gate
 	prepared, _ := f.db.prepare(ctx, queries)
 	// An attempt that ctx ends before the commit has written nothing, and
 	// the only thing that SQLite waits for is the file.
@@ -149,16 +119,14 @@ func (f *file) transact(ctx context.Context, fn func(*Session) error, queries []
 	}
 	// Every writer takes the gate before its connection, or two could deadlock. But
 	// one whose pool is exhausted waits for that outside, so as not to hold up other pools.
-	if f.db.free() == 0 && f.db.reserve == nil {
+	if f.db.free() == 0 && !f.db.reserve.has() {
 		if err := f.db.borrow(ctx, func(*Session) error { return nil }); err != nil {
 			return err
 		}
 	}
-	select {
-	case f.gate.turn <- struct{}{}:
-		defer f.gate.leave()
-	case <-ctx.Done():
-		return waited(ctx.Err())
+	if err := f.gate.enter(ctx); err != nil {
+		return waited(err)
 	}
+	defer f.gate.writers.Leave()
 	return f.patiently(ctx, func(s *Session) error { return s.transact(fn, prepared, waited) })
 }

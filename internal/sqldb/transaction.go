@@ -88,7 +88,7 @@ func (s *Session) transact(fn func(*Session) error, prepared map[string]*sql.Stm
 
 // begin returns a transaction, and a function that rolls it back unless it has committed.
 func (s *Session) begin() (tx *sql.Tx, end func(), err error) {
-	if !s.db.reserved(s.ctx) {
+	if !s.reserved {
 		tx, err = s.conn.BeginTx(s.ctx, &sql.TxOptions{Isolation: s.level})
 		return tx, func() { _ = tx.Rollback() }, err
 	}
