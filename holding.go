@@ -33,8 +33,8 @@ type holding struct {
 // longHold is how many TTLs make a hold unusually long.
 const longHold = 10
 
-// hold turns a grant into a lock, unless the store is stopping.
-func (s *Store) hold(ctx context.Context, grant *lease.Lease, set *settings, callback bool, began time.Time) (*Lock, error) {
+// hold turns a grant into a lock, unless cutoff has ended. See Store.cutoff.
+func (s *Store) hold(ctx, cutoff context.Context, grant *lease.Lease, set *settings, callback bool, began time.Time) (*Lock, error) {
 	h := &holding{
 		store: s, lease: grant, granted: time.Now(),
 		tracked: callback || !grant.Terms.Manual, warned: set.leading || set.maxHold > 0,
@@ -44,13 +44,13 @@ func (s *Store) hold(ctx context.Context, grant *lease.Lease, set *settings, cal
 	l.ctx = bind(context.WithoutCancel(ctx), l)
 
 	s.mu.Lock()
-	stopping := s.stopping.Err() != nil
-	if !stopping && h.tracked {
+	tooLate := cutoff.Err() != nil
+	if !tooLate && h.tracked {
 		s.holdings[h] = struct{}{}
 		s.holds.Add()
 	}
 	s.mu.Unlock()
-	if stopping {
+	if tooLate {
 		return nil, ErrClosed
 	}
 	h.emit(EventGranted, h.granted.Sub(began), nil)

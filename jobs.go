@@ -65,6 +65,9 @@ func (s *Store) Schedule(ctx context.Context, job, spec string, fn func(context.
 	if err != nil {
 		return err
 	}
+	set.scheduled = true
+	s.holds.Add() // so that the scheduler can sign off before the pool is closed
+	defer s.holds.Done()
 	ticks, err := cronspec.Parse(spec, time.UTC)
 	if err != nil {
 		return errs.Invalid("%v", err)

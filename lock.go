@@ -90,6 +90,9 @@ type heldKey struct {
 	name  storage.Name
 }
 
+// underWayKey finds out whether a context derives from any live lock of a store.
+type underWayKey struct{ store *Store }
+
 // A lockContext ends when its parent or any of its locks does.
 type lockContext struct {
 	context.Context
@@ -122,9 +125,16 @@ func (c *lockContext) Err() error {
 }
 
 func (c *lockContext) Value(key any) any {
-	if k, ok := key.(heldKey); ok {
+	switch k := key.(type) {
+	case heldKey:
 		for _, l := range c.locks {
 			if l.store == k.store && l.lease.Ref.Name == k.name && l.ctx.Err() == nil {
+				return l
+			}
+		}
+	case underWayKey:
+		for _, l := range c.locks {
+			if l.store == k.store && l.tracked && l.ctx.Err() == nil {
 				return l
 			}
 		}

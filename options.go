@@ -38,6 +38,7 @@ type settings struct {
 	shared    bool
 	leading   bool // and so expected to be held for long
 	campaign  bool // again, after an error
+	scheduled bool // and so asked for by a scheduler
 
 	keepFor    time.Duration
 	retries    int

@@ -103,7 +103,8 @@ func (s *Store) Resume(ctx context.Context, name, token string) (*Lock, error) {
 	if err != nil {
 		return nil, errs.Wrap(err, fmt.Sprintf("resuming %q", name))
 	}
-	l, err := s.hold(ctx, grant, &settings{}, false, began)
+	set := &settings{}
+	l, err := s.hold(ctx, s.cutoff(ctx, set), grant, set, false, began)
 	if err != nil {
 		return nil, err
 	}
@@ -137,14 +138,19 @@ func (s *Store) acquire(ctx context.Context, name storage.Name, set *settings, c
 		return l, err
 	}
 
+	if err := s.db.MayWrite(ctx); err != nil {
+		return nil, err
+	}
+
 	s.calls.Add()
 	defer s.calls.Done()
+	cutoff := s.cutoff(ctx, set)
 	began := time.Now()
 	req := lease.Request{Name: name, Terms: set.Terms}
 	if set.maxWait >= 0 {
 		req.Until = began.Add(min(set.maxWait, 100*check.MaxLease))
 	}
-	wait, cancel := async.Until(ctx, s.stopping)
+	wait, cancel := async.Until(ctx, cutoff)
 	defer cancel()
 	var grant *lease.Lease
 	err := s.patiently(wait, set, func(ctx context.Context) (err error) {
@@ -152,7 +158,7 @@ func (s *Store) acquire(ctx context.Context, name storage.Name, set *settings, c
 		return err
 	})
 	if err == nil {
-		l, err := s.hold(ctx, grant, set, callback, began)
+		l, err := s.hold(ctx, cutoff, grant, set, callback, began)
 		if err != nil {
 			_ = grant.Release(false) // or else it expires
 		}
@@ -166,7 +172,7 @@ func (s *Store) acquire(ctx context.Context, name storage.Name, set *settings, c
 		if !errors.Is(err, ctx.Err()) {
 			err = errs.Interruption(ctx, err)
 		}
-	case s.stopping.Err() != nil:
+	case cutoff.Err() != nil:
 		err = ErrClosed
 	}
 	err = errs.Wrap(err, fmt.Sprintf("acquiring %q", label(name)))

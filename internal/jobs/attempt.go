@@ -110,14 +110,16 @@ func (a *Attempt) conclude(caller context.Context, result []byte, err error) (*s
 		if err = check.Value("result", result); err != nil {
 			ending = Hopeless // the work was done, so it must not be repeated
 		}
-	case caller.Err() != nil, errors.Is(cause, errs.ErrClosed):
+	case caller.Err() != nil, errors.Is(cause, errs.ErrClosed), a.task.RefusedByStop(err):
 		ending = Stopped
 	}
 	failure := ""
 	if err != nil {
 		failure = err.Error()
 	}
-	if errs.IsPermanent(err) {
+	// A job that marks every error as permanent has not thereby decided that a stop is the end of it.
+	stopIsTheCause := ending == Stopped && (a.task.RefusedByStop(err) || errors.Is(err, context.Canceled))
+	if errs.IsPermanent(err) && !stopIsTheCause {
 		ending = Hopeless
 	}
 	return new(a.task.Finish(a.Row, ending, result, failure)), err

@@ -4,6 +4,7 @@ package loop
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/dblock/dblock/internal/async"
@@ -33,6 +34,15 @@ func (p Pacer) Halted(ctx context.Context) error {
 		return err
 	}
 	return context.Cause(p.Stopping)
+}
+
+// RefusedByStop reports whether some work failed only because the store is stopping, and has refused it a call.
+// The user's code may have kept no more of that refusal than its text.
+func (p Pacer) RefusedByStop(err error) bool {
+	if err == nil || p.Stopping.Err() == nil {
+		return false
+	}
+	return errors.Is(err, errs.ErrClosed) || strings.Contains(err.Error(), errs.ErrClosed.Error())
 }
 
 // Sleep waits for d, unless the loop is halted first, or wake is closed. wake may be nil.

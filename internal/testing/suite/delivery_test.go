@@ -315,7 +315,7 @@ func (s *Suite) TestStoppingUsesNoAttempt() {
 			select {
 			case <-finish:
 				if how == "shutdown, and a lock" {
-					return store.Do(ctx, "x", nothing)
+					return store.Do(s.ctx, "x", nothing) // only the handler's own context would be let in
 				}
 			case <-ctx.Done():
 			}
