@@ -14,11 +14,12 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
+// defaultKeepFor is how long a tick or an idempotency key is remembered. Those come without end, and their rows only absorb repeats.
 const defaultKeepFor = 30 * 24 * time.Hour
 
 // Once makes the named run of a job happen once, across every process that
 // calls it. It holds the lock named job, so runs of one job never overlap, and
-// it remembers the run for [KeepFor]. ran reports whether this call started fn.
+// it remembers the run for good, unless [KeepFor] is given. ran reports whether this call started fn.
 //
 // Other callers wait, as with [sync.Once], and then return ran == false. An
 // error from fn is final unless [Retries] allows more: this caller gets it
@@ -40,6 +41,7 @@ func (s *Store) Once(ctx context.Context, job, run string, fn func(context.Conte
 		return false, err
 	}
 	t.Key.Run = run
+	t.KeepFor = cmp.Or(set.keepFor, storage.KeepForever)
 	out := t.Perform(ctx)
 	return out.Ran, out.Err
 }

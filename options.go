@@ -174,7 +174,8 @@ func checkPermits(what string, n int) error {
 }
 
 // KeepFor sets how long a record lasts after this write, or a run is remembered
-// after it ends. Without it a record never expires, and a run is kept for 30 days.
+// after it ends. Without it a record never expires, and nor does a run of
+// [Store.Once]. A tick of [Store.Schedule] and a key of [Store.Idempotent] are kept for 30 days.
 func KeepFor(d time.Duration) KeepOption {
 	return option(func(s *settings) error {
 		s.keepFor = d

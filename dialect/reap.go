@@ -34,10 +34,18 @@ func (b *runs) sweeps(level int64) []sqldb.Sweep {
 		Args: grace, Dead: `{greatest}(t.expires, t.version) <= {time} - ?`, Expiry: expiry, Grace: storage.Grace,
 	}, {
 		// A run that is not final may be under way for longer than it is to be kept.
-		Table: "{runs}", Key: []string{"space", "name", "run"}, Stamps: []string{"state", "fence", "scheduled"}, Bytes: []string{"name", "run"},
-		Args: grace, Dead: `CASE WHEN t.expires > {time} - ? THEN false WHEN t.state >= 4 THEN true ELSE ` + noKeyRow + ` END`,
-		Expiry: expiry, Grace: storage.Grace, Before: b.raiseCatchUpFloors,
+		Table: "{runs}", Key: []string{"space", "name", "run"}, Bytes: []string{"name", "run"},
+		Stamps: []string{"state", "fence", "scheduled", "crashes", "started", "finished", "expires"},
+		Args:   grace, Dead: `CASE WHEN t.expires > {time} - ? THEN false WHEN t.state >= 4 THEN true ELSE ` + noKeyRow + ` END`,
+		Expiry: expiry, Grace: storage.Grace, Before: b.beforeReapingRuns,
 	}}
+}
+
+func (b *runs) beforeReapingRuns(ctx context.Context, dead sqldb.List) error {
+	if err := b.keepFormerDefaults(ctx, dead); err != nil {
+		return err
+	}
+	return b.raiseCatchUpFloors(ctx, dead)
 }
 
 // raiseCatchUpFloors keeps a tick whose record is about to go from being caught up.

@@ -40,7 +40,7 @@ func scanRun(rows *sql.Rows) (r storage.Run, err error) {
 	var expires sqldb.Time
 	err = rows.Scan(&r.Job.Space, &r.Job.Text, &r.Run, &r.State, &r.Fence, &r.Attempts, &r.Failures, &r.Crashes, &r.AtMostOnce,
 		&r.Scheduled, &r.Started, &r.Finished, &expires, &r.Now, &r.Owner, &r.Failure, &r.Request, &r.Result)
-	r.Expired = expires <= r.Now
+	r.Expired = expires <= r.Now && !hasFormerDefault(r, expires)
 	return r, err
 }
 
@@ -104,7 +104,7 @@ func transition(t storage.Transition, keepFor time.Duration) (template string, a
 	unchanged := slices.Concat(key, []any{int64(from.State), from.Fence})
 	values := []any{
 		int64(to.State), to.Fence, int64(to.Attempts), int64(to.Failures), int64(to.Crashes), sqldb.Flag(to.AtMostOnce),
-		int64(to.Scheduled), []byte(to.Owner), []byte(to.Failure), sqldb.Blob(to.Request), sqldb.Blob(to.Result), micros(keepFor),
+		int64(to.Scheduled), []byte(to.Owner), []byte(to.Failure), sqldb.Blob(to.Request), sqldb.Blob(to.Result), micros(distinctSpan(to, keepFor)),
 	}
 	switch {
 	case t.Delete:
@@ -117,7 +117,8 @@ func transition(t storage.Transition, keepFor time.Duration) (template string, a
 		return updateRun + `started = {time}, finished = 0` + runUnchanged, append(values, unchanged...)
 	case to.Fence != from.Fence || from.State != storage.Running:
 		// This is not the attempt's end. That has been recorded, or came at a time unknown.
-		return updateRun + `finished = {greatest}(started, finished)` + runUnchanged, append(values, unchanged...)
+		// The microsecond tells the row from one that has the former default: see hasFormerDefault.
+		return updateRun + `finished = {greatest}(started + 1, finished)` + runUnchanged, append(values, unchanged...)
 	default:
 		return updateRun + `finished = {time}` + runUnchanged, append(values, unchanged...)
 	}

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/dblock/dblock/internal/sqldb"
@@ -49,6 +50,12 @@ type Run struct {
 
 // Exists reports whether the run has a row.
 func (r Run) Exists() bool { return r.State != Absent }
+
+// Named reports whether the user has named the run, which is then neither a tick nor an idempotency key.
+func (r Run) Named() bool { return r.Job.Space == Locks && r.Scheduled == 0 }
+
+// KeepForever is the time for which a run is remembered if it is never to expire. It is about 290 years.
+const KeepForever time.Duration = math.MaxInt64
 
 // A Transition replaces a run's row with To, or deletes it, if it is still as it was in From.
 type Transition struct {
