@@ -83,8 +83,8 @@ func WithTablePrefix(prefix string) Option {
 	})
 }
 
-// WithoutMigrations keeps [New] from creating or upgrading the tables. If there
-// are none it gives [ErrSchema]. See the migrations package.
+// WithoutMigrations keeps [New] from creating or upgrading the tables. If any
+// is missing it gives [ErrSchema]. See the migrations package.
 func WithoutMigrations() Option {
 	return storeOption(func(c *config) error {
 		c.noMigrations = true

@@ -69,8 +69,7 @@ type Store struct {
 
 // New returns a store on db, which it borrows and never closes. It asks the
 // database what it is, and creates or upgrades the tables if they need it.
-// ctx bounds only that. If it may not upgrade them, it goes on with those that are
-// there, and only the calls that need newer ones give [ErrSchema].
+// ctx bounds only that. If a table is missing and it may not create it, it gives [ErrSchema].
 func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	if db == nil {
 		return nil, errs.Invalid("the *sql.DB is nil")

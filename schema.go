@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/migrate"
@@ -26,35 +27,41 @@ func ownLine() migrate.Line {
 
 func (s *Store) ownLevel(ctx context.Context) (int64, error) { return ownLine().Level(ctx, s.db) }
 
-// migrateOwn upgrades the store's tables if it may, and makes do with older ones if not. It returns their level.
+// migrateOwn upgrades the store's tables, and returns their level. Only the building of indexes may be left for later.
 func (s *Store) migrateOwn(ctx context.Context) (int64, error) {
 	err := s.migrate(ctx, ownLine())
 	if err == nil || sqldb.KindOf(err) != sqldb.Rejected {
 		return storage.LatestLevel, err
 	}
-	level, _ := s.ownLevel(ctx)
-	switch {
-	case level < storage.FirstLevel:
+	level, _ := s.ownLevel(ctx) // if that fails too, err says why
+	if level < storage.RequiredLevel {
 		return level, err
-	case s.noMigrations:
-	case level < storage.SchedulesLevel:
-		s.logger.Warn("dblock: the tables could not be upgraded, so jobs cannot be listed or paused", "error", err)
-	default:
-		s.logger.Warn("dblock: the tables could not be upgraded, so the reaper reads all their rows", "error", err)
+	}
+	if !s.noMigrations {
+		s.logger.Warn("dblock: the tables could not be indexed, so the reaper reads all their rows", "error", err)
 	}
 	return level, nil
 }
 
-// migrate issues no DDL on a line that is current, or newer.
+// migrate issues no DDL on a line that is current, or newer. If the tables are behind and it may not upgrade them, it gives ErrSchema.
 func (s *Store) migrate(ctx context.Context, line migrate.Line) error {
 	level, err := line.Level(ctx, s.db)
-	switch latest := line.Latest(s.db.Engine); {
-	case err == nil && level >= latest:
-		return nil
-	case err != nil && (s.noMigrations || !errors.Is(err, ErrSchema)):
+	if err != nil && !errors.Is(err, ErrSchema) {
 		return errs.Wrap(err, "checking the tables")
-	case s.noMigrations:
-		return fmt.Errorf("%w: they are at version %d, and %d is needed", ErrSchema, level, latest)
 	}
-	return line.Apply(ctx, s.db.Pool(), s.db.Engine, s.db.Prefix)
+	latest := line.Latest(s.db.Engine)
+	if level >= latest {
+		return nil
+	}
+	command := strings.TrimSpace("dblock migrate " + line.Name)
+	behind := sqldb.BadSetup(fmt.Errorf("%w: they are at version %d, and %d is needed: run %q, or use package migrations, as a role that may create tables",
+		ErrSchema, level, latest, command))
+	if s.noMigrations {
+		return behind
+	}
+	err = line.Apply(ctx, s.db.Pool(), s.db.Engine, s.db.Prefix)
+	if sqldb.IsBadSetup(err) {
+		return errs.Join(behind, err)
+	}
+	return err
 }

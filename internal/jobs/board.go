@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/dblock/dblock/internal/async"
@@ -19,44 +18,25 @@ import (
 const nudgeEvery = 2 * time.Second
 
 // A Board is where schedulers and operators meet: it has the jobs' specs and pauses. A store has one.
-// On tables that are too old for those, its methods give ErrSchema.
 type Board struct {
 	Book
 	Schedules storage.Schedules
 	Bell      *async.Bell
-	// Clock reads the database's time, and Level the tables' level.
+	// Clock reads the database's time.
 	Clock *batch.Reader[struct{}, sqldb.Time]
-	Level func(context.Context) (int64, error)
-
-	migrated atomic.Bool
 
 	mu        sync.Mutex
 	listeners int
 	stop      func()
 }
 
-// ready asks the level each time until it suffices, since the tables may be upgraded under a store.
-func (b *Board) ready(ctx context.Context) error {
-	if b.migrated.Load() {
-		return nil
-	}
-	level, err := b.Level(ctx)
-	if err == nil && level < storage.SchedulesLevel {
-		return sqldb.BadSetup(fmt.Errorf("%w: they are at version %d, and this needs %d", errs.ErrSchema, level, storage.SchedulesLevel))
-	}
-	b.migrated.Store(err == nil)
-	return err
-}
-
-func read[T any](ctx context.Context, b *Board, op func(context.Context) (T, error)) (value T, err error) {
-	if err = b.ready(ctx); err == nil {
-		value, err = sqldb.Fetch(ctx, op)
-	}
+func read[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
+	value, err := sqldb.Fetch(ctx, op)
 	return value, errs.Wrap(err, "using the table of schedules")
 }
 
 func (b *Board) write(ctx context.Context, op func(context.Context) error) error {
-	_, err := read(ctx, b, func(ctx context.Context) (struct{}, error) { return struct{}{}, op(ctx) })
+	_, err := read(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, op(ctx) })
 	return err
 }
 
@@ -69,15 +49,15 @@ func (b *Board) floor(ctx context.Context, job string) (sqldb.Time, error) {
 }
 
 func (b *Board) specs(ctx context.Context, job string) ([]storage.Spec, error) {
-	return read(ctx, b, func(ctx context.Context) ([]storage.Spec, error) { return b.Schedules.Specs(ctx, job) })
+	return read(ctx, func(ctx context.Context) ([]storage.Spec, error) { return b.Schedules.Specs(ctx, job) })
 }
 
 func (b *Board) pauses(ctx context.Context, job string, after sqldb.Time) ([]storage.Pause, error) {
-	return read(ctx, b, func(ctx context.Context) ([]storage.Pause, error) { return b.Schedules.Pauses(ctx, job, after) })
+	return read(ctx, func(ctx context.Context) ([]storage.Pause, error) { return b.Schedules.Pauses(ctx, job, after) })
 }
 
 func (b *Board) jobs(ctx context.Context, first, end string) ([]storage.Job, error) {
-	return read(ctx, b, func(ctx context.Context) ([]storage.Job, error) { return b.Runs.Jobs(ctx, first, end) })
+	return read(ctx, func(ctx context.Context) ([]storage.Job, error) { return b.Runs.Jobs(ctx, first, end) })
 }
 
 // known refuses a name that no scheduler has used.
@@ -85,7 +65,7 @@ func (b *Board) known(ctx context.Context, job string) error {
 	if jobs, err := b.jobs(ctx, job, job+"\x00"); err != nil || len(jobs) > 0 {
 		return err
 	}
-	// The first release's command line leaves nothing but its runs.
+	// In data of format 1, a job that only the command line has started has nothing but its runs.
 	runs, err := b.Recent(ctx, job, 1)
 	if err != nil {
 		return err
@@ -161,11 +141,9 @@ func (b *Board) listen() (leave func()) {
 }
 
 func (b *Board) poll(ctx context.Context) {
-	for heard, rest := int64(0), nudgeEvery; async.Sleep(ctx, rest); {
-		n, err := read(ctx, b, b.Schedules.Nudges)
-		if rest = nudgeEvery; sqldb.IsBadSetup(err) {
-			rest = time.Minute
-		}
+	var heard int64
+	for async.Sleep(ctx, nudgeEvery) {
+		n, err := read(ctx, b.Schedules.Nudges)
 		if err == nil && n != heard {
 			heard = n
 			b.Bell.Ring()

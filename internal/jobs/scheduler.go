@@ -29,8 +29,8 @@ type Scheduler struct {
 	// Ticks up to cursor have been dealt with.
 	cursor time.Time
 	// spec is as it was last noted, and shared is set if the job has had others.
-	spec           storage.Spec
-	shared, warned bool
+	spec   storage.Spec
+	shared bool
 }
 
 // Run goes on until it is halted, or meets an error that will not pass.

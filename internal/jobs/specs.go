@@ -3,12 +3,10 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
 )
@@ -65,14 +63,14 @@ func (sch *Scheduler) signOn(ctx context.Context, slack time.Duration) (sqldb.Ti
 		return 0, err
 	}
 	known, err := sch.Board.specs(ctx, sch.job())
-	if err = sch.optional(err); err != nil {
+	if err != nil {
 		return 0, err
 	}
 	sch.spec = arrive(known, sch.Text, now)
 	sch.spec.Job, sch.spec.Slack = sch.job(), slack
 	sch.shared = slices.ContainsFunc(known, func(s storage.Spec) bool { return s.Text != sch.Text })
 	if len(known) == 0 {
-		// The first release kept no spec, so only its last tick can show that this is another.
+		// Data of format 1 has no spec, so only the last tick can show that this is another.
 		last, err := sch.Latest(ctx, sch.job(), math.MaxInt64, 1)
 		if err != nil {
 			return 0, err
@@ -87,7 +85,7 @@ func (sch *Scheduler) signOn(ctx context.Context, slack time.Duration) (sqldb.Ti
 func (sch *Scheduler) note(ctx context.Context, now sqldb.Time) error {
 	spec := sch.spec
 	spec.Seen = now
-	err := sch.optional(sch.Board.write(ctx, func(ctx context.Context) error { return sch.Board.Schedules.NoteSpec(ctx, spec) }))
+	err := sch.Board.write(ctx, func(ctx context.Context) error { return sch.Board.Schedules.NoteSpec(ctx, spec) })
 	if err == nil {
 		sch.spec = spec
 	}
@@ -104,16 +102,4 @@ func (sch *Scheduler) signOff(ctx context.Context) {
 	if now, err := sch.Board.now(ctx); err == nil {
 		_ = sch.note(ctx, now)
 	}
-}
-
-// optional lets a scheduler do without the board, as the first release does, where its tables or grants are missing.
-func (sch *Scheduler) optional(err error) error {
-	if !sqldb.IsBadSetup(err) {
-		return err
-	}
-	if !errors.Is(err, errs.ErrSchema) && !sch.warned {
-		sch.warned = true
-		sch.Warn("dblock: this node cannot use the tables of schedules and pauses, so it may heed no pause", "job", sch.job(), "error", err)
-	}
-	return nil
 }

@@ -29,7 +29,7 @@ func (sch *Scheduler) perform(ctx context.Context, tick sqldb.Time, standBack ti
 	t.Key.Run, t.Scheduled = cronspec.RunName(tick.UTC()), tick
 	t.permit = func(ctx context.Context, row storage.Run) error {
 		pauses, err := sch.Board.pauses(ctx, sch.job(), tick)
-		switch err = sch.optional(err); {
+		switch {
 		case err != nil:
 			return err
 		case !row.Exists() && len(pauses) > 0 && pauses[0].Began <= tick:
@@ -81,7 +81,7 @@ func (sch *Scheduler) judge(ctx context.Context, out Outcome, owed bool) error {
 // Tick is Run for a process that a cron daemon has started for one tick, up to late after it. It performs
 // that tick, and then the earlier ones that are due a retry.
 func (sch *Scheduler) Tick(ctx context.Context, at time.Time, late time.Duration) (outcomes []Outcome, err error) {
-	if _, err := sch.Board.floor(ctx, sch.job()); sch.optional(err) != nil {
+	if _, err := sch.Board.floor(ctx, sch.job()); err != nil {
 		return nil, err
 	}
 	if _, err := sch.signOn(ctx, late); err != nil {

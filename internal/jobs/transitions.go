@@ -104,7 +104,7 @@ func Revive(row storage.Run) storage.Transition {
 	next := row
 	next.State, next.Failures, next.Crashes, next.AtMostOnce = storage.Retrying, 0, 0, false
 	if tick, ok := tickOf(row.Run); ok && row.Scheduled == 0 {
-		next.Scheduled = tick // the first release's command line did not record it
+		next.Scheduled = tick // in data of format 1, the command line's runs have none
 	}
 	return storage.Transition{From: row, To: next}
 }

@@ -37,7 +37,7 @@ func (r *Reaper) Add(sweep sqldb.Sweep) {
 func (r *Reaper) Found(level int64) { r.level.Store(level) }
 
 func (r *Reaper) sweeps(ctx context.Context) []sqldb.Sweep {
-	if r.level.Load() < storage.LatestLevel { // they may be upgraded under a store
+	if r.level.Load() < storage.ExpiryLevel { // the indexes may be built under a store
 		if level, err := r.Level(ctx); err == nil {
 			r.Found(level)
 		}
@@ -65,16 +65,11 @@ func each(ctx context.Context, sweeps []sqldb.Sweep, do func(sqldb.Sweep) (int, 
 	return total, failures
 }
 
-// Due sweeps the tables that no store has been at for rest. Where the table of turns, or its grants, are missing, it sweeps all.
+// Due sweeps the tables that no store has been at for rest.
 func (r *Reaper) Due(ctx context.Context, rest time.Duration) (int, error) {
 	sweeps := r.sweeps(ctx)
-	if r.level.Load() < storage.SchedulesLevel {
-		return r.All(ctx)
-	}
 	last, err := sqldb.Fetch(ctx, r.Tables.Turns.Last)
-	if sqldb.IsBadSetup(err) {
-		return r.All(ctx)
-	} else if err != nil {
+	if err != nil {
 		return 0, err
 	}
 	began := time.Now()
@@ -89,7 +84,7 @@ func (r *Reaper) Due(ctx context.Context, rest time.Duration) (int, error) {
 		keep := func(age time.Duration) bool {
 			if now := start.Add(time.Since(began)); now.Sub(mark).Abs() >= age {
 				ours, err = sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return r.Tables.Turns.Take(ctx, sweep.Table, mark, now) })
-				mark, ours = now, ours || sqldb.IsBadSetup(err)
+				mark = now
 			}
 			return ours
 		}

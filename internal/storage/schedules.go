@@ -27,7 +27,7 @@ type Pause struct {
 	Began, Ended sqldb.Time
 }
 
-// Schedules are the operations on what is known of scheduled jobs. They need SchedulesLevel. Every write is safe to repeat.
+// Schedules are the operations on what is known of scheduled jobs. Every write is safe to repeat.
 type Schedules interface {
 	Specs(ctx context.Context, job string) ([]Spec, error)
 	// NoteSpec adds a spec, or raises its times.

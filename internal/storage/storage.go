@@ -17,12 +17,13 @@ import (
 // clock beyond every number the old row gave out.
 const Grace = time.Minute
 
-// The levels of the store's own migrations. A store needs only the first.
+// The levels of the store's own migrations.
 const (
-	FirstLevel     = 1
-	SchedulesLevel = 2
-	ExpiryLevel    = 3
-	LatestLevel    = ExpiryLevel
+	// RequiredLevel has every table. A store does not open on less.
+	RequiredLevel = 2
+	// ExpiryLevel adds only indexes. Building them is put off while that could cost running processes their locks.
+	ExpiryLevel = 3
+	LatestLevel = ExpiryLevel
 )
 
 // A Dialect is the SQL for one kind of database.
@@ -44,7 +45,7 @@ type Tables struct {
 	Turns  Turns
 }
 
-// Turns let one store at a time sweep a table. They need SchedulesLevel.
+// Turns let one store at a time sweep a table.
 type Turns interface {
 	// Last returns when each table was last being swept.
 	Last(ctx context.Context) (map[string]sqldb.Time, error)

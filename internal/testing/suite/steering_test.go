@@ -3,7 +3,6 @@ package suite
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -12,7 +11,6 @@ import (
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/host"
 	"github.com/dblock/dblock/internal/jobs/cronspec"
-	"github.com/dblock/dblock/migrations"
 )
 
 // A calendar moves the time of the stores a and b, on any engine.
@@ -255,34 +253,4 @@ func (s *Suite) TestFollowersLearnOfEachLeader() {
 	s.NoError(store.Close())
 	s.ErrorIs(await(s, watching), dblock.ErrClosed)
 	s.Empty(leaders)
-}
-
-func (s *Suite) TestOnTheFirstSchemaOnlyWhatIsNewGivesErrSchema() {
-	d := s.engine.New(s.T())
-	script, err := os.ReadFile(root + "/testdata/v1/" + s.engine.Dialect().String() + ".sql")
-	s.NoError(err)
-	s.NoError(d.Script(string(script)))
-	s.database, s.db = d, d.Open(s.T())
-	s.a, s.b = s.store(dblock.WithoutMigrations()), s.store(dblock.WithoutMigrations())
-
-	ticks := make(chan time.Time, 100)
-	s.schedule(s.a, "@every 1s", ticksTo(ticks))
-	await(s, ticks)
-	_, jobsErr := s.b.Jobs(s.ctx)
-	_, historyErr := s.b.History(s.ctx, "job", 1)
-	for _, err := range []error{jobsErr, historyErr, s.b.PauseJob(s.ctx, "job"), s.b.ResumeJob(s.ctx, "job")} {
-		s.ErrorIs(err, dblock.ErrSchema)
-	}
-	s.Empty(s.log.String())
-
-	// A scheduler that is running heeds a pause as soon as there can be one.
-	s.NoError(migrations.Apply(s.ctx, s.db, s.engine.Dialect(), ""))
-	s.NoError(s.b.PauseJob(s.ctx, "job"))
-	paused := time.Now()
-	time.Sleep(2500 * time.Millisecond)
-	resumed := time.Now().Add(-time.Millisecond)
-	s.NoError(s.b.ResumeJob(s.ctx, "job"))
-	for tick := await(s, ticks); tick.Before(resumed); tick = await(s, ticks) {
-		s.True(tick.Before(paused))
-	}
 }
