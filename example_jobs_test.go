@@ -65,7 +65,7 @@ func ExampleStore_Schedule() {
 	// reports for each night: 1
 }
 
-// An HTTP handler charges once for each Idempotency-Key, however often the client tries.
+// An HTTP handler charges once for each Idempotency-Key, however often the client tries. Package idempotency does this as middleware.
 func ExampleStore_Idempotent() {
 	f := newFleet(`CREATE TABLE payments (id INTEGER PRIMARY KEY, details BLOB)`)
 	defer f.close()
@@ -77,8 +77,16 @@ func ExampleStore_Idempotent() {
 			return
 		}
 		// Clients choose their keys, so keep each client's apart. A real handler would check the password.
-		client, _, _ := r.BasicAuth()
-		response, _, err := store.Idempotent(r.Context(), client+":"+key, body, func(ctx context.Context, attempt *dblock.Attempt) (response []byte, err error) {
+		client, _, ok := r.BasicAuth()
+		if !ok {
+			http.Error(w, "sign in first", http.StatusUnauthorized)
+			return
+		}
+		// A client that times out will retry, so its leaving must not stop the work halfway.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), time.Minute)
+		defer cancel()
+		request := fmt.Appendf(nil, "%s %s\n%s", r.Method, r.RequestURI, body)
+		response, _, err := store.Idempotent(ctx, client+":"+key, request, func(ctx context.Context, attempt *dblock.Attempt) (response []byte, err error) {
 			err = inTx(ctx, f.db, func(tx *sql.Tx) error {
 				var id int
 				if err := tx.QueryRowContext(ctx, `INSERT INTO payments (details) VALUES (?) RETURNING id`, body).Scan(&id); err != nil {
@@ -104,6 +112,7 @@ func ExampleStore_Idempotent() {
 	for i, call := range [][2]string{{"k1", "10 EUR"}, {"k1", "10 EUR"}, {"k1", "99 EUR"}, {"k2", "10 EUR"}} {
 		request := httptest.NewRequestWithContext(context.Background(), http.MethodPost, "/payments", strings.NewReader(call[1]))
 		request.Header.Set("Idempotency-Key", call[0])
+		request.SetBasicAuth("ada", "secret")
 		response := httptest.NewRecorder()
 		pay(f.nodes[i%3], response, request)
 		fmt.Print(response.Code, " ", response.Body)

@@ -5,7 +5,10 @@ import (
 	"regexp"
 )
 
-const maxKey = 255
+const (
+	keyHeader = "Idempotency-Key"
+	maxKey    = 255
+)
 
 var (
 	// A quoted key is a structured field's string, whose parameters mean nothing here.

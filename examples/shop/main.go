@@ -51,7 +51,7 @@ func run(ctx context.Context, dir, address string, out io.Writer) (err error) {
 	if err := s.open(ctx); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Order with: curl %s/orders -H 'Idempotency-Key: 1' -d '{\"item\": \"tea\", \"amount\": 5}'\n", s.URL)
+	fmt.Fprintf(out, "Order with: curl %s/orders -u ada:secret -H 'Idempotency-Key: 1' -d '{\"item\": \"tea\", \"amount\": 5}'\n", s.URL)
 	fmt.Fprintln(out, "Only tea is in stock, and a card is declined above 100. Ctrl-C stops the shop.")
 	return s.work(ctx)
 }

@@ -29,10 +29,11 @@ func TestOrdersAreFinishedOrUndone(t *testing.T) {
 	url := regexp.MustCompile(`http\S+`).FindString(lines.Text())
 	lines.Scan()
 
-	place := func(key, body string) string {
+	place := func(password, key, body string) string {
 		r, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
 		require.NoError(t, err)
 		r.Header.Set("Idempotency-Key", key)
+		r.SetBasicAuth("ada", password)
 		reply, err := http.DefaultClient.Do(r)
 		require.NoError(t, err)
 		defer reply.Body.Close()
@@ -45,8 +46,8 @@ func TestOrdersAreFinishedOrUndone(t *testing.T) {
 		`{"item": "tea", "amount": 5}`: "paid", `{"item": "tea", "amount": 500}`: "cancelled", `{"item": "coffee", "amount": 5}`: "cancelled",
 	} {
 		key := fmt.Sprintf("%x", body)
-		id := place(key, body)
-		require.Equal(t, id, place(key, body))
+		id := place("old", key, body)
+		require.Equal(t, id, place("new", key, body), "a retry with fresh credentials is the same customer's")
 		var heard, want []string
 		for _, status := range []string{"placed", "accepted", end} {
 			require.True(t, lines.Scan())

@@ -50,13 +50,20 @@ func (s *shop) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	once, err := idempotency.Middleware(s.Store, func(r *http.Request) string { return r.Header.Get("Authorization") })
+	once, err := idempotency.Middleware(s.Store, customerID)
 	if err != nil {
 		return err
 	}
 	s.Handle("POST /orders", once(http.HandlerFunc(s.place)))
 	s.HandleFunc("POST /paid", s.paid)
 	return nil
+}
+
+// customerID returns the id of the customer who makes a request, which stays the same when a password or a token changes.
+// A real shop would check the password first.
+func customerID(r *http.Request) string {
+	name, _, _ := r.BasicAuth()
+	return name
 }
 
 func post(url string) func(context.Context, *saga.Call[order]) error {

@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/idempotency"
@@ -75,17 +76,18 @@ func (s *Suite) TestARepeatedRequestGetsTheStoredResponse() {
 
 func (s *Suite) TestARequestThatFailsOrIsUnderWayIsNotReplayed() {
 	steps := make(chan http.HandlerFunc, 1)
-	h := s.idempotent(s.a, func(w http.ResponseWriter, r *http.Request) { (<-steps)(w, r) })
+	h := s.idempotent(s.a, func(w http.ResponseWriter, r *http.Request) { (<-steps)(w, r) }, idempotency.FinishWithin(time.Millisecond))
 	for range 5 {
 		steps <- func(http.ResponseWriter, *http.Request) { panic("ouch") }
 		s.Panics(func() { ask(s.ctx, h, "POST /", "k") })
 	}
 	steps <- func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "down", http.StatusBadGateway) }
 	s.Equal("down\n", ask(s.ctx, h, "POST /", "k").Body.String())
-	for _, status := range []int{http.StatusContinue, http.StatusRequestTimeout} { // the client leaves
+	for _, status := range []int{http.StatusContinue, http.StatusBadRequest} { // the client leaves, and the handler runs out of time
 		gone, leave := context.WithCancel(s.ctx)
-		steps <- func(w http.ResponseWriter, _ *http.Request) {
+		steps <- func(w http.ResponseWriter, r *http.Request) {
 			leave()
+			<-r.Context().Done()
 			w.WriteHeader(status)
 		}
 		s.NotEqual(http.StatusOK, ask(gone, h, "POST /", "k").Code)
