@@ -12,6 +12,9 @@
 //	confirmed        | false        | false        | ErrConfirmed
 //	cancelled        | ErrCancelled | ErrCancelled | false
 //
+// A key that is tried is remembered until it is confirmed or cancelled. So the rows of [Barrier.Do], which has no
+// Confirm, stay for good unless [KeepFor] is given. Every other mark is forgotten 30 days after its last repeat.
+//
 // Under any concurrency a call answers by this table, or fails with the database's own
 // retryable error. At the default isolation levels that takes a rival which rolls back.
 package barrier
@@ -43,6 +46,8 @@ var (
 type Barrier struct {
 	host    optin.Host
 	keepFor time.Duration
+	// doExpires is set if the user has chosen keepFor. Only then may a key be forgotten while it can still be cancelled.
+	doExpires bool
 }
 
 // An Option shapes [Open].
@@ -52,11 +57,14 @@ type option func(*Barrier) error
 
 func (o option) apply(b *Barrier) error { return o(b) }
 
-// KeepFor sets how long a request is remembered. It must outlast the longest saga, and the latest repeat
-// of a message. The default is 30 days. A Try is remembered until it is confirmed or cancelled, however long that takes.
+// KeepFor sets how long a request is remembered after its last repeat. The default is 30 days.
+//
+// It also lets the keys of [Barrier.Do] expire, which by default they never do. A Cancel that comes later answers false
+// and undoes nothing, so d must outlast the longest saga. A Try is remembered until it is confirmed or cancelled, whatever d is.
 func KeepFor(d time.Duration) Option {
 	return option(func(b *Barrier) error {
 		b.keepFor = d
+		b.doExpires = true
 		return check.Positive("KeepFor", d)
 	})
 }
@@ -71,7 +79,7 @@ func Open(ctx context.Context, store *dblock.Store, opts ...Option) (_ *Barrier,
 	if b.host, err = optin.Lend(ctx, store, migrations.Barrier); err != nil {
 		return nil, err
 	}
-	b.host.AddSweep(sweep)
+	b.host.AddSweep(newSweep(b.host.DB()))
 	return b, nil
 }
 
@@ -81,9 +89,10 @@ func (b *Barrier) First(ctx context.Context, tx dblock.Tx, scope, id string) (bo
 	return b.pass(ctx, tx, scope, id, cmp.Or(check.Name("scope", scope), check.Name("id", id)), row.see)
 }
 
-// Do is [Barrier.Try] for work that needs no Confirm. It can still be cancelled, until [KeepFor] has passed.
+// Do is [Barrier.Try] for work that needs no Confirm. It can be cancelled at any later time, so its row
+// stays for good, unless [KeepFor] is given. Try with Confirm keeps the table bounded with no such limit.
 func (b *Barrier) Do(ctx context.Context, tx dblock.Tx, key string) (bool, error) {
-	return b.pass(ctx, tx, "", key, check.Name("key", key), func(r row) (bool, error) { return r.try(true) })
+	return b.pass(ctx, tx, "", key, check.Name("key", key), func(r row) (bool, error) { return r.try(b.doExpires) })
 }
 
 // Try reports whether to reserve. It gives [ErrCancelled] if the key's Cancel has come first.
@@ -116,6 +125,14 @@ func (r row) try(expires bool) (bool, error) {
 	if fresh, err := r.lock(tried, expires); fresh || err != nil {
 		return fresh, err
 	}
+	if !expires {
+		if err := r.keepWhileTried(); err != nil {
+			return false, err
+		}
+	}
+	if err := r.extend(); err != nil {
+		return false, err
+	}
 	return false, r.refuseIf(cancelled, ErrCancelled)
 }
 
@@ -124,15 +141,22 @@ func (r row) end(to, other state, tooLate error) (bool, error) {
 	if moved, err := r.move(tried, to); moved || err != nil {
 		return moved, err
 	}
+	if err := r.extend(); err != nil {
+		return false, err
+	}
 	return false, r.refuseIf(other, tooLate)
 }
 
 func (b *Barrier) pass(ctx context.Context, tx dblock.Tx, scope, id string, invalid error, decide func(row) (bool, error)) (work bool, err error) {
+	r := row{ctx: ctx, db: b.host.DB(), tx: tx, scope: []byte(scope), id: []byte(id), keepFor: b.keepFor}
 	err = optin.Guest(tx, func() (err error) {
 		if err = cmp.Or(invalid, b.host.Err()); err == nil {
-			work, err = decide(row{ctx, b.host.DB(), tx, []byte(scope), []byte(id), b.keepFor})
+			work, err = decide(r)
 		}
 		return errs.Wrap(err, "passing the barrier")
 	})
+	if errors.Is(err, ErrCancelled) || errors.Is(err, ErrConfirmed) {
+		r.extendAfterRollback()
+	}
 	return work && err == nil, err
 }
