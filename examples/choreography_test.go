@@ -48,7 +48,7 @@ func (d dancer) on(t *testing.T, from dancer, topic, statement, then, otherwise 
 	first := func(ctx context.Context, tx dblock.Tx, id string) (bool, error) {
 		return d.Barrier.First(ctx, tx, topic, id)
 	}
-	d.Guard("/"+topic, first, func(ctx context.Context, tx *sql.Tx, order service.Request) error {
+	d.Settle("/"+topic, first, func(ctx context.Context, tx *sql.Tx, order service.Request) error {
 		next, err := then, service.Update(ctx, tx, topic, statement, sql.Named("id", order.Order), sql.Named("item", order.Item), sql.Named("amount", order.Amount))
 		if errors.Is(err, service.ErrNo) {
 			next, err = otherwise, nil

@@ -17,11 +17,11 @@ func startBank(t *testing.T) *service.Service {
 		return service.Update(ctx, tx, "the account is closed, or has too little",
 			`UPDATE account SET frozen = frozen + ?1 WHERE open AND balance - frozen >= ?1`, max(-r.Amount, 0))
 	})
-	bank.Guard("/confirm", bank.Barrier.Confirm, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
+	bank.Settle("/confirm", bank.Barrier.Confirm, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
 		_, err := tx.ExecContext(ctx, `UPDATE account SET balance = balance + ?, frozen = frozen - ?`, r.Amount, max(-r.Amount, 0))
 		return err
 	})
-	bank.Guard("/cancel", bank.Barrier.Cancel, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
+	bank.Settle("/cancel", bank.Barrier.Cancel, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
 		_, err := tx.ExecContext(ctx, `UPDATE account SET frozen = frozen - ?`, max(-r.Amount, 0))
 		return err
 	})

@@ -26,7 +26,7 @@ func startInventory(ctx context.Context, dir string) (*service.Service, error) {
 	s.Guard("/reserve", s.Barrier.Do, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
 		return service.Update(ctx, tx, "out of stock", `UPDATE stock SET units = units - 1 WHERE item = ? AND units > 0`, r.Item)
 	})
-	s.Guard("/release", s.Barrier.Cancel, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
+	s.Settle("/release", s.Barrier.Cancel, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
 		return service.Update(ctx, tx, "no such item", `UPDATE stock SET units = units + 1 WHERE item = ?`, r.Item)
 	})
 	return s, nil
@@ -48,7 +48,7 @@ func startPayments(ctx context.Context, dir, shop string) (*service.Service, err
 		}
 		return box.Publish(ctx, tx, outbox.Message{Topic: "cleared", Key: r.Order, Delay: 300 * time.Millisecond})
 	})
-	s.Guard("/refund", s.Barrier.Cancel, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
+	s.Settle("/refund", s.Barrier.Cancel, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
 		_, err := tx.ExecContext(ctx, `INSERT INTO charges VALUES (?, ?)`, r.Order, -r.Amount)
 		return err
 	})

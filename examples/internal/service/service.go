@@ -3,6 +3,7 @@ package service
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -89,18 +90,60 @@ var ErrNo = errors.New("refused")
 // A Gate is one of a barrier's methods.
 type Gate func(context.Context, dblock.Tx, string) (bool, error)
 
-// Guard serves a path, whose work is done in one transaction with the gate, and only if that says so.
-func (s *Service) Guard(path string, gate Gate, work func(context.Context, *sql.Tx, Request) error) {
+// Work is what a request does, in the participant's transaction.
+type Work func(context.Context, *sql.Tx, Request) error
+
+// Guard serves a Do or a Try, whose work is done in one transaction with the gate, and only if that says so.
+//
+// If the work refuses, its writes are taken back, and the key is committed as cancelled. The saga
+// does not undo a step that was refused, so a late copy of the request must be refused too.
+func (s *Service) Guard(path string, gate Gate, work Work) {
+	s.serve(path, func(ctx context.Context, request Request) error {
+		var refusal error
+		err := s.Transact(ctx, func(tx *sql.Tx) error {
+			if first, err := gate(ctx, tx, request.Key); !first {
+				return err
+			}
+			if _, err := tx.ExecContext(ctx, `SAVEPOINT work`); err != nil {
+				return err
+			}
+			err := work(ctx, tx, request)
+			if !errors.Is(err, ErrNo) {
+				return err
+			}
+			refusal = err
+			if _, err := tx.ExecContext(ctx, `ROLLBACK TO SAVEPOINT work`); err != nil {
+				return err
+			}
+			_, err = s.Barrier.Cancel(ctx, tx, request.Key)
+			return err
+		})
+		if errors.Is(err, barrier.ErrCancelled) {
+			return fmt.Errorf("%w: %w", ErrNo, err)
+		}
+		return cmp.Or(err, refusal)
+	})
+}
+
+// Settle serves an Undo, a Confirm or an event. Those cannot be refused, so after any error nothing is committed, and the sender tries again.
+func (s *Service) Settle(path string, gate Gate, work Work) {
+	s.serve(path, func(ctx context.Context, request Request) error {
+		return s.Transact(ctx, func(tx *sql.Tx) error {
+			if first, err := gate(ctx, tx, request.Key); !first {
+				return err
+			}
+			return work(ctx, tx, request)
+		})
+	})
+}
+
+// serve answers ErrNo with 409, and any other error with 500.
+func (s *Service) serve(path string, handle func(context.Context, Request) error) {
 	s.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
 		var request Request
 		err := json.NewDecoder(r.Body).Decode(&request)
 		if err == nil {
-			err = s.Transact(r.Context(), func(tx *sql.Tx) error {
-				if first, err := gate(r.Context(), tx, request.Key); !first {
-					return err
-				}
-				return work(r.Context(), tx, request)
-			})
+			err = handle(r.Context(), request)
 		}
 		if errors.Is(err, ErrNo) {
 			http.Error(w, err.Error(), http.StatusConflict)
