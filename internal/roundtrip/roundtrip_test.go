@@ -1,0 +1,321 @@
+package roundtrip_test
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"math"
+	"math/big"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/dblock/dblock/internal/roundtrip"
+)
+
+const limit = 1 << 20
+
+type money struct{ cents int }
+
+type box[T any] struct{ V T }
+
+// amount has marshalers of its own, and a cache.
+type amount struct {
+	cents int
+	text  string
+}
+
+func (a amount) MarshalJSON() ([]byte, error)     { return json.Marshal(a.cents) }
+func (a *amount) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &a.cents) }
+
+// writeOnly has no unmarshaler.
+type writeOnly struct{ cents int }
+
+func (w writeOnly) MarshalJSON() ([]byte, error) { return json.Marshal(box[int]{w.cents}) }
+
+type redacted string
+
+func (redacted) MarshalText() ([]byte, error) { return []byte("***"), nil }
+
+// salted never has the same JSON twice.
+type salted struct{ secret, salt string }
+
+func (s salted) MarshalText() ([]byte, error) { return []byte(rand.Text() + " " + s.secret), nil }
+func (s *salted) UnmarshalText(text []byte) error {
+	s.salt, s.secret, _ = strings.Cut(string(text), " ")
+	return nil
+}
+
+// family restores its cycle when it is decoded.
+type family struct {
+	Child  *family
+	Parent *family
+}
+
+func (f family) MarshalJSON() ([]byte, error) { return []byte("1"), nil }
+func (f *family) UnmarshalJSON([]byte) error {
+	f.Child = &family{Parent: f}
+	return nil
+}
+
+type stamped struct {
+	time.Time
+	Note string
+}
+
+type (
+	left     struct{ ID int }
+	right    struct{ ID int }
+	clashing struct {
+		left
+		right
+	}
+	shadowing struct {
+		left
+		ID int
+	}
+	ring struct{ Next *ring }
+	tags struct {
+		Skipped  int            `json:"-"`
+		Empty    []int          `json:",omitempty"`
+		EmptyMap map[string]int `json:",omitempty"`
+		Quoted   int64          `json:",string"`
+		mu       sync.Mutex
+		none     []int
+	}
+)
+
+// outcome returns what Encode says of a value: nothing, a loss or an error.
+func outcome[T any](value T) string {
+	_, loss, err := roundtrip.Encode(&value, limit)
+	switch {
+	case err != nil:
+		return "error: " + err.Error()
+	case loss != nil:
+		return loss.String()
+	}
+	return ""
+}
+
+func TestEncodeAcceptsWhatSurvives(t *testing.T) {
+	cyclic := &family{}
+	cyclic.Child = &family{Parent: cyclic}
+	var noList []int
+	for name, got := range map[string]string{
+		"a zero unexported field":   outcome(box[money]{}),
+		"tags and empty values":     outcome(&tags{Skipped: 1, Empty: []int{}, EmptyMap: map[string]int{}, Quoted: math.MaxInt64, mu: sync.Mutex{}, none: []int{}}),
+		"a typed large number":      outcome(box[uint64]{math.MaxUint64}),
+		"floats":                    outcome([]float32{0.1, math.MaxFloat32, float32(math.Copysign(0, -1))}),
+		"a time with a clock":       outcome(box[time.Time]{time.Now().In(time.FixedZone("east", 3600))}),
+		"times as keys":             outcome(map[time.Time]int{time.Now(): 1, time.Now().Add(time.Hour): 2}),
+		"big numbers":               outcome(box[[]*big.Int]{[]*big.Int{new(big.Int).Lsh(big.NewInt(1), 200), big.NewInt(0), nil}}),
+		"a fraction":                outcome(big.NewRat(4, 2)),
+		"addresses":                 outcome(box[netip.Addr]{netip.MustParseAddr("127.0.0.1")}) + outcome(net.IP{127, 0, 0, 1}),
+		"a marshaler with a cache":  outcome(box[amount]{amount{4999, "49.99"}}),
+		"a marshaler that encrypts": outcome(box[salted]{salted{"secret", "salt"}}),
+		"a restored cycle":          outcome(cyclic),
+		"raw JSON":                  outcome(box[json.RawMessage]{[]byte(`{ "a": 1234567890123456789 }`)}),
+		"bytes":                     outcome([]byte{0xff, 0}),
+		"a pointer to nil":          outcome(box[*[]int]{&noList}),
+		"an embedded struct":        outcome(struct{ left }{left{1}}),
+		"a shadowed zero":           outcome(shadowing{ID: 1}),
+		"interfaces": outcome(map[string]any{
+			"int": 7, "safe": int64(1 << 53), "float": 1e300, "short": float32(0.1), "nil": nil, "list": []string{"a"}, "no list": noList,
+			"struct": left{1}, "time": time.Now(), "write only": writeOnly{1}, "number": json.Number("1.50"), "floats": []float64{1 << 60, 0.1},
+		}),
+	} {
+		require.Empty(t, got, name)
+	}
+}
+
+func TestEncodeNamesWhatIsLost(t *testing.T) {
+	loop := &ring{}
+	loop.Next = loop
+	for _, c := range []struct{ got, want string }{
+		{outcome(box[money]{money{4999}}), `the field "V.cents" is unexported`},
+		{outcome(money{4999}), `the field "cents" is unexported`},
+		{outcome([]*money{{}, {4999}}), `"[1].cents" is unexported`},
+		{outcome(map[string]money{"4999": {4999}}), `"[*].cents" is unexported`},
+		{outcome(map[string]any{"price": money{4999}}), `"price.cents" is unexported`},
+		{outcome(struct{ at time.Time }{time.Now()}), `"at" is unexported`},
+		{outcome(struct{ price amount }{amount{cents: 4999}}), `"price" is unexported`},
+		{outcome(struct{ seen map[int]bool }{map[int]bool{4999: true}}), `"seen" is unexported`},
+		{outcome(struct{ set *bool }{new(false)}), `"set" is unexported`},
+		{outcome(map[string]any{"account": int64(1234567890123456789)}), `"account" has a number`},
+		{outcome(box[any]{[]uint64{1<<53 + 1}}), `"V" has a number`},
+		{outcome(box[any]{new(big.Int).Lsh(big.NewInt(4999), 80)}), `"V" has a number`},
+		{outcome(box[any]{json.Number("0.12345678901234567890123")}), `"V" has a number`},
+		{outcome(box[string]{"4999\xff"}), `"V" is not valid UTF-8`},
+		{outcome(map[string]int{"4999\xff": 1}), `"[*]" is not valid UTF-8`},
+		{outcome(clashing{left{4999}, right{}}), `"left.ID" comes back`},
+		{outcome(shadowing{left{4999}, 1}), `"left.ID" comes back`},
+		{outcome(stamped{time.Now(), "4999"}), `"Note" comes back`},
+		{outcome(box[writeOnly]{writeOnly{4999}}), `"V.cents" is unexported`},
+		{outcome(box[redacted]{"4999"}), `"V" comes back`},
+		{outcome(box[[]float64]{[]float64{1, math.NaN()}}), `error: the field "V[1]" is NaN`},
+		{outcome(loop), `error: the field "Next.Next`},
+		{outcome(box[func()]{}), `error: the field "V" is a func()`},
+		{outcome(box[error]{errors.New("4999")}), `error: the field "V" is not a error`},
+		{outcome(strings.Repeat("x", limit)), "the limit is 1048576"},
+	} {
+		require.Contains(t, c.got, c.want)
+		require.NotContains(t, c.got, "4999")
+	}
+}
+
+type (
+	line struct {
+		SKU      string
+		Count    int
+		Reserved bool
+	}
+	order struct {
+		Note    string `json:",omitempty"`
+		Address *box[string]
+		Lines   []line          `json:",omitempty"`
+		ByName  map[string]line `json:",omitempty"`
+		Extra   map[string]any  `json:",omitempty"`
+	}
+)
+
+func update[T any](t *testing.T, stored string, change func(*T)) (string, *roundtrip.Loss) {
+	value, document, err := roundtrip.Decode[T]([]byte(stored))
+	require.NoError(t, err)
+	change(value)
+	encoded, loss, err := document.Update(value, limit)
+	require.NoError(t, err)
+	return string(encoded), loss
+}
+
+func TestUpdateKeepsUnknownFields(t *testing.T) {
+	const (
+		a     = `{"SKU":"a","Count":1,"Reserved":false,"Gift":"A"}`
+		b     = `{"SKU":"b","Count":2,"Reserved":false,"Gift":"B"}`
+		lines = `{"Address":null,"Lines":[` + a + `,` + b + `]}`
+	)
+	for name, c := range map[string]struct {
+		stored string
+		change func(*order)
+		want   string
+		lost   string
+	}{
+		"at the top":            {`{"Note": "x", "Coupon": {"id": 1234567890123456789}}`, func(o *order) { o.Note = "y" }, `{"Note":"y","Address":null,"Coupon":{"id":1234567890123456789}}`, ""},
+		"a cleared field":       {`{"Note":"x","Coupon":"\"}"}`, func(o *order) { o.Note = "" }, `{"Address":null,"Coupon":"\"}"}`, ""},
+		"cleared, another case": {`{"note":"x"}`, func(o *order) { o.Note = "" }, `{"Address":null}`, ""},
+		"nested":                {`{"Address":{"V":"x","Zip":1}}`, func(o *order) { o.Address.V = "y" }, `{"Address":{"V":"y","Zip":1}}`, ""},
+		"a cleared struct":      {`{"Address":{"V":"x","Zip":1}}`, func(o *order) { o.Address = nil }, `{"Address":null}`, ""},
+		"in a map": {
+			`{"ByName":{"a":` + a + `,"b":` + b + `}}`, func(o *order) { delete(o.ByName, "a") }, `{"Address":null,"ByName":{"b":` + b + `}}`, "",
+		},
+		"a removed element": {lines, func(o *order) { o.Lines = o.Lines[1:] }, `{"Address":null,"Lines":[` + b + `]}`, ""},
+		"a cleared list":    {lines, func(o *order) { o.Lines = nil }, `{"Address":null}`, ""},
+		"an added element": {
+			lines, func(o *order) { o.Lines = slices.Insert(o.Lines, 0, line{}) }, `{"Address":null,"Lines":[{"SKU":"","Count":0,"Reserved":false},` + a + `,` + b + `]}`, "",
+		},
+		"changed and reordered": {
+			lines, func(o *order) { o.Lines = []line{{"b", 1, true}, {"a", 2, true}} },
+			`{"Address":null,"Lines":[{"SKU":"b","Count":1,"Reserved":true,"Gift":"B"},{"SKU":"a","Count":2,"Reserved":true,"Gift":"A"}]}`, "",
+		},
+		"twins that change in place": {
+			`{"Lines":[{"SKU":"a","Gift":1},{"SKU":"a","Gift":2}]}`, func(o *order) { o.Lines[0].Reserved = true },
+			`{"Address":null,"Lines":[{"SKU":"a","Count":0,"Reserved":true,"Gift":1},{"SKU":"a","Count":0,"Reserved":false,"Gift":2}]}`, "",
+		},
+		"a replaced element": {
+			lines, func(o *order) { o.Lines[0] = line{SKU: "c"} }, `{"Address":null,"Lines":[{"SKU":"c","Count":0,"Reserved":false},` + b + `]}`, "Lines[0]",
+		},
+		"a number that is rounded": {
+			`{"Extra":{"account":1234567890123456789}}`, func(o *order) { o.Note = "y" }, `{"Note":"y","Address":null,"Extra":{"account":1234567890123456789}}`, "account",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			got, loss := update(t, c.stored, c.change)
+			require.Equal(t, c.want, got)
+			if c.lost == "" {
+				require.Nil(t, loss)
+			} else {
+				require.Equal(t, c.lost, loss.Path)
+			}
+		})
+	}
+}
+
+// renamed also reads its field's former name.
+type renamed struct{ New string }
+
+func (r *renamed) UnmarshalJSON(data []byte) error {
+	var both struct{ Old, New string }
+	err := json.Unmarshal(data, &both)
+	r.New = both.New + both.Old
+	return err
+}
+
+func TestUpdateDoesNotBringBackAFieldUnderItsFormerName(t *testing.T) {
+	got, loss := update(t, `{"Old":"x","Coupon":1}`, func(r *renamed) { r.New = "" })
+	require.Nil(t, loss)
+	require.JSONEq(t, `{"New":"","Coupon":1}`, got)
+}
+
+type (
+	older struct {
+		Item  string
+		Paid  bool
+		Lines []box[int]
+	}
+	newerLine struct {
+		V    int
+		Gift string
+	}
+	newer struct {
+		Coupon *int
+		Item   string
+		Paid   bool
+		Lines  []newerLine
+		Due    time.Time
+	}
+)
+
+func encoded[T any](t *testing.T, value T) []byte {
+	text, err := json.Marshal(value)
+	require.NoError(t, err)
+	return text
+}
+
+func fingerprint[T any](t *testing.T, value T) [32]byte {
+	return roundtrip.Fingerprint(&value, encoded(t, value))
+}
+
+func TestAValueIsRecognisedAfterItsTypeHasGainedFields(t *testing.T) {
+	old := older{Item: "tea", Lines: []box[int]{{1}, {0}}}
+	same := newer{Item: "tea", Lines: []newerLine{{V: 1}, {}}}
+	require.Equal(t, fingerprint(t, old), fingerprint(t, same))
+	require.Contains(t, slices.Collect(roundtrip.Earlier(&same, encoded(t, same))), encoded(t, old))
+
+	for _, change := range []func(*newer){
+		func(n *newer) { n.Coupon = new(0) },
+		func(n *newer) { n.Item = "" },
+		func(n *newer) { n.Lines = n.Lines[:1] },
+		func(n *newer) { n.Lines = []newerLine{{V: 1, Gift: "x"}, {}} },
+	} {
+		other := same
+		change(&other)
+		require.NotEqual(t, fingerprint(t, old), fingerprint(t, other))
+		require.NotContains(t, slices.Collect(roundtrip.Earlier(&other, encoded(t, other))), encoded(t, old))
+	}
+	require.NotEqual(t, fingerprint(t, map[string]int{"a": 0}), fingerprint(t, map[string]int{}))
+}
+
+func BenchmarkAStep(b *testing.B) {
+	stored := []byte(`{"Note":"x","Address":{"V":"street"},"Lines":[{"SKU":"a","Count":1,"Reserved":false},{"SKU":"b","Count":2,"Reserved":false}]}`)
+	for b.Loop() {
+		value, document, err := roundtrip.Decode[order](stored)
+		require.NoError(b, err)
+		_, _, err = document.Update(value, limit)
+		require.NoError(b, err)
+	}
+}
