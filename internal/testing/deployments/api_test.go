@@ -27,7 +27,7 @@ func publicAPI(t *testing.T, dir string) *apidiff.Module {
 
 func TestProgramsWrittenForTheReleaseStillCompile(t *testing.T) {
 	released := publicAPI(t, release.Unpack(t))
-	require.Len(t, released.Packages, 8)
+	require.Len(t, released.Packages, 15)
 	var breaks strings.Builder
 	require.NoError(t, apidiff.ModuleChanges(released, publicAPI(t, "../../..")).TextIncompatible(&breaks, false))
 	require.Empty(t, breaks.String())

@@ -4,10 +4,12 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,9 +18,35 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
+// binaries is the folder of the two builds of the node.
+var binaries string
+
 func TestMain(m *testing.M) {
+	var err error
+	if binaries, err = os.MkdirTemp("", "dblock-nodes-"); err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(binaries)
 	defer testdb.StopShared()
 	m.Run()
+}
+
+var buildOnce sync.Once
+
+// programs returns the node as built on the release, and as built on today's code.
+func programs(t *testing.T) (released, today string) {
+	released, today = filepath.Join(binaries, "released.exe"), filepath.Join(binaries, "today.exe")
+	buildOnce.Do(func() {
+		onRelease := filepath.Join(Unpack(t), "node")
+		require.NoError(t, os.CopyFS(onRelease, os.DirFS("node")))
+		for program, dir := range map[string]string{released: onRelease, today: "node"} {
+			build := exec.CommandContext(t.Context(), "go", "build", "-o", program, ".")
+			build.Dir = dir
+			out, err := build.CombinedOutput()
+			require.NoError(t, err, string(out))
+		}
+	})
+	return released, today
 }
 
 // A node is a running copy of the program in the folder "node".
@@ -27,9 +55,19 @@ type node struct {
 	owner   string
 	orders  io.Writer
 	answers *bufio.Scanner
+	cmd     *exec.Cmd
 }
 
+// start returns a node that is ready.
 func start(t *testing.T, program, owner string, d testdb.Database, flags ...string) node {
+	t.Helper()
+	n := launch(t, program, owner, d, flags...)
+	require.Equal(t, "ready", n.answer())
+	return n
+}
+
+// launch returns a node whose first answer says whether it could start.
+func launch(t *testing.T, program, owner string, d testdb.Database, flags ...string) node {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), program, append(flags, "-owner", owner, "-url", d.URL)...)
 	cmd.Stderr, cmd.SysProcAttr = t.Output(), testdb.ChildAttributes()
@@ -39,9 +77,13 @@ func start(t *testing.T, program, owner string, d testdb.Database, flags ...stri
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
-	n := node{t, owner, orders, bufio.NewScanner(answers)}
-	require.Equal(t, "ready", n.answer())
-	return n
+	return node{t, owner, orders, bufio.NewScanner(answers), cmd}
+}
+
+// kill ends the node as a crash would.
+func (n node) kill() {
+	require.NoError(n.t, n.cmd.Process.Kill())
+	require.Error(n.t, n.cmd.Wait())
 }
 
 func (n node) order(words ...string) { fmt.Fprintln(n.orders, strings.Join(words, " ")) }
@@ -58,10 +100,14 @@ func (n node) ask(words ...string) string {
 	return n.answer()
 }
 
+// do gives an order that must succeed.
+func (n node) do(words ...string) {
+	n.t.Helper()
+	require.Equal(n.t, "done", n.ask(words...), words)
+}
+
 func TestAMixedFleet(t *testing.T) {
-	source := filepath.Join(Unpack(t), "node")
-	require.NoError(t, os.CopyFS(source, os.DirFS("node")))
-	released, today := Build(t, source), Build(t, "node")
+	released, today := programs(t)
 
 	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
 		t.Run("today's code upgrades the tables under the release", func(t *testing.T) {
@@ -72,34 +118,31 @@ func TestAMixedFleet(t *testing.T) {
 			d := e.New(t)
 			cooperate(t, start(t, today, "new", d), start(t, released, "old", d))
 		})
-		t.Run("WithoutMigrations on the release's tables", func(t *testing.T) {
+		t.Run("WithoutMigrations needs the tables upgraded first", func(t *testing.T) {
 			d := e.New(t)
-			cooperate(t, start(t, released, "old", d), start(t, today, "new", d, "-without-migrations"))
-			require.Equal(t, 1, level(t, d))
+			old := start(t, released, "old", d)
+			requireErrSchema(t, launch(t, today, "too early", d, "-without-migrations"))
+			start(t, today, "migrator", d)
+			cooperate(t, old, start(t, today, "new", d, "-without-migrations"))
 		})
 		if e == testdb.SQLite { // it has no roles
 			return
 		}
-		t.Run("a role without DDL rights on the release's tables", func(t *testing.T) {
+		t.Run("a role without DDL rights needs the tables upgraded first", func(t *testing.T) {
 			d := e.New(t)
 			old := start(t, released, "old", d)
 			_, limited := d.WithoutDDL(t)
-			cooperate(t, old, start(t, today, "new", limited))
-			require.Equal(t, 1, level(t, d))
-		})
-		t.Run("a role whose grants are older than the tables", func(t *testing.T) {
-			d := e.New(t)
-			old := start(t, released, "old", d)
-			_, limited := d.WithoutDDL(t)
+			requireErrSchema(t, launch(t, today, "too early", limited))
 			start(t, today, "migrator", d)
+			_, limited = d.WithoutDDL(t)
 			cooperate(t, old, start(t, today, "new", limited))
 		})
 	})
 }
 
-func level(t *testing.T, d testdb.Database) (n int) {
-	require.NoError(t, d.Open(t).QueryRowContext(t.Context(), `SELECT MAX(version_id) FROM dblock_migrations`).Scan(&n))
-	return n
+func requireErrSchema(t *testing.T, n node) {
+	t.Helper()
+	require.Regexp(t, `^ErrSchema: .*run "dblock migrate`, n.answer())
 }
 
 // cooperate checks that each node heeds, and reads, all that the other does.

@@ -12,7 +12,7 @@ import (
 )
 
 func TestTheArchiveIsTheReleasedCommit(t *testing.T) {
-	const commit = "4332c6d"
+	const commit = "07eda51"
 	git := exec.CommandContext(t.Context(), "git", "archive", "--format=zip", commit)
 	git.Dir = "../../.."
 	whole, err := git.Output()
@@ -38,7 +38,10 @@ func TestNoReleasedMigrationWasEdited(t *testing.T) {
 	released := open(t)
 	names, err := fs.Glob(released, "migrations/*/0*.sql")
 	require.NoError(t, err)
-	require.Len(t, names, 3)
+	ofPackages, err := fs.Glob(released, "migrations/*/*/0*.sql")
+	require.NoError(t, err)
+	names = append(names, ofPackages...)
+	require.Len(t, names, 24)
 	for _, name := range names {
 		want, err := fs.ReadFile(released, name)
 		require.NoError(t, err)

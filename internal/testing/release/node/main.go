@@ -19,17 +19,27 @@ import (
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/connect"
+	"github.com/dblock/dblock/xa"
 )
 
 type node struct {
 	owner string
 	db    *sql.DB
 	store *dblock.Store
+	services
+
+	coordinator *xa.Coordinator
+	// mayCommit is closed to let the transaction of beginTransfer go on.
+	mayCommit chan struct{}
 }
 
 var commands = map[string]func(*node, context.Context, []string) (string, error){
 	"turns": (*node).turns, "take": (*node).take, "holders": (*node).holders, "free": (*node).free,
 	"append": (*node).append, "once": (*node).once, "runs": (*node).runs, "key": (*node).key, "tick": (*node).tick, "reap": (*node).reap,
+	"serve": (*node).serve, "await-hung": (*node).awaitHung, "publish": (*node).publish, "send": (*node).send, "delivered": (*node).delivered,
+	"start": (*node).start, "signal": (*node).signal, "abort": (*node).abort, "wait": (*node).wait,
+	"coordinate": (*node).coordinate, "transfer": (*node).transfer, "doubts": (*node).doubts,
+	"begin-transfer": (*node).beginTransfer, "end-transfer": (*node).endTransfer,
 }
 
 func main() {
@@ -42,15 +52,24 @@ func run(ctx context.Context) (err error) {
 	n := &node{}
 	flag.StringVar(&n.owner, "owner", "", "the label of this node's work")
 	url, bare := flag.String("url", "", "the database"), flag.Bool("without-migrations", false, "leave the tables as they are")
+	ttl := flag.Duration("ttl", 30*time.Second, "how soon this node's work is taken over if it is killed")
 	flag.Parse()
-	opts := []dblock.Option{dblock.WithOwner(n.owner)}
+	opts := []dblock.Option{dblock.WithOwner(n.owner), dblock.WithDefaultTTL(*ttl)}
 	if *bare {
 		opts = append(opts, dblock.WithoutMigrations())
 	}
 	if n.db, err = connect.Open(ctx, *url); err != nil {
 		return err
 	}
-	if n.store, err = dblock.New(ctx, n.db, opts...); err != nil {
+	n.store, err = dblock.New(ctx, n.db, opts...)
+	if err == nil {
+		err = n.openServices(ctx)
+	}
+	if errors.Is(err, dblock.ErrSchema) {
+		fmt.Println("ErrSchema:", err)
+		return nil
+	}
+	if err != nil {
 		return err
 	}
 	fmt.Println("ready")
@@ -71,8 +90,9 @@ func (n *node) commit(ctx context.Context, fn func(*sql.Tx) error) error {
 	if err != nil {
 		return err
 	}
+	defer func() { _ = tx.Rollback() }()
 	if err := fn(tx); err != nil {
-		return err // it has rolled back
+		return err
 	}
 	return tx.Commit()
 }
