@@ -19,7 +19,7 @@ import (
 // names, in a namespace of their own.
 type Record struct {
 	Key string
-	// Value is up to 1 MiB.
+	// Value is up to 1 MiB. It comes back as it was stored, nil or empty, in a slice of its own.
 	Value []byte
 	// Version is opaque, never 0, and never used again for this key, even after a delete.
 	Version int64
@@ -62,7 +62,7 @@ func (s *Store) CompareAndSwap(ctx context.Context, key string, version int64, v
 	if err != nil {
 		return Record{}, err
 	}
-	return Record{Key: key, Value: value, Version: next}, nil
+	return Record{Key: key, Value: bytes.Clone(value), Version: next}, nil
 }
 
 // CompareAndDelete deletes the record if it is at version. Its errors are those of [Store.CompareAndSwap].
