@@ -180,4 +180,4 @@ func (b claims) Guard(ctx context.Context, tx sqldb.Execer, name storage.Name, f
 	return n > 0, err
 }
 
-func (claims) Listen(context.Context, func(storage.Name)) error { return errors.ErrUnsupported }
+func (claims) Listen(context.Context, func(storage.Mark)) error { return errors.ErrUnsupported }

@@ -2,8 +2,8 @@ package dialect
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -32,14 +32,17 @@ const (
 	pgTake    = `INSERT INTO {locks} AS l (` + claimColumns + `, counter, fence, since, expires) SELECT `
 	pgRelease = `INSERT INTO {locks} AS l (space, name, slot, token, min_hold, expires) SELECT `
 	// If the row is absent, a release leaves a dead one, with no fence, for the reaper. The argument is the channel.
-	// Any session can listen, so only a user's lock is named. The function would name any: it serves only those.
 	pgLetGo = ` ON CONFLICT (space, name, slot) DO UPDATE
 		SET state = 0, expires = least(l.expires, greatest(excluded.expires, l.since + excluded.min_hold))
 		WHERE CASE WHEN l.token <> excluded.token THEN false
 			WHEN l.state = 0 AND l.expires <= greatest(excluded.expires, l.since + excluded.min_hold) THEN false
 			WHEN l.queued = 1 OR l.slot <> 0
-				THEN pg_notify(?, concat(l.space, ' ', CASE l.space WHEN 0 THEN encode(l.name, 'hex') END)) IS NOT NULL
+				THEN pg_notify(?, concat(l.space, ' #', CASE l.slot WHEN 0 THEN l.fence ELSE l.slot END)) IS NOT NULL
 			ELSE true END`
+	// NOTIFY serializes commits, so it is sent only when somebody waits.
+	pgReleaseTickets = `SELECT * FROM {release}($1, $2, $3, $4, $5, $6) WHERE (SELECT CASE
+		WHEN EXISTS (SELECT FROM {locks} WHERE space = 0 AND name = ANY ($2) AND state > 1 AND slot <> ALL ($3))
+		THEN pg_notify($7, $8) IS NOT NULL ELSE true END)`
 )
 
 // upsert runs a statement on the table c, which returns the token, fence and expiry of each claim that it settled.
@@ -101,30 +104,21 @@ func (b postgresClaims) Extend(ctx context.Context, es []storage.Extension) ([]s
 
 // Release uses the function to delete a user's ticket row. An upsert takes half the time, but leaves the row to be evicted.
 func (b postgresClaims) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
-	secret := func(r storage.Release) bool { return r.Space != storage.Locks }
-	if slices.ContainsFunc(rs, secret) || !slices.ContainsFunc(rs, func(r storage.Release) bool { return r.Slot != 0 }) {
+	notUsers := func(r storage.Release) bool { return r.Space != storage.Locks }
+	if slices.ContainsFunc(rs, notUsers) || !slices.ContainsFunc(rs, func(r storage.Release) bool { return r.Slot != 0 }) {
 		if len(rs) == 1 {
 			return b.alone(ctx, pgRelease+`?, ?, ?, ?, ?, now FROM `+pgClock+pgLetGo+` RETURNING fence, expires`, append(releaseValues(rs[0]), b.channel()))
 		}
 		return b.upsert(ctx, pgRelease+`space, name, slot, token, keep, now`, releaseList(rs), pgLetGo, b.channel())
 	}
+	// The function would announce the names, so it is given a channel that nobody can know, and this statement announces the marks.
 	return sqldb.Query(ctx, b.DB, func(rows *sql.Rows) (storage.Result, error) {
 		released, err := sqldb.Scalar[int64](rows)
 		return storage.Result{Outcome: done(released != 0)}, err
-	}, b.SQL(`SELECT * FROM {release}(?, ?, ?, ?, ?, ?)`), append(releaseList(rs).Arrays(), b.channel())...)
+	}, b.SQL(pgReleaseTickets), append(releaseList(rs).Arrays(), rand.Text(), b.channel(), announcement(rs))...)
 }
 
 func (b postgresClaims) Lines(ctx context.Context, names []storage.Name, last int64) ([]storage.Row, error) {
 	return sqldb.Query(ctx, b.DB, scanLine, b.SQL(`SELECT `+lineColumns+`, (SELECT {now}) FROM {lines}(?, ?, ?) l`),
 		append(sqldb.ListOf(names, "", nameValues).Arrays(), last)...)
-}
-
-func (b postgresClaims) channel() string { return b.Channel("wake") }
-
-func (b postgresClaims) Listen(ctx context.Context, wake func(storage.Name)) error {
-	return b.DB.Listen(ctx, b.channel(), func(payload string) {
-		var name storage.Name
-		_, _ = fmt.Sscanf(payload, "%d %x", &name.Space, &name.Text) // a part that is missing stands for all
-		wake(name)
-	})
 }

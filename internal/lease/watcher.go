@@ -75,20 +75,15 @@ func (w *watcher) left(r storage.Release) {
 	}
 }
 
-// wake has a name read at once. The zero Name stands for all of them, and any other with no text for all of its space.
-func (w *watcher) wake(name storage.Name) {
+// wake has the lines read at once that a claim may have left.
+func (w *watcher) wake(left storage.Mark) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if line := w.watches[name]; line != nil {
-		line.hurry()
-		w.rouse()
-	}
-	if name.Text != "" {
-		return
-	}
 	w.listening = true
+	hasMark := func(row *storage.Row) bool { return row.Mark() == left }
 	for _, line := range w.watches {
-		if name.Space == storage.Locks || name.Space == line.name.Space {
+		// A line's first read may be under way, and may have begun before the claim left.
+		if left == storage.AnyMark || len(line.known) == 0 || slices.ContainsFunc(line.known, hasMark) {
 			line.hurry()
 			w.rouse()
 		}

@@ -115,6 +115,15 @@ type Row struct {
 // Live reports whether the claim had not expired when it was read.
 func (r *Row) Live() bool { return r.Expires > r.Now && r.Fence != 0 }
 
+// A Mark identifies a claim to those who have read its line, and tells anybody else nothing of its name.
+type Mark int64
+
+// AnyMark stands for every claim.
+const AnyMark Mark = 0
+
+// Mark returns a ticket row's slot, which is random, or a key row's fence, which is a time.
+func (r *Row) Mark() Mark { return Mark(cmp.Or(r.Slot, r.Fence)) }
+
 // Outcome is what a write did to one claim.
 type Outcome int
 
@@ -169,11 +178,10 @@ type Claims interface {
 	// Age has d pass for the claims that nothing renews by itself. It is for tests.
 	Age(ctx context.Context, d time.Duration) error
 	// Guard raises the name's guarded fence in the caller's transaction. It
-	// reports false if a higher one has guarded or expires has passed.
+	// reports false if a higher one has guarded or expires has passed. If the
+	// transaction's snapshot lacks the last guarded commit, sqldb.IsStale is true of the error.
 	Guard(ctx context.Context, tx sqldb.Execer, name Name, fence int64, expires sqldb.Time) (bool, error)
-	// Listen calls wake when a claim leaves a line, until ctx ends. Once it is
-	// listening it calls wake with the zero Name, which stands for every name.
-	// Outside the space Locks, names are secret: one with no text stands for all of its space.
-	// It gives errors.ErrUnsupported where it can never work.
-	Listen(ctx context.Context, wake func(Name)) error
+	// Listen calls wake with the mark of each claim that leaves a line, until ctx ends. Once it
+	// is listening it calls wake with AnyMark. It gives errors.ErrUnsupported where it can never work.
+	Listen(ctx context.Context, wake func(Mark)) error
 }

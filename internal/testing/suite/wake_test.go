@@ -27,8 +27,8 @@ func (s *Suite) TestAReleaseIsAnnouncedOnlyIfSomebodyWaits() {
 	s.only(dialect.Postgres)
 	ctx, stop := context.WithCancel(s.ctx)
 	defer stop()
-	backend, woken := s.backend(), make(chan storage.Name, 16)
-	listener := background(func() error { return backend.Listen(ctx, func(name storage.Name) { woken <- name }) })
+	backend, woken := s.backend(), make(chan storage.Mark, 16)
+	listener := background(func() error { return backend.Listen(ctx, func(mark storage.Mark) { woken <- mark }) })
 	s.Zero(await(s, woken))
 
 	s.release(s.take(s.a, "unwanted"))
@@ -36,10 +36,15 @@ func (s *Suite) TestAReleaseIsAnnouncedOnlyIfSomebodyWaits() {
 	holder := s.take(s.a, name)
 	second, third := s.enqueue(s.ctx, s.b, name), s.enqueue(s.ctx, s.b, name)
 	s.release(holder) // from the key row
-	s.Equal(storage.Name{Text: name}, await(s, woken))
-	s.release(s.granted(second)) // from a ticket's row
-	s.Equal(storage.Name{Text: name}, await(s, woken))
+	s.EqualValues(holder.Fence(), await(s, woken))
+	next := s.granted(second)
+	slot := s.number(`SELECT slot FROM dblock_locks WHERE fence = ?`, next.Fence())
+	s.release(next) // from a ticket's row
+	s.EqualValues(slot, await(s, woken))
 	s.release(s.granted(third))
+
+	s.exec(`NOTIFY dblock_wake, '0 78'`) // as an earlier release announces the name "x"
+	s.Equal(storage.AnyMark, await(s, woken), "the last in line was announced to nobody")
 
 	stop()
 	s.NoError(await(s, listener))
@@ -63,8 +68,8 @@ func (s *Suite) TestAStoreListensOnlyWhileItHasWaiters() {
 func (s *Suite) TestAListenerGivesWayToTheApplication() {
 	s.only(dialect.Postgres)
 	s.db.SetMaxOpenConns(3)
-	backend, woken := s.backend(), make(chan storage.Name, 2)
-	listen := func() error { return backend.Listen(s.ctx, func(name storage.Name) { woken <- name }) }
+	backend, woken := s.backend(), make(chan storage.Mark, 2)
+	listen := func() error { return backend.Listen(s.ctx, func(mark storage.Mark) { woken <- mark }) }
 	listener := background(listen)
 	await(s, woken)
 
@@ -103,7 +108,7 @@ func (s *Suite) TestNoNotificationCarriesAKeyOrCrossesSchemas() {
 			s.NotZero(heard)
 			return
 		}
-		s.Equal("1 ", n.Payload)
+		s.Regexp(`^1 #\d+$`, n.Payload)
 	}
 }
 
