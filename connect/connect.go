@@ -10,6 +10,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -42,7 +43,8 @@ const (
 // The pool has up to 16 connections, unless the address sets a limit. A SQLite
 // file is created if need be, and gets WAL, full sync, immediate transactions
 // and a busy timeout of five seconds. With several Postgres hosts, the one that
-// takes writes is chosen.
+// takes writes is chosen. On Galera and Group Replication, each session waits
+// for its node to catch up before it reads.
 //
 // An address that cannot be understood, or that asks for TLS in a way that is
 // not supported, gives an error that matches dblock.ErrInvalid. No error
@@ -68,7 +70,33 @@ func Open(ctx context.Context, rawURL string) (*sql.DB, error) {
 		_ = db.Close()
 		return nil, fmt.Errorf("dblock: cannot connect: %w", err)
 	}
+	if a, ok := parsed.(address.MySQL); ok {
+		return withFreshReads(ctx, db, a)
+	}
 	return db, nil
+}
+
+// withFreshReads replaces a pool on a cluster whose nodes may answer before they have
+// caught up, by one whose sessions wait. A setting that the address has is left as it is.
+func withFreshReads(ctx context.Context, db *sql.DB, a address.MySQL) (*sql.DB, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*dialTimeout)
+	defer cancel()
+	var needed map[string]string
+	err := sqldb.Retry(ctx, func() (err error) {
+		needed, err = sqldb.ClusterSettings(ctx, db)
+		return sqldb.MySQL.Classify(err)
+	})
+	if err != nil {
+		_ = db.Close()
+		return nil, fmt.Errorf("dblock: cannot read the server's settings: %w", err)
+	}
+	if len(needed) == 0 {
+		return db, nil
+	}
+	_ = db.Close()
+	maps.Copy(needed, a.Config.Params)
+	a.Config.Params = needed
+	return openMySQL(a)
 }
 
 // ping retries while SQLite is busy: the switch to WAL does not heed the busy timeout.

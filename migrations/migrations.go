@@ -63,6 +63,9 @@ func (l Line) SQL(d dialect.Dialect, prefix string) (string, error) {
 // prefix ("" means "dblock_"). Any number of processes may call it at once,
 // and a call that was cut short is finished by the next. It leaves an
 // application's own goose migrations and version table alone.
+//
+// On Postgres it gives dblock.ErrInvalid rather than make a second set of tables
+// in another schema, unless the prefix or the search path names that schema.
 func Apply(ctx context.Context, db *sql.DB, d dialect.Dialect, prefix string) error {
 	return core.Apply(ctx, db, d, prefix)
 }

@@ -91,6 +91,12 @@ func diagnose(ctx context.Context, pool *sql.DB, prefix sqldb.Prefix) (diagnosis
 	} else if err != nil {
 		return d, err
 	}
+	// The diagnosis goes on, since nothing here relies on the tables.
+	for _, refusal := range db.Refusals {
+		refusal.Cure += "; no store opens until then"
+		db.Warnings = append(db.Warnings, refusal)
+	}
+	db.Refusals = nil
 	if engine == sqldb.SQLite {
 		d.Schema = cmp.Or(d.Schema, "main")
 	}

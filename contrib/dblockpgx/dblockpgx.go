@@ -22,6 +22,14 @@ func (a adapter) ExecContext(ctx context.Context, query string, args ...any) (sq
 	return driver.RowsAffected(tag.RowsAffected()), err
 }
 
+// DBLockConnection lets a store check only once for each connection that it is on the store's database.
+func (a adapter) DBLockConnection() any {
+	if conn := a.tx.Conn(); conn != nil {
+		return conn
+	}
+	return nil
+}
+
 // Rollback has a context of its own, since the caller's may be why it is needed.
 // If it fails, pgx closes the connection, which ends the transaction too.
 func (a adapter) Rollback() error {

@@ -9,12 +9,14 @@ import (
 	"fmt"
 	"io/fs"
 	"regexp"
+	"slices"
 	"strings"
 	"testing/fstest"
 
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/database"
 
+	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
@@ -31,12 +33,20 @@ type Line struct {
 	Files fs.FS
 }
 
-// versions is the version table, as a template names it.
-func (l Line) versions() string {
+// versionsObject is the version table's name, less the prefix.
+func (l Line) versionsObject() string {
 	if l.Name == "" {
-		return "{migrations}"
+		return "migrations"
 	}
-	return "{" + l.Name + "_migrations}"
+	return l.Name + "_migrations"
+}
+
+// versions is the version table, as a template names it.
+func (l Line) versions() string { return "{" + l.versionsObject() + "}" }
+
+// landmarks are the version tables that show which schema the line belongs in: the store's, and then its own.
+func (l Line) landmarks() []string {
+	return slices.Compact([]string{Line{}.versionsObject(), l.versionsObject()})
 }
 
 func (l Line) levelQuery() string {
@@ -44,7 +54,11 @@ func (l Line) levelQuery() string {
 }
 
 // Level returns the newest migration that has been applied. With no version table it gives ErrSchema.
+// It gives ErrInvalid on a database that is unfit for the tables, which keeps every store from opening there.
 func (l Line) Level(ctx context.Context, db *sqldb.DB) (int64, error) {
+	if err := db.Unfit(); err != nil {
+		return 0, err
+	}
 	return sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
 		return sqldb.First(ctx, db, sqldb.Scalar[int64], db.SQL(l.levelQuery()))
 	})
@@ -60,6 +74,18 @@ func (l Line) names(e sqldb.Engine) []string {
 
 var gooseAnnotation = regexp.MustCompile(`(?m)^-- \+goose .*\n`)
 
+// refuseSecondSet starts a script on Postgres.
+const refuseSecondSet = `%s;
+DO $$
+DECLARE
+    reason text := %s;
+BEGIN
+    IF reason IS NOT NULL THEN
+        RAISE '%%: %s', reason;
+    END IF;
+END $$;
+`
+
 // Script returns SQL that does what Apply does.
 func (l Line) Script(e sqldb.Engine, prefix sqldb.Prefix) (string, error) {
 	p, err := l.render(e, prefix)
@@ -67,6 +93,9 @@ func (l Line) Script(e sqldb.Engine, prefix sqldb.Prefix) (string, error) {
 		return "", err
 	}
 	script := p.versionTable
+	if p.secondSet != "" {
+		script = fmt.Sprintf(refuseSecondSet, engines[e].wait, p.secondSet, sqldb.SecondSetCure) + script
+	}
 	for i, text := range p.steps {
 		script += "\n" + gooseAnnotation.ReplaceAllString(text, "") + "\n" + p.record(i+1)
 	}
@@ -79,9 +108,19 @@ func (l Line) Script(e sqldb.Engine, prefix sqldb.Prefix) (string, error) {
 // Apply brings the line to its latest level. Callers that race take turns, and
 // each finds what the one before has done. A call that was cut short is finished by the next.
 func (l Line) Apply(ctx context.Context, pool *sql.DB, e sqldb.Engine, prefix sqldb.Prefix) error {
-	p, err := l.render(e, prefix)
+	var p *plan
+	var err error
+	if e == sqldb.Postgres {
+		prefix, err = prefix.SettleForMigration(ctx, pool, l.landmarks()...)
+	}
+	if err == nil {
+		p, err = l.render(e, prefix)
+	}
 	if err == nil {
 		err = p.retry(ctx, pool)
+		if errors.Is(err, errs.ErrInvalid) {
+			return err
+		}
 		// The turn may have taken back what came before a migration that was refused.
 		for again := err; again != nil && sqldb.KindOf(again) == sqldb.Rejected && ctx.Err() == nil && len(p.steps) > 1; {
 			p.steps = p.steps[:len(p.steps)-1]
@@ -100,7 +139,9 @@ type plan struct {
 	engine sqldb.Engine
 	prefix sqldb.Prefix
 	// enter, if set, is a statement that points the turn at the schema.
-	enter        string
+	enter string
+	// secondSet, if set, is an expression for the reason not to make the tables: see sqldb.Prefix.SecondSet.
+	secondSet    string
 	versionTable string
 	steps        []string
 }
@@ -110,6 +151,9 @@ func (l Line) render(e sqldb.Engine, prefix sqldb.Prefix) (*plan, error) {
 	if e == sqldb.Postgres && prefix.Schema() != "" {
 		// A function that had the schema's name in its body would break if that were renamed or copied.
 		p.prefix, p.enter = prefix.AsGiven(), "SELECT "+prefix.SetSearchPath()
+	}
+	if e == sqldb.Postgres && !prefix.Named() {
+		p.secondSet = prefix.SecondSet(l.landmarks()...)
 	}
 	table, err := versionTables.ReadFile("versions/" + e.Name() + ".sql")
 	if err != nil {
@@ -147,6 +191,9 @@ func (p *plan) retry(ctx context.Context, pool *sql.DB) error {
 		err := p.apply(ctx, pool)
 		if errors.Is(err, errOthersTurn) {
 			return err
+		}
+		if refusal, ok := errors.AsType[secondSetError](err); ok {
+			return errs.Invalid("%s: %s", refusal, sqldb.SecondSetCure)
 		}
 		_, inStep := errors.AsType[*goose.PartialError](err)
 		if err = p.engine.Classify(err); inStep && sqldb.KindOf(err) == sqldb.Busy {

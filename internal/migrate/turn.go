@@ -63,7 +63,7 @@ func (t *turn) SessionLock(ctx context.Context, conn *sql.Conn) (err error) {
 		}
 	}()
 	e := engines[t.engine]
-	for _, statement := range []string{e.set, e.begin, t.enter} {
+	for _, statement := range []string{e.set, e.begin} {
 		if statement == "" {
 			continue
 		}
@@ -79,12 +79,39 @@ func (t *turn) SessionLock(ctx context.Context, conn *sql.Conn) (err error) {
 	if !t.taken {
 		return errOthersTurn
 	}
+	if err := t.enterSchema(ctx, conn); err != nil {
+		return err
+	}
 	for statement := range strings.SplitSeq(strings.TrimSuffix(t.versionTable, ";\n"), ";\n") {
 		if _, err := conn.ExecContext(ctx, statement); err != nil {
 			return err
 		}
 	}
 	return conn.QueryRowContext(ctx, t.sql(t.levelQuery())).Scan(&t.level)
+}
+
+// A secondSetError is the reason not to make a second set of tables.
+type secondSetError string
+
+func (e secondSetError) Error() string { return string(e) }
+
+// enterSchema points the turn at the plan's schema, unless that would get a second set of tables.
+// It asks during the turn, so of two roles that race, the later sees what the earlier has made.
+func (t *turn) enterSchema(ctx context.Context, conn *sql.Conn) error {
+	if t.secondSet != "" {
+		var reason sql.NullString
+		if err := conn.QueryRowContext(ctx, `SELECT `+t.secondSet).Scan(&reason); err != nil {
+			return err
+		}
+		if reason.Valid {
+			return secondSetError(reason.String)
+		}
+	}
+	if t.enter == "" {
+		return nil
+	}
+	_, err := conn.ExecContext(ctx, t.enter)
+	return err
 }
 
 // SessionUnlock keeps the turn's work only if the line is complete, since goose does not say whether it failed.

@@ -30,6 +30,8 @@ type DB struct {
 	// Product is the database's name and version.
 	Product  string
 	Warnings []Warning
+	// Refusals are the findings that keep a store from opening: see [DB.Unfit].
+	Refusals []Warning
 
 	pool *sql.DB
 	sharedPool
@@ -39,6 +41,8 @@ type DB struct {
 	waits waits
 	file  *file // nil on a server
 	mysql mysqlState
+	// identity is how a caller's transaction is known to be on this database.
+	identity identity
 	// pin is a Postgres expression that sets, for one statement, what dblock's SQL relies on.
 	pin        string
 	rendered   sync.Map // template to SQL

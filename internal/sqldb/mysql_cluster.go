@@ -1,11 +1,13 @@
 package sqldb
 
 import (
+	"context"
+	"database/sql"
 	"regexp"
 	"strconv"
 )
 
-// inspectCluster warns of a cluster that is set up so as to break a promise.
+// inspectCluster refuses a cluster whose reads can be stale, and warns of one that is set up so as to break another promise.
 func inspectCluster(s *Session) error {
 	if err := inspectGalera(s); err != nil {
 		return err
@@ -28,14 +30,17 @@ func inspectGalera(s *Session) error {
 	if err != nil {
 		return err
 	}
+	if s.db.mysql.mariaDB {
+		s.db.identity.expression = galeraIdentity
+	}
 	s.db.caution("this is a Galera node, and dblock supports only one writer at a time",
 		"send every client to the same node, through a proxy that moves them all together")
 	if !isOn(setting["wsrep_on"]) {
 		s.db.unsafe("wsrep_on is off for this connection, so no other node sees its locks", "leave it on")
 	}
 	if mask, _ := strconv.Atoi(setting["wsrep_sync_wait"]); mask&syncedStatements != syncedStatements {
-		s.db.unsafe("wsrep_sync_wait is "+setting["wsrep_sync_wait"]+", so after a failover a node can answer from before the last commits",
-			"set it to 7, at least for dblock's connections")
+		s.db.refuse("wsrep_sync_wait is "+setting["wsrep_sync_wait"]+", so a node can answer from before the last commits",
+			"add wsrep_sync_wait=7 to the DSN, or set it on the server")
 	}
 	if isOn(setting["wsrep_dirty_reads"]) {
 		s.db.unsafe("wsrep_dirty_reads is on, so a node that is cut off answers with old data", "turn it off")
@@ -55,18 +60,51 @@ func inspectGroup(s *Session) error {
 	if err != nil {
 		return err
 	}
+	s.db.identity.expression = groupIdentity
 	if !isOn(setting["group_replication_single_primary_mode"]) {
 		s.db.unsafe("group_replication_single_primary_mode is off, so several members write, each by its own clock", "run the group with one primary")
 	}
-	const cure = "set it to BEFORE, at least for dblock's connections"
-	switch level := setting["group_replication_consistency"]; level {
-	case "BEFORE", "BEFORE_AND_AFTER":
-	case "EVENTUAL":
-		s.db.unsafe("group_replication_consistency is EVENTUAL, so a new primary can answer from before the last commits", cure)
-	default:
-		s.db.caution("group_replication_consistency is "+level+", so a primary that is cut off answers reads with old data", cure)
+	if level := setting["group_replication_consistency"]; !groupReadsWait(level) {
+		s.db.refuse("group_replication_consistency is "+level+", so a member that is behind or cut off can answer from before the last commits",
+			"add group_replication_consistency=%27BEFORE%27 to the DSN, or set it on the server")
 	}
 	return nil
+}
+
+func groupReadsWait(level string) bool { return level == "BEFORE" || level == "BEFORE_AND_AFTER" }
+
+// ClusterSettings returns the session variables, with their values as SQL, that a MySQL pool
+// lacks for its reads to see every acknowledged commit. A server that is in no cluster needs none.
+func ClusterSettings(ctx context.Context, pool *sql.DB) (map[string]string, error) {
+	// Unlike a SELECT, this does not fail for a variable that the server lacks.
+	rows, err := pool.QueryContext(ctx, `SHOW VARIABLES WHERE variable_name IN
+		('wsrep_on', 'wsrep_sync_wait', 'group_replication_group_name', 'group_replication_consistency')`)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = rows.Close() }()
+	setting := map[string]string{}
+	for rows.Next() {
+		var name, value sql.NullString
+		if err := rows.Scan(&name, &value); err != nil {
+			return nil, err
+		}
+		setting[name.String] = value.String
+	}
+
+	needed := map[string]string{}
+	mask, _ := strconv.Atoi(setting["wsrep_sync_wait"])
+	if isOn(setting["wsrep_on"]) && mask&syncedStatements != syncedStatements {
+		needed["wsrep_sync_wait"] = strconv.Itoa(mask | syncedStatements)
+	}
+	level := setting["group_replication_consistency"]
+	if setting["group_replication_group_name"] != "" && !groupReadsWait(level) {
+		needed["group_replication_consistency"] = "'BEFORE'"
+		if level == "AFTER" {
+			needed["group_replication_consistency"] = "'BEFORE_AND_AFTER'"
+		}
+	}
+	return needed, rows.Err()
 }
 
 // clusterError gives a kind to an error that only a cluster reports, and is nil for any other.

@@ -11,7 +11,8 @@ import (
 )
 
 func (mysql) inspect(ctx context.Context, db *DB) error {
-	return db.borrow(ctx, func(s *Session) error {
+	db.identity.expression = mysqlIdentity
+	err := db.borrow(ctx, func(s *Session) error {
 		var version string
 		var database sql.NullString
 		if _, err := s.Row(`SELECT version(), DATABASE()`, nil, &version, &database); err != nil {
@@ -37,6 +38,10 @@ func (mysql) inspect(ctx context.Context, db *DB) error {
 		}
 		return inspectCluster(s)
 	})
+	if err != nil {
+		return err
+	}
+	return db.readIdentity(ctx)
 }
 
 // inspectSession refuses the settings under which no SQL could keep a lock's promises.

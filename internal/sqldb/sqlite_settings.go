@@ -28,6 +28,12 @@ func (e sqlite) inspect(ctx context.Context, db *DB) error {
 			"use a file, the dblocktest package, or db.SetMaxOpenConns(1)")
 	}
 	db.Product, db.file = "SQLite "+version, openFile(db, path)
+	db.identity.expression = sqliteIdentity(db.Prefix)
+	if err := db.readIdentity(ctx); err != nil {
+		db.file.close()
+		db.file = nil
+		return err
+	}
 	if path == "" {
 		return nil
 	}
