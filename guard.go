@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // An Execer runs statements.
@@ -15,6 +16,7 @@ type Execer interface {
 
 // A Tx is an open transaction on the store's database. A *sql.Tx or *sqlx.Tx
 // fits, and contrib/dblockpgx adapts a pgx.Tx. A *sql.DB does not, on purpose.
+// It may come from any pool. One on another database gives [ErrInvalid].
 type Tx interface {
 	Execer
 	Rollback() error
@@ -25,12 +27,12 @@ type Tx interface {
 // long this process is paused: a later holder's Guard waits for tx to end.
 //
 // It gives [ErrLost] if the lease has ended or a higher fence has guarded, and
-// [ErrInvalid] if the lock is not exclusive. On any error it rolls tx back.
+// [ErrInvalid] if the lock is not exclusive or tx is on another database. It gives
+// [ErrConflict] if tx reads from a snapshot that is older than the name's last guarded
+// commit: begin the transaction again. On any error it rolls tx back.
 //
-// Guarded transactions under one lock go one at a time. Begin tx after the lock is
-// granted: on MySQL, one that has already read goes on seeing its old snapshot.
-// On SQLite an open write transaction blocks every writer, renewals included,
-// so tx must end well within the TTL.
+// Guarded transactions under one lock go one at a time. On SQLite an open write
+// transaction blocks every writer, renewals included, so tx must end well within the TTL.
 func (l *Lock) Guard(ctx context.Context, tx Tx) (err error) {
 	if tx == nil {
 		return errs.ErrNilTx
@@ -50,6 +52,9 @@ func (l *Lock) Guard(ctx context.Context, tx Tx) (err error) {
 		if err == nil && !passed {
 			l.lease.End(fmt.Errorf("%w: its lease has expired, or a later holder has guarded", ErrLost))
 		}
+	}
+	if sqldb.IsStale(err) {
+		err = fmt.Errorf("%w: begin the transaction again, and call Guard before it reads: %w", ErrConflict, err)
 	}
 	// Checking again also stops a statement that was held up for so long that
 	// the record of a higher fence has been reaped.

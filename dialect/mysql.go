@@ -285,16 +285,3 @@ func (b mysqlClaims) Lines(ctx context.Context, names []storage.Name, last int64
 	return sqldb.Query(ctx, b.DB, scanLine, b.SQL(columns)+sqldb.ListOf(names, "space, name", nameValues).Derived()+
 		b.SQL(` k STRAIGHT_JOIN {locks} l FORCE INDEX (PRIMARY) ON l.space = k.space AND l.name = k.name`+upTo), last)
 }
-
-// Guard takes two statements: the upsert locks the row, and the update is one whose count can be trusted.
-func (b mysqlClaims) Guard(ctx context.Context, tx sqldb.Execer, name storage.Name, fence int64, expires sqldb.Time) (bool, error) {
-	args := append(nameValues(name), fence)
-	_, err := b.In(tx).Exec(ctx, b.SQL(`INSERT INTO {guards} (space, name, fence) VALUES (?, ?, ?)
-		ON DUPLICATE KEY UPDATE fence = GREATEST(fence, VALUES(fence))`), args...)
-	if err != nil {
-		return false, err
-	}
-	n, err := b.In(tx).Exec(ctx, b.SQL(`UPDATE {guards} SET uses = uses + 1
-		WHERE space = ? AND name = ? AND fence = ? AND {now} < ?`), append(args, int64(expires))...)
-	return n > 0, err
-}
