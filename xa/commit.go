@@ -30,8 +30,9 @@ func (t *Tx) commit(ctx context.Context) error {
 	case 1:
 		return t.commitAlone(ctx, branches[0])
 	}
+	t.committingSince.Store(new(time.Now()))
 	err := t.each(func(b *Branch) error {
-		if b.on.own {
+		if b.on.carriesDecision() {
 			return b.verify(ctx)
 		}
 		if err := b.identify(ctx); err != nil {
@@ -63,6 +64,7 @@ func (t *Tx) commit(ctx context.Context) error {
 	}
 	if failure := t.each(func(b *Branch) error { return b.finish(b.on.commit) }); failure != nil {
 		t.leftOver.Store(true)
+		failure = errs.Join(failure, t.pinIfUnsure(branches))
 		t.c.host.Warn("dblock: a branch could not be committed, and is left to recovery", "id", string(t.id), "error", failure)
 	} else {
 		t.c.decisions.forget(t.id)
@@ -70,12 +72,19 @@ func (t *Tx) commit(ctx context.Context) error {
 	return nil
 }
 
+// pinIfUnsure is called after a commit has failed. The server may have carried that out in a way that will not last.
+func (t *Tx) pinIfUnsure(branches []*Branch) error {
+	if !slices.ContainsFunc(branches, func(b *Branch) bool { return !b.finished && b.server.mayUndoCommit }) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(sqldb.Brief(context.Background()), t.c.patience())
+	defer cancel()
+	return t.c.decisions.pin(ctx, t.id)
+}
+
 // identify asks the branch's own connection which server it is on, since a pool may be in the middle of a move to another.
 func (b *Branch) identify(ctx context.Context) (err error) {
-	b.server, err = within(ctx, b, func(ctx context.Context) (server string, err error) {
-		err = b.conn.QueryRowContext(ctx, b.on.identity).Scan(&server)
-		return server, b.on.engine.Classify(err)
-	})
+	b.server, err = within(ctx, b, func(ctx context.Context) (server, error) { return b.on.serverOn(ctx, b.conn) })
 	return err
 }
 
@@ -90,7 +99,17 @@ func (t *Tx) commitAlone(ctx context.Context, b *Branch) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	err := b.finish(b.on.onePhase...)
+	if b.on.engine == sqldb.SQLite { // on the others, the commit itself fails if the branch has ended
+		if err := b.verify(ctx); err != nil {
+			return err
+		}
+	}
+	statements := b.on.onePhase
+	if b.on.alwaysPrepares {
+		// A lone branch needs no decision. If it is left prepared, recovery rolls it back, and this call has not returned nil.
+		statements = append(slices.Clone(b.on.prepare), b.on.commit)
+	}
+	err := b.finish(statements...)
 	if sqldb.KindOf(err).InDoubt() {
 		return unknown(err)
 	}
@@ -103,8 +122,8 @@ func unknown(err error) error { return fmt.Errorf("%w: %s", errs.ErrUnknownOutco
 func (t *Tx) decide(ctx context.Context, branches []*Branch) error {
 	d := decision{id: t.id, commits: true, servers: map[string]string{}}
 	for _, b := range branches {
-		if !b.on.own {
-			d.servers[b.on.name] = b.server
+		if !b.on.carriesDecision() {
+			d.servers[b.on.name] = b.server.identity
 		}
 	}
 	// The time is taken before the lock is looked at: see lateness.
@@ -115,7 +134,7 @@ func (t *Tx) decide(ctx context.Context, branches []*Branch) error {
 		}
 		return ctx.Err()
 	}
-	if i := slices.IndexFunc(branches, func(b *Branch) bool { return b.on.own }); i >= 0 {
+	if i := slices.IndexFunc(branches, func(b *Branch) bool { return b.on.carriesDecision() }); i >= 0 {
 		if err := stamp(); err != nil {
 			return err
 		}
@@ -125,6 +144,7 @@ func (t *Tx) decide(ctx context.Context, branches []*Branch) error {
 		}
 		return branches[i].finish(branches[i].on.onePhase...)
 	}
+	defer t.c.awaitStore()()
 	var doubt error
 	err := sqldb.Retry(ctx, func() error {
 		if err := stamp(); err != nil {
@@ -141,8 +161,9 @@ func (t *Tx) decide(ctx context.Context, branches []*Branch) error {
 
 // resolve learns the decision after a write of it that got no answer. It tries to store the opposite, so that a late copy cannot change the answer.
 func (t *Tx) resolve(doubt error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), t.c.patience())
+	ctx, cancel := context.WithTimeout(sqldb.Brief(context.Background()), t.c.patience())
 	defer cancel()
+	defer t.c.awaitStore()()
 	for pause := loop.OutagePauses(); ; {
 		commits, err := t.c.decisions.abort(ctx, t.id)
 		switch {

@@ -2,7 +2,6 @@ package xa
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"encoding/json"
 	"errors"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/batch"
-	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
 )
@@ -26,14 +24,14 @@ type decision struct {
 	commits bool
 	// servers has the identity of each database that has a prepared branch, by its name.
 	servers map[string]string
+	// until is set in a decision that is to be stored, and created in one that has been read.
 	until   sqldb.Time
+	created int64
 }
 
 // decisions is the table of them, in the store's database.
 type decisions struct {
 	db *sqldb.DB
-	// store is the name by which this store knows its own branches.
-	store string
 
 	crew      batch.Crew
 	proposals batch.Sender[decision, bool]
@@ -41,25 +39,24 @@ type decisions struct {
 	mu sync.Mutex
 	// carriedOut have been committed in every database, and are yet to be deleted.
 	carriedOut []id
+	// cursor is where the next look for lingering decisions starts.
+	cursor id
 }
 
-func openDecisions(ctx context.Context, host optin.Host) (*decisions, error) {
-	db := host.DB()
-	ds := &decisions{db: db}
-	ds.crew.Context = context.Background()
+func newDecisions(db *sqldb.DB) *decisions {
+	ds := &decisions{db: db, cursor: beforeAllIDs}
+	// The pool may be full of requests that wait for the rows of the very branches that are being decided.
+	ds.crew.Context = sqldb.Brief(context.Background())
 	ds.proposals.Init(&ds.crew, 256, 1, ds.insert, nil)
-	host.AddSweep(sqldb.Sweep{
+	return ds
+}
+
+// oldAborts is the sweep by which the store's reaper deletes decisions to abort.
+func oldAborts() sqldb.Sweep {
+	return sqldb.Sweep{
 		Table: "{xa_decisions}", Key: []string{"id"}, Stamps: []string{"created"}, Bytes: []string{"id"},
 		Dead: `t.commits = 0 AND t.created < {time} - ?`, Args: []any{keepAborts.Microseconds()},
-	})
-	var err error
-	ds.store, err = sqldb.Fetch(ctx, func(ctx context.Context) (string, error) {
-		if _, err := db.Exec(ctx, db.SQL(`{insert_new} INTO {xa_store} (id, name) VALUES (0, ?) {if_absent}`), []byte(rand.Text()[:12])); err != nil {
-			return "", err
-		}
-		return sqldb.First(ctx, db, sqldb.Scalar[string], db.SQL(`SELECT name FROM {xa_store} WHERE id = 0`))
-	})
-	return ds, err
+	}
 }
 
 // statement inserts decisions to commit, except those that are late or have been forestalled.
@@ -119,11 +116,11 @@ func (ds *decisions) abort(ctx context.Context, tx id) (commits bool, err error)
 	})
 }
 
-const decisionColumns = `t.id, t.commits, t.participants`
+const decisionColumns = `t.id, t.commits, t.created, t.participants`
 
 func scanDecision(rows *sql.Rows) (d decision, err error) {
 	var servers []byte
-	if err := rows.Scan(&d.id, &d.commits, &servers); err != nil {
+	if err := rows.Scan(&d.id, &d.commits, &d.created, &servers); err != nil {
 		return d, err
 	}
 	return d, json.Unmarshal(servers, &d.servers)
@@ -147,28 +144,7 @@ func (ds *decisions) read(ctx context.Context, ids []id) (map[id]decision, error
 	return found, nil
 }
 
-// lingering returns the decisions to commit that are older than their coordinators would have left them.
-func (ds *decisions) lingering(ctx context.Context) ([]decision, error) {
-	return sqldb.Query(ctx, ds.db, scanDecision, ds.db.SQL(`SELECT `+decisionColumns+` FROM {xa_decisions} t WHERE commits = 1 AND created < {time} - ?`), minPatience.Microseconds())
-}
-
-// forget notes that no database needs a decision any more.
-func (ds *decisions) forget(ids ...id) {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	ds.carriedOut = append(ds.carriedOut, ids...)
-}
-
-// flush deletes the decisions that have been forgotten. Those that it does not are found lingering.
-func (ds *decisions) flush(ctx context.Context) error {
-	ds.mu.Lock()
-	ids := ds.carriedOut
-	ds.carriedOut = nil
-	ds.mu.Unlock()
-	for some := range slices.Chunk(ids, sqldb.Page) {
-		if _, err := sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) { return ds.db.DeleteRows(ctx, "{xa_decisions}", keys(some)) }); err != nil {
-			return err
-		}
-	}
-	return nil
+// readAll is read, with retries.
+func (ds *decisions) readAll(ctx context.Context, ids []id) (map[id]decision, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) (map[id]decision, error) { return ds.read(ctx, ids) })
 }

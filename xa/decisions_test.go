@@ -1,7 +1,6 @@
 package xa
 
 import (
-	"os"
 	"testing"
 	"time"
 
@@ -13,12 +12,6 @@ import (
 	"github.com/dblock/dblock/migrations"
 )
 
-func TestMain(m *testing.M) {
-	code := m.Run()
-	testdb.StopShared()
-	os.Exit(code)
-}
-
 func TestTheFirstDecisionStandsAndALateOneIsRefused(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
 		ctx := t.Context()
@@ -27,8 +20,7 @@ func TestTheFirstDecisionStandsAndALateOneIsRefused(t *testing.T) {
 		defer store.Close()
 		host, err := optin.Lend(ctx, store, migrations.XA)
 		require.NoError(t, err)
-		ds, err := openDecisions(ctx, host)
-		require.NoError(t, err)
+		ds := newDecisions(host.DB())
 		now, err := ds.db.Now(ctx)
 		require.NoError(t, err)
 

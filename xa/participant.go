@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -25,8 +26,8 @@ type protocol struct {
 	commit, rollBack string
 	// xid is a format for an id and a tag.
 	xid string
-	// identity reads what tells this server, as a primary, from any other.
-	identity string
+	// identify reads the fields of a server.
+	identify string
 }
 
 var (
@@ -34,35 +35,62 @@ var (
 	postgres = protocol{
 		begin: []string{`BEGIN`}, prepare: []string{`SAVEPOINT dblock; PREPARE TRANSACTION {xid}`}, onePhase: []string{`SAVEPOINT dblock; COMMIT`},
 		abandon: []string{`ROLLBACK`}, commit: `COMMIT PREPARED {xid}`, rollBack: `ROLLBACK PREPARED {xid}`, xid: `'%s.%s'`,
-		verify:   `SAVEPOINT dblock`,
-		identity: `SELECT concat_ws(' ', system_identifier, current_database(), pg_is_in_recovery()) FROM pg_control_system()`,
+		verify: `SAVEPOINT dblock`,
+		identify: `SELECT concat_ws(' ', system_identifier, current_database(), (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint),
+			pg_is_in_recovery(), current_setting('synchronous_standby_names') <> '' FROM pg_control_system()`,
 	}
 	// Inside XA START, a transaction that a deadlock has rolled back refuses further statements, rather than committing each.
 	mysql = protocol{
 		begin: []string{`XA START {xid}`}, prepare: []string{`XA END {xid}`, `XA PREPARE {xid}`}, onePhase: []string{`XA END {xid}`, `XA COMMIT {xid} ONE PHASE`},
 		abandon: []string{`XA END {xid}`, `XA ROLLBACK {xid}`}, commit: `XA COMMIT {xid}`, rollBack: `XA ROLLBACK {xid}`, xid: `'%s', '%s'`,
-		identity: `SELECT @@server_uuid LIMIT 1`,
+		// The upper bits of UUID_SHORT are the server's id and the time at which it started.
+		identify: `SELECT CONCAT_WS(' ', @@hostname, @@port, @@datadir, UUID_SHORT() >> 24), false, true LIMIT 1`,
 	}
 	sqlite = protocol{begin: []string{`BEGIN IMMEDIATE`, `SAVEPOINT dblock`}, verify: `RELEASE dblock`, onePhase: []string{`COMMIT`}, abandon: []string{`ROLLBACK`}}
 )
 
-const mariaDBIdentity = `SELECT CONCAT_WS(' ', @@hostname, @@port, @@datadir) LIMIT 1`
+// A server is what a connection has found at a participant's address.
+type server struct {
+	// identity tells the server's process from any other: a copy of its files, a replica, or the same server after a restart.
+	identity string
+	standby  bool
+	// mayUndoCommit is set if a branch that the server has stopped listing can come back. See retention.go.
+	mayUndoCommit bool
+}
+
+func (p *participant) serverOn(ctx context.Context, conn *sql.Conn) (s server, err error) {
+	err = conn.QueryRowContext(ctx, p.identify).Scan(&s.identity, &s.standby, &s.mayUndoCommit)
+	return s, p.engine.Classify(err)
+}
 
 // A participant is one of a coordinator's databases.
 type participant struct {
 	protocol
 	name, tag string
 	pool      *sql.DB
+	db        *sqldb.DB
 	engine    sqldb.Engine
 	// own is set for the store's database. listable is set unless it is that, and could not have a prepared branch.
 	own, listable bool
+	// alwaysPrepares is set if a crash of the server can undo a commit in one phase.
+	alwaysPrepares bool
 	// lastSeen is the identity that it gave at the last listing.
 	lastSeen atomic.Pointer[string]
-	// seats, if not nil, bounds its branches. Were they all to wait for a prepared one's rows, recovery would get no connection.
-	seats chan struct{}
 }
 
-func enrol(ctx context.Context, host optin.Host, name string, pool *sql.DB) (*participant, error) {
+// carriesDecision reports whether the participant's branch is not prepared, but stores the decision and commits in one phase.
+func (p *participant) carriesDecision() bool { return p.own && !p.alwaysPrepares }
+
+// tagFor returns the tag that the participant's branches have when it is given a name.
+func (p *participant) tagFor(name string) string {
+	if p.engine == sqldb.MySQL {
+		return digest(name + "\x00" + p.db.Prefix.Schema())
+	}
+	return digest(name)
+}
+
+// openParticipant returns a participant whose db the caller must close.
+func openParticipant(ctx context.Context, host optin.Host, name string, pool *sql.DB) (_ *participant, err error) {
 	if err := check.Name("database's name", name); err != nil {
 		return nil, err
 	}
@@ -75,17 +103,17 @@ func enrol(ctx context.Context, host optin.Host, name string, pool *sql.DB) (*pa
 	}
 	prefix, _ := sqldb.ParsePrefix(sqldb.DefaultPrefix) // it is valid, and no table is touched
 	db, err := sqldb.Open(ctx, pool, engine, prefix)
-	defer db.Close() //nolint:staticcheck // even with an error, db has what was found out
+	defer func() {
+		if err != nil {
+			db.Close()
+		}
+	}()
 	if err != nil {
 		return nil, err
 	}
-	p := &participant{name: name, tag: tagOf(name), pool: pool, engine: engine, own: pool == host.DB().Pool() || db.SameFile(host.DB())}
-	if engine == sqldb.MySQL {
-		p.tag = tagOf(name + "\x00" + db.Prefix.Schema())
-	}
-	if size := pool.Stats().MaxOpenConnections; size >= 4 {
-		p.seats = make(chan struct{}, size-1)
-	}
+	db.KeepLike(host.DB())
+	p := &participant{name: name, pool: pool, db: db, engine: engine, own: pool == host.DB().Pool() || db.SameFile(host.DB())}
+	p.tag = p.tagFor(name)
 	for _, w := range db.Warnings {
 		if w.Unsafe && !p.own {
 			host.Warn("dblock: a database may lose commits, and then a transaction can be half done", "name", name, "finding", w.Finding, "cure", w.Cure)
@@ -98,17 +126,20 @@ func enrol(ctx context.Context, host optin.Host, name string, pool *sql.DB) (*pa
 		obstacle = p.refuseIf(ctx, `SELECT 1 WHERE current_setting('max_prepared_transactions') = '0'`,
 			"max_prepared_transactions is 0: set it to at least max_connections, and restart the server")
 	case sqldb.MySQL:
-		if p.protocol = mysql; strings.HasPrefix(db.Product, "MariaDB") {
-			p.identity = mariaDBIdentity
-		}
+		p.protocol = mysql
 		if err := p.refuseIf(ctx, `SHOW VARIABLES WHERE Variable_name = 'wsrep_on' AND Value = 'ON'`, "Galera has no XA transactions: use a saga, or a server that is not in such a cluster"); err != nil {
 			return nil, err
+		}
+		if strings.HasPrefix(db.Product, "MariaDB") {
+			if err := pool.QueryRowContext(ctx, `SELECT @@log_bin LIMIT 1`).Scan(&p.alwaysPrepares); err != nil {
+				return nil, err
+			}
 		}
 	default:
 		p.protocol, obstacle = sqlite, errs.Invalid("SQLite cannot prepare a transaction: it can take part only as the store's own database")
 	}
 	if obstacle == nil {
-		_, _, obstacle = p.list(ctx, "")
+		_, obstacle = p.list(ctx)
 	}
 	if obstacle != nil && (strings.Contains(obstacle.Error(), "XA_RECOVER_ADMIN") || strings.Contains(obstacle.Error(), "XAER_RMERR")) {
 		obstacle = errs.Invalid("the user cannot list prepared transactions: GRANT XA_RECOVER_ADMIN ON *.* to it")
@@ -117,6 +148,22 @@ func enrol(ctx context.Context, host optin.Host, name string, pool *sql.DB) (*pa
 		return p, nil
 	}
 	return p, obstacle
+}
+
+// refuseIfUnsafe gives ErrInvalid if no commit that the participant could be sent is sure to outlast a crash.
+func (p *participant) refuseIfUnsafe() error {
+	if p.own && p.alwaysPrepares && p.db.HasOneWriter() {
+		return errs.Invalid("MariaDB with a binary log must prepare the store's own branch, and the decision then needs a second "+
+			"connection: allow the pool two or more (the database %.60q)", p.name)
+	}
+	var major, minor, patch int
+	if _, err := fmt.Sscanf(p.db.Product, "MySQL %d.%d.%d", &major, &minor, &patch); err != nil {
+		return nil //nolint:nilerr // it is another product
+	}
+	if slices.Compare([]int{major, minor, patch}, []int{8, 0, 30}) >= 0 {
+		return nil
+	}
+	return errs.Invalid("%s can lose an XA commit in a crash: upgrade it to 8.0.30 or later, or use a saga (the database %.60q)", p.db.Product, p.name)
 }
 
 // refuseIf gives ErrInvalid if a query has any row.
@@ -158,19 +205,21 @@ func (p *participant) exec(ctx context.Context, on sqldb.Execer, x xid, statemen
 	return nil
 }
 
-// list returns the server's identity, and those of its prepared transactions that are a store's branches.
-func (p *participant) list(ctx context.Context, store string) (server string, branches []xid, err error) {
-	conn, err := p.pool.Conn(ctx)
-	if stats := p.pool.Stats(); err != nil && stats.InUse > 0 && stats.InUse == stats.MaxOpenConnections {
-		return "", nil, fmt.Errorf("its connection pool is exhausted: %w", err)
-	} else if err != nil {
-		return "", nil, err
-	}
-	defer func() { _ = conn.Close() }()
-	if err := conn.QueryRowContext(ctx, p.identity).Scan(&server); err != nil {
-		return "", nil, err
-	}
-	p.lastSeen.Store(&server)
+// list returns the server, and those of its prepared transactions that are branches.
+func (p *participant) list(ctx context.Context) (a answer, err error) {
+	err = p.db.WithConn(sqldb.Brief(ctx), func(conn *sql.Conn) (err error) {
+		a.server, err = p.serverOn(ctx, conn)
+		if err != nil {
+			return err
+		}
+		p.lastSeen.Store(new(a.server.identity))
+		a.branches, err = p.branchesOn(ctx, conn)
+		return p.engine.Classify(err)
+	})
+	return a, err
+}
+
+func (p *participant) branchesOn(ctx context.Context, conn *sql.Conn) (branches []xid, _ error) {
 	// Postgres can end a transaction only from its own database. MySQL lists the whole server's, and can end any.
 	query := `SELECT 0, 0, 0, gid FROM pg_prepared_xacts WHERE database = current_database()`
 	if p.engine == sqldb.MySQL {
@@ -178,21 +227,21 @@ func (p *participant) list(ctx context.Context, store string) (server string, br
 	}
 	rows, err := conn.QueryContext(ctx, query)
 	if err != nil {
-		return "", nil, err
+		return nil, err
 	}
 	defer func() { _ = rows.Close() }()
 	for rows.Next() {
 		var first, second int
 		var name string
 		if err := rows.Scan(new(int64), &first, &second, &name); err != nil {
-			return "", nil, err
+			return nil, err
 		}
 		if second > 0 && first+second == len(name) {
 			name = name[:first] + "." + name[first:]
 		}
-		if x, ours := parseXID(store, name); ours {
+		if x, ok := parseXID(name); ok {
 			branches = append(branches, x)
 		}
 	}
-	return server, branches, rows.Err()
+	return branches, rows.Err()
 }

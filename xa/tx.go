@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +26,14 @@ type Tx struct {
 	// open ends when the user's statements must.
 	open context.Context
 	end  context.CancelCauseFunc
+	// cut ends the whole transaction, as its Timeout does.
+	cut context.CancelCauseFunc
+	// seats has the values by which the pools recognise a caller that has a seat. It never ends.
+	seats atomic.Pointer[context.Context]
+	// blocksStore is set once the transaction has the store's only writer. See deadlock.go.
+	blocksStore atomic.Bool
+	// committingSince is set when the branches start to prepare.
+	committingSince atomic.Pointer[time.Time]
 	// leftOver is set if a branch may be prepared, and this transaction will not end it.
 	leftOver atomic.Bool
 
@@ -41,11 +51,16 @@ type Branch struct {
 
 	// using is held for reading by each of the user's calls.
 	using sync.RWMutex
-	mu    sync.Mutex
-	stmts []*sql.Stmt
+	// oneCall keeps another goroutine's error from ending SQLite's transaction between a call's check and its statement.
+	oneCall sync.Mutex
+	mu      sync.Mutex
+	// statements has what PrepareContext has opened.
+	statements []io.Closer
+	leaveSeat  func()
 
-	prepared bool
-	server   string
+	// finished is set once the database has acknowledged the branch's end.
+	prepared, finished bool
+	server             server
 	// ended is set once its connection has been given back, or closed.
 	ended atomic.Bool
 }
@@ -69,45 +84,100 @@ func (t *Tx) On(ctx context.Context, name string) (*Branch, error) {
 	}
 	ctx, cancel := async.Until(ctx, t.open)
 	defer cancel()
-	b := &Branch{tx: t, on: p, xid: xid{t.id, p.tag}}
-	if p.seats != nil {
-		select {
-		case p.seats <- struct{}{}:
-		case <-ctx.Done():
-			return nil, fmt.Errorf("dblock: waiting for a connection to %s: %w", name, context.Cause(ctx))
-		}
+	defer t.watchWait(p)()
+	if p.own && len(t.branches) > 0 {
+		defer t.c.awaitStore()()
 	}
-	err := sqldb.Retry(ctx, func() (err error) {
-		if b.conn, err = p.pool.Conn(ctx); err != nil {
+	b := &Branch{tx: t, on: p, xid: xid{t.id, p.tag}}
+	if err := b.begin(ctx); err != nil {
+		return nil, errs.Wrap(errs.Join(err, context.Cause(ctx)), "beginning a branch in "+name)
+	}
+	if p.own && p.db.HasOneWriter() {
+		t.blocksStore.Store(true)
+	}
+	t.branches = append(t.branches, b)
+	return b, nil
+}
+
+// begin takes a seat and a connection, and starts the branch. The caller holds the transaction's mutex.
+func (b *Branch) begin(ctx context.Context) error {
+	p := b.on
+	waiting, cancel := async.Until(*b.tx.seats.Load(), ctx)
+	defer cancel()
+	seated, leave, err := p.db.Seat(waiting)
+	if err != nil {
+		return err
+	}
+	b.leaveSeat = leave
+	b.tx.seats.Store(new(context.WithoutCancel(seated)))
+
+	err = sqldb.Retry(ctx, func() (err error) {
+		if err := p.db.YieldToWriters(ctx); err != nil {
+			return err
+		}
+		b.conn, err = p.pool.Conn(ctx)
+		if err != nil {
 			return p.engine.Classify(err)
 		}
-		if err = p.exec(ctx, b.conn, b.xid, p.begin...); err != nil {
+		err = p.exec(ctx, b.conn, b.xid, p.begin...)
+		if err != nil {
 			sqldb.Discard(b.conn)
 		}
 		return err
 	})
 	if err != nil {
 		b.end()
-		return nil, errs.Wrap(err, "beginning a branch in "+name)
 	}
-	t.branches = append(t.branches, b)
-	return b, nil
+	return err
+}
+
+// A seatedContext shows the seats that a transaction takes after its function has been
+// given its context. A call that the function makes with it then never waits for the transaction's own seat.
+type seatedContext struct {
+	context.Context
+	tx *Tx
+}
+
+func (c seatedContext) Value(key any) any {
+	if value := c.Context.Value(key); value != nil {
+		return value
+	}
+	return (*c.tx.seats.Load()).Value(key)
 }
 
 // use readies the branch for one of the user's calls, and returns its context. If that has ended, nothing may be sent. done ends the call.
 func (b *Branch) use(ctx context.Context) (_ context.Context, cancel context.CancelFunc, done func()) {
 	b.using.RLock()
 	ctx, cancel = async.Until(ctx, b.tx.open)
-	// An error can end SQLite's transaction, after which each statement would commit by itself.
-	if b.on.engine == sqldb.SQLite && ctx.Err() == nil {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if _, err := b.conn.ExecContext(context.WithoutCancel(ctx), `RELEASE dblock; SAVEPOINT dblock`); err != nil {
-			b.tx.end(fmt.Errorf("dblock: an earlier error has ended the branch in %s: %w", b.on.name, err))
+	if b.on.engine != sqldb.SQLite {
+		waited := b.tx.watchWait(b.on)
+		return ctx, cancel, func() {
+			waited()
+			b.using.RUnlock()
+		}
+	}
+
+	b.oneCall.Lock()
+	if ctx.Err() == nil {
+		if err := b.checkStillOpen(ctx); err != nil {
+			b.tx.end(err)
 			ctx = b.tx.open
 		}
 	}
-	return ctx, cancel, b.using.RUnlock
+	return ctx, cancel, func() {
+		b.oneCall.Unlock()
+		b.using.RUnlock()
+	}
+}
+
+// checkStillOpen is for SQLite, where an error can end the transaction, after which each statement would commit by itself.
+// If its BEGIN succeeds, the new transaction lacks the savepoint without which the branch does not commit.
+func (b *Branch) checkStillOpen(ctx context.Context) error {
+	_, err := b.conn.ExecContext(context.WithoutCancel(ctx), `BEGIN`)
+	if err != nil && strings.Contains(err.Error(), "within a transaction") {
+		return nil
+	}
+	return errs.Join(fmt.Errorf("dblock: an earlier error has ended the branch in %s", b.on.name), err)
 }
 
 // ExecContext runs a statement that returns no rows.
@@ -141,8 +211,7 @@ func (b *Branch) QueryRowContext(ctx context.Context, query string, args ...any)
 	return b.conn.QueryRowContext(ctx, query, args...)
 }
 
-// PrepareContext prepares a statement, which is closed when the transaction ends. Give its
-// calls the transaction's context, and on SQLite make none after one has failed.
+// PrepareContext prepares a statement, which is closed when the transaction ends. Give its calls the transaction's context.
 func (b *Branch) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	ctx, cancel, done := b.use(ctx)
 	defer done()
@@ -151,17 +220,32 @@ func (b *Branch) PrepareContext(ctx context.Context, query string) (*sql.Stmt, e
 		return nil, context.Cause(ctx)
 	}
 	stmt, err := b.conn.PrepareContext(ctx, query)
-	if err == nil {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.stmts = append(b.stmts, stmt)
+	if err != nil {
+		return nil, err
 	}
-	return stmt, err
+	b.closeAtEnd(stmt)
+	if !b.tx.c.host.DB().HasOneWriter() {
+		return stmt, nil
+	}
+	// Each call must pass through use, which checks SQLite's transaction and watches for a deadlock through the store.
+	guarded, pool, err := guardStatement(ctx, b, stmt)
+	if err != nil {
+		return nil, err
+	}
+	b.closeAtEnd(pool)
+	return guarded, nil
+}
+
+func (b *Branch) closeAtEnd(statement io.Closer) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.statements = append(b.statements, statement)
 }
 
 // run calls the user's function. When it returns, or panics, no statement of the user's can run any more.
 func (t *Tx) run(ctx context.Context, fn func(context.Context, *Tx) error) (err error) {
-	t.open, t.end = context.WithCancelCause(ctx)
+	t.seats.Store(new(context.WithoutCancel(ctx)))
+	t.open, t.end = context.WithCancelCause(seatedContext{ctx, t})
 	// Only closing a connection ends its branch safely while the function may be using it.
 	cut := make(chan struct{})
 	uncut := context.AfterFunc(ctx, func() {
@@ -179,10 +263,11 @@ func (t *Tx) run(ctx context.Context, fn func(context.Context, *Tx) error) (err 
 		}
 		for _, b := range t.all() {
 			b.using.Lock() // to wait for calls that other goroutines have under way
-			for _, stmt := range b.stmts {
-				_ = stmt.Close()
-			}
+			statements := b.statements
 			b.using.Unlock()
+			for _, statement := range statements {
+				_ = statement.Close()
+			}
 		}
 	}()
 	return fn(t.open, t)
@@ -240,6 +325,7 @@ func (b *Branch) finish(statements ...string) error {
 	defer cancel()
 	err := b.send(ctx, statements...)
 	if err == nil {
+		b.finished = true
 		_ = b.conn.Close()
 		b.end()
 	}
@@ -252,7 +338,7 @@ func (b *Branch) discard() {
 }
 
 func (b *Branch) end() {
-	if !b.ended.Swap(true) && b.on.seats != nil {
-		<-b.on.seats
+	if !b.ended.Swap(true) {
+		b.leaveSeat()
 	}
 }

@@ -162,7 +162,16 @@ func TestRecoveringFromTheCommandLine(t *testing.T) {
 		h.fails(r, 64, "database 1")
 		h.NotContains(r.stderr, "secret")
 	}
+	// A database that is down does not hide the branches of the others.
+	down, err := testdb.FreeAddress()
+	h.NoError(err)
+	partial := h.run("xa", "orders="+participant.Via(down).URL, "ledger="+participant.URL)
+	h.Equal(69, partial.code)
+	h.Contains(partial.stderr, "database 1")
+	h.Regexp(`ledger +commit`, partial.stdout)
+
 	h.env = []string{"DBLOCK_XA=ledger=" + participant.URL + "\nown=" + h.d.URL}
 	h.Equal(result{0, "[]\n", "dblock: 1 recovered\n"}, h.run("xa", "--recover", "--json"))
+	h.Equal(result{0, "[]\n", "dblock: 0 recovered\n"}, h.run("xa", "--adopt", "--json"))
 	h.NoError(db.QueryRowContext(t.Context(), `SELECT n FROM t`).Scan(new(int)))
 }

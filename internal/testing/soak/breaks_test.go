@@ -62,7 +62,7 @@ var serviceBreaks = map[string]serviceBreak{
 		{"saga/sql.go", "case found == *save.from:", "default:"},
 	}},
 	"a commit sent before the decision is stored": {"xa", "not conserved", []string{"worker killed", "bank: request lost"}, true, []edit{
-		{"xa/commit.go", "	d := decision{id: t.id,", "	if !slices.ContainsFunc(branches, func(b *Branch) bool { return b.on.own }) {\n return nil\n }\n d := decision{id: t.id,"},
+		{"xa/commit.go", "	d := decision{id: t.id,", "	if !slices.ContainsFunc(branches, func(b *Branch) bool { return b.on.carriesDecision() }) {\n return nil\n }\n d := decision{id: t.id,"},
 	}},
 	"a recoverer that aborts without recording that": {"xa", "not as its end said", []string{"partition"}, true, []edit{
 		{"xa/recover.go", "commits, err := c.decisions.abort(ctx, tx)", "found, err := c.decisions.read(ctx, []id{tx}); commits := found[tx].commits"},

@@ -42,6 +42,11 @@ func TestTransfersAmongThreeServers(t *testing.T) {
 	for _, e := range []testdb.Engine{testdb.Postgres, testdb.MySQL, testdb.MariaDB} {
 		e.Need(t)
 		server, d := e.Private(t)
+		if e == testdb.MariaDB {
+			var closing fault
+			d, closing = withClosingFault(t, server, d, &turn)
+			kills = append(kills, closing)
+		}
 		banks, kills = append(banks, d), append(kills, fault{string(e) + " killed", 2, func(*seat, float64) bool {
 			if !turn.TryLock() {
 				return false

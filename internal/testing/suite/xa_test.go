@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -49,6 +50,9 @@ func (s *Suite) banks() (a, b bank) {
 func (s *Suite) coordinator(store *dblock.Store, a, b *sql.DB, opts ...xa.Option) *xa.Coordinator {
 	s.T().Helper()
 	c, err := xa.Open(s.ctx, store, map[string]*sql.DB{"a": a, "b": b}, append([]xa.Option{xa.TTL(2 * time.Second)}, opts...)...)
+	if os.Getenv("DBLOCK_TEST_OLDEST") != "" && err != nil && strings.Contains(err.Error(), "8.0.30") {
+		s.T().Skip("the oldest MySQL cannot take part")
+	}
 	s.NoError(err)
 	s.T().Cleanup(func() { _ = store.Close() }) // before the pools
 	return c

@@ -1,0 +1,133 @@
+package xa_test
+
+import (
+	"regexp"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/dblock/dblock/internal/testing/faults"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
+	"github.com/dblock/dblock/xa"
+)
+
+func inspect(env *harness.Env, databases pools) *xa.Inspector {
+	inspector, err := xa.Inspect(env.Ctx, env.Store(), databases)
+	env.NoError(err)
+	return inspector
+}
+
+func listed(env *harness.Env, inspector *xa.Inspector) string {
+	doubts, err := inspector.InDoubt(env.Ctx)
+	env.NoError(err)
+	return decisionsOf(doubts)
+}
+
+func TestAMovedStoreShowsItsBranchesAndEndsThemOnceAdopted(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		a, b := newBank(env), newBank(env)
+		env.NoError(leaveHalfCommitted(env, 1, a, b).Close())
+
+		// The store is moved twice, and leaves a branch in each place.
+		halfway := copyOfStore(env)
+		env.NoError(leaveHalfCommitted(halfway, 2, a, b).Close())
+		moved := copyOfStore(halfway)
+		c := open(moved, moved.Store(), pools{"a": a.pool(), "b": b.pool()})
+		recoverThoroughly(moved, c)
+		moved.Logged("may not be this store's to end")
+		inspector := inspect(moved, pools{"a": a.pool()})
+		env.Equal("a elsewhere, a elsewhere", listed(moved, inspector))
+
+		env.NoError(inspector.Adopt(env.Ctx))
+		settle(moved, c)
+		env.Equal([]int{1, 2}, a.transfers())
+	})
+}
+
+func TestAnEarlierReleasesBranchUnderAnotherNameIsEndedOrShown(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		a := newBank(env)
+		c := open(env, env.Store(), pools{"ledger": a.pool()})
+		var name string
+		env.NoError(env.DB.QueryRowContext(env.Ctx, `SELECT name FROM dblock_xa_store WHERE id = 0`).Scan(&name))
+		decided, undecided := "dblock-"+name+"-7-1-CCCCCCCCCCCCC", "dblock-"+name+"-7-1-UUUUUUUUUUUUU"
+		prepareAs(a, decided, "a", insert(1))
+		prepareAs(a, undecided, "a", insert(2))
+		env.Exec(`INSERT INTO dblock_xa_decisions VALUES (?, 1, 1, '{"a":"a server"}')`, decided)
+
+		recoverThoroughly(env, c)
+		env.Equal([]int{1}, a.transfers())
+		doubts, err := c.InDoubt(env.Ctx)
+		env.NoError(err)
+		env.Equal("ledger elsewhere", decisionsOf(doubts), "nothing says which database the other is in")
+
+		n, err := inspect(env, pools{"a": a.pool()}).Recover(env.Ctx)
+		env.NoError(err)
+		env.Equal(1, n)
+	}, testdb.MySQL, testdb.MariaDB)
+}
+
+func TestAnInspectorOnlyReads(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		a, b := newBank(env), newBank(env)
+		env.NoError(leaveHalfCommitted(env, 1, a, b).Close())
+		down := b.pool()
+		env.NoError(down.Close())
+
+		pool, tap := tapped(env, env.Database)
+		store := env.StoreOn(pool)
+		inspector, err := xa.Inspect(env.Ctx, store, pools{"a": a.pool(), "b": down})
+		env.NoError(err)
+		time.Sleep(1500 * time.Millisecond) // a coordinator would have made a pass by now
+		doubts, err := inspector.InDoubt(env.Ctx)
+		env.Equal("a commit", decisionsOf(doubts))
+		env.ErrorContains(err, `"b"`)
+		env.NoError(store.Close())
+		env.Zero(tap.Writes.Load())
+
+		settle(env, open(env, env.Store(), pools{"a": a.pool()}))
+	})
+}
+
+func TestABranchThatEndsDuringAListingIsNotShown(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		a, b := newBank(env), newBank(env)
+		slow, slowTap := a.tapped()
+		working := env.Store()
+		c := open(env, working, pools{"a": slow, "b": b.pool()})
+		committing, goOn := make(chan struct{}), make(chan struct{})
+		slowTap.Intercept(at(commits, func(st faults.Statement) error {
+			close(committing)
+			<-goOn
+			return st.Run()
+		}))
+		done := env.Go(func() error { return c.Do(env.Ctx, transfer(1, "a", "b")) })
+		harness.Await(env, committing)
+		env.Until("its own coordinator shows the commit that hangs", func() bool {
+			doubts, err := c.InDoubt(env.Ctx)
+			return err == nil && decisionsOf(doubts) == "a commit"
+		})
+
+		pool, tap := tapped(env, env.Database)
+		inspector, err := xa.Inspect(env.Ctx, env.StoreOn(pool), pools{"a": a.pool(), "b": b.pool()})
+		env.NoError(err)
+		finish := sync.OnceValue(func() error {
+			close(goOn)
+			err := <-done
+			_ = working.Shutdown(env.Ctx) // this deletes the decision
+			return err
+		})
+		tap.Intercept(at(regexp.MustCompile(`xa_decisions`), func(st faults.Statement) error {
+			if err := finish(); err != nil {
+				return err
+			}
+			return st.Run()
+		}))
+		env.Empty(listed(env, inspector))
+	})
+}

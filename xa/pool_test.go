@@ -1,0 +1,186 @@
+package xa_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
+	"github.com/dblock/dblock/xa"
+)
+
+// fill has more requests than the pool has connections wait for the row of transfer 1. Each fails once that has committed.
+func fill(env *harness.Env, ctx context.Context, pool *sql.DB) (requests []<-chan error) {
+	size := pool.Stats().MaxOpenConnections
+	for range 2 * size {
+		requests = append(requests, env.Go(func() error {
+			_, err := pool.ExecContext(ctx, insert(1))
+			return err
+		}))
+	}
+	env.Until("the pool is full", func() bool { return pool.Stats().InUse == size && pool.Stats().WaitCount >= int64(size) })
+	return requests
+}
+
+func expectDuplicates(env *harness.Env, requests []<-chan error) {
+	for _, request := range requests {
+		env.Regexp(`(?i)duplicate`, harness.Await(env, request))
+	}
+}
+
+func TestRecoveryFreesARowWhoseWaitersHaveFilledThePool(t *testing.T) {
+	t.Parallel()
+	for name, storeShares := range map[string]bool{"a participant's pool": false, "the store's pool": true} {
+		t.Run(name, func(t *testing.T) {
+			harness.Servers(t, func(env *harness.Env) {
+				a, b := bankOn(env, env.Database), newBank(env)
+				pool := a.poolOf(4)
+				store := env.Store()
+				if storeShares {
+					store = env.StoreOn(pool)
+				}
+				dying := leaveHalfCommitted(env, 1, a, b)
+				c := open(env, store, pools{"a": pool, "b": b.pool()})
+
+				ctx, cancel := context.WithTimeout(env.Ctx, hang)
+				defer cancel()
+				requests := fill(env, ctx, pool)
+				doubts, err := c.InDoubt(ctx)
+				env.NoError(err)
+				env.Equal("a commit", decisionsOf(doubts))
+				env.NoError(dying.Close())
+				expectDuplicates(env, requests)
+			})
+		})
+	}
+}
+
+func TestADecisionIsStoredWhileItsBranchsWaitersFillTheStoresPool(t *testing.T) {
+	t.Parallel()
+	harness.Servers(t, func(env *harness.Env) {
+		a, b := bankOn(env, env.Database), newBank(env)
+		pool := a.poolOf(4)
+		c := open(env, env.StoreOn(pool), pools{"a": a.pool(), "b": b.pool()})
+		ctx, cancel := context.WithTimeout(env.Ctx, hang)
+		defer cancel()
+		var requests []<-chan error
+		env.NoError(c.Do(ctx, func(inside context.Context, tx *xa.Tx) error {
+			err := transfer(1, "a", "b")(inside, tx)
+			requests = fill(env, ctx, pool)
+			return err
+		}))
+		expectDuplicates(env, requests)
+	})
+}
+
+// cross has one transaction take the store's database and then want a row of b, which another has and is about to decide on.
+func cross(env *harness.Env, first, second *xa.Coordinator) (firstErr, secondErr error) {
+	ctx, cancel := context.WithTimeout(env.Ctx, hang)
+	defer cancel()
+	const update = `UPDATE transfers SET id = id WHERE id = 0`
+	hasRow, hasStore := make(chan struct{}), make(chan struct{})
+	done := env.Go(func() error {
+		return second.Do(ctx, func(ctx context.Context, tx *xa.Tx) error {
+			err := errors.Join(write(ctx, tx, update, "b"), transfer(2, "b", "c")(ctx, tx))
+			close(hasRow)
+			select {
+			case <-hasStore:
+			case <-ctx.Done():
+			}
+			return err
+		})
+	})
+	harness.Await(env, hasRow)
+	firstErr = first.Do(ctx, func(ctx context.Context, tx *xa.Tx) error {
+		err := transfer(1, "a")(ctx, tx)
+		close(hasStore)
+		return errors.Join(err, write(ctx, tx, update, "b"))
+	})
+	return firstErr, harness.Await(env, done)
+}
+
+func TestTransactionsDoNotDeadlockThroughTheStore(t *testing.T) {
+	t.Parallel()
+	type setup struct {
+		size         int
+		opts         []dblock.Option
+		twoProcesses bool
+	}
+	reserved := []dblock.Option{dblock.WithReservedConnection()}
+	for _, s := range []setup{{size: 1}, {size: 2}, {size: 2, opts: reserved}, {size: 4, twoProcesses: true}} {
+		t.Run(fmt.Sprint("a pool of ", s.size, " with ", len(s.opts), " options"), func(t *testing.T) {
+			harness.Each(t, func(env *harness.Env) {
+				a, b, c := bankOn(env, env.Database), newBank(env), newBank(env)
+				env.NoError(b.Exec(insert(0)))
+				process := func() (*dblock.Store, *xa.Coordinator) {
+					pool := a.poolOf(s.size)
+					store := env.StoreOn(pool, s.opts...)
+					return store, open(env, store, pools{"a": pool, "b": b.pool(), "c": c.pool()})
+				}
+				store, first := process()
+				second := first
+				if s.twoProcesses {
+					_, second = process()
+				}
+				unrelated, err := store.Acquire(env.Ctx, "unrelated", dblock.TTL(10*time.Second))
+				env.NoError(err)
+
+				firstErr, secondErr := cross(env, first, second)
+				env.NoError(secondErr)
+				env.Equal([]int{2}, c.transfers())
+				if env.Engine == testdb.SQLite || s.size == 1 {
+					env.ErrorContains(firstErr, "the store's only writer")
+					env.Empty(a.transfers())
+				} else {
+					env.NoError(firstErr)
+				}
+				env.NoError(unrelated.Context().Err())
+			})
+		})
+	}
+}
+
+func TestBranchesLeaveASmallPoolAConnectionForDecisions(t *testing.T) {
+	t.Parallel()
+	harness.Servers(t, func(env *harness.Env) {
+		a, b, c := bankOn(env, env.Database), newBank(env), newBank(env)
+		env.NoError(b.Exec(insert(0)))
+		pool := a.poolOf(3)
+		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": b.pool(), "c": c.pool()}, xa.Timeout(hang))
+		var all []<-chan error
+		for id := 1; id <= 12; id++ {
+			other := []string{"a", "a", "c"}[id%3]
+			all = append(all, env.Go(func() error {
+				return coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+					return errors.Join(transfer(id, other)(ctx, tx), write(ctx, tx, `UPDATE transfers SET id = id WHERE id = 0`, "b"))
+				})
+			}))
+		}
+		for _, done := range all {
+			env.NoError(harness.Await(env, done))
+		}
+	})
+}
+
+func TestASlowStatementBesideSQLitesBranchIsNoDeadlock(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		a, b := bankOn(env, env.Database), newBank(env)
+		pool := a.pool()
+		c := open(env, env.StoreOn(pool), pools{"a": pool, "b": b.pool()})
+		env.NoError(c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+			return errors.Join(transfer(1, "a", "b")(ctx, tx), write(ctx, tx, `SELECT pg_sleep(1.5)`, "b"))
+		}))
+
+		err := c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+			env.NoError(transfer(2, "a")(ctx, tx))
+			return c.Do(ctx, transfer(3, "a"))
+		})
+		env.ErrorIs(err, dblock.ErrInvalid, "a transaction that would wait for itself is told so")
+	}, testdb.SQLite)
+}

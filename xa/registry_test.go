@@ -1,0 +1,120 @@
+package xa_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/dblock/dblock/internal/testing/faults"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
+	"github.com/dblock/dblock/migrations"
+)
+
+// copyOfStore returns another database that has the rows which the store's xa tables have now.
+func copyOfStore(env *harness.Env) *harness.Env {
+	copied := harness.New(env.T, env.Engine.New(env.T))
+	env.NoError(migrations.XA.Apply(env.Ctx, copied.DB, env.Engine.Dialect(), ""))
+	copyRows(env, copied, "dblock_xa_store", "?, ?")
+	copyRows(env, copied, "dblock_xa_decisions", "?, ?, ?, ?")
+	return copied
+}
+
+func copyRows(from, to *harness.Env, table, placeholders string) {
+	rows, err := from.DB.QueryContext(from.Ctx, `SELECT * FROM `+table)
+	from.NoError(err)
+	defer rows.Close()
+	columns, err := rows.Columns()
+	from.NoError(err)
+	for rows.Next() {
+		values, into := make([]any, len(columns)), make([]any, len(columns))
+		for i := range values {
+			into[i] = &values[i]
+		}
+		from.NoError(rows.Scan(into...))
+		to.Exec(`INSERT INTO `+table+` VALUES (`+placeholders+`)`, values...)
+	}
+	from.NoError(rows.Err())
+}
+
+func TestACopyOfTheStoreLeavesALiveBranchAlone(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		a, b := newBank(env), newBank(env)
+		pool, tap := a.tapped()
+		original := open(env, env.Store(), pools{"a": pool, "b": b.pool()})
+		copied := copyOfStore(env)
+
+		// The commit is lost once, so that the branch is free for anybody to end.
+		committing, goOn := make(chan struct{}), make(chan struct{})
+		var first sync.Once
+		tap.Intercept(at(commits, func(st faults.Statement) error {
+			select {
+			case <-goOn:
+				return st.Run()
+			default:
+				first.Do(func() { close(committing) })
+				return faults.ErrCut
+			}
+		}))
+		env.NoError(original.Do(env.Ctx, transfer(1, "a", "b")))
+		harness.Await(env, committing)
+
+		c := open(copied, copied.Store(), pools{"a": a.pool(), "b": b.pool()})
+		recoverThoroughly(copied, c)
+		env.NoError(c.Do(env.Ctx, transfer(2, "a", "b")), "the copy can do work of its own")
+		close(goOn)
+		settle(env, original)
+		env.Equal([]int{1, 2}, a.transfers())
+		env.Equal([]int{1, 2}, b.transfers())
+	})
+}
+
+func TestTheOriginalStoreLeavesItsCopysBranchesAlone(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		a, b := newBank(env), newBank(env)
+		original := open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()})
+		copied := copyOfStore(env)
+		env.NoError(leaveHalfCommitted(copied, 1, a, b).Close())
+
+		recoverThoroughly(env, original)
+		settle(copied, open(copied, copied.Store(), pools{"a": a.pool(), "b": b.pool()}))
+		env.Equal([]int{1}, a.transfers())
+	})
+}
+
+func TestASQLiteStoreKnowsItsFileUnderAnotherPath(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		a, b := newBank(env), newBank(env)
+		store := leaveHalfCommitted(env, 1, a, b)
+		env.NoError(store.Close())
+		env.NoError(storePool(store).Close())
+		env.NoError(env.DB.Close())
+
+		path := filepath.Join(env.T.TempDir(), "mounted.db")
+		env.NoError(os.Rename(env.Database.Name(), path))
+		mounted := harness.New(env.T, testdb.Database{Engine: testdb.SQLite, URL: "sqlite:" + path})
+		settle(mounted, open(mounted, mounted.Store(), pools{"a": a.pool(), "b": b.pool()}))
+		env.Equal([]int{1}, a.transfers())
+	}, testdb.SQLite)
+}
+
+func TestARenamedParticipantsBranchesAreEnded(t *testing.T) {
+	t.Parallel()
+	harness.Servers(t, func(env *harness.Env) {
+		a, b := newBank(env), newBank(env)
+		env.NoError(leaveHalfCommitted(env, 1, a, b).Close())
+		leaveUndecided(env, 2, a, b)
+
+		settle(env, open(env, env.Store(), pools{"ledger": a.pool(), "b": b.pool()}))
+		env.Equal([]int{1}, a.transfers())
+		ctx, cancel := context.WithTimeout(env.Ctx, hang)
+		defer cancel()
+		_, err := a.pool().ExecContext(ctx, insert(2))
+		env.NoError(err, "the undecided branch's row is free")
+	})
+}
