@@ -53,7 +53,7 @@ func (s *Store) Once(ctx context.Context, job, run string, fn func(context.Conte
 // The spec has five fields, or six with seconds first, or is a word such as
 // "@daily" or "@every 90s". It is in UTC unless it starts with a zone, as in
 // "CRON_TZ=Europe/Berlin 30 2 * * *". A local time that is skipped or repeated
-// runs once. A bad spec, or one that never fires, is [ErrInvalid].
+// runs once. A spec that is bad or ambiguous, or never fires, is [ErrInvalid].
 //
 // Unfinished runs are resumed at the start and before every tick. Ticks that
 // fall due while fn is running, or while no process is up, are skipped unless [CatchUp] is given.
@@ -73,9 +73,6 @@ func (s *Store) Schedule(ctx context.Context, job, spec string, fn func(context.
 	ticks, err := cronspec.Parse(spec, time.UTC)
 	if err != nil {
 		return errs.Invalid("%v", err)
-	}
-	if caveat := ticks.Caveat(); caveat != "" {
-		s.events.warn("dblock: cron(8) would read this spec otherwise", "job", job, "spec", spec, "difference", caveat)
 	}
 	return (&jobs.Scheduler{
 		Task: *t, Board: s.board, Text: strings.Join(strings.Fields(spec), " "), Ticks: ticks, CatchUp: set.catchUp, Jitter: set.jitter,

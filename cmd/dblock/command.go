@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -53,8 +52,6 @@ func (r *runner) execute(ctx context.Context, lock *dblock.Lock, env ...string) 
 		return cmd
 	}
 
-	runtime.LockOSThread() // on Linux the command dies with the thread that started it
-	defer runtime.UnlockOSThread()
 	cmd := command(r.argv...)
 	tree, err := startTree(cmd)
 	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, which a shell would also give to sh
@@ -65,11 +62,8 @@ func (r *runner) execute(ctx context.Context, lock *dblock.Lock, env ...string) 
 		return cannotStart(err)
 	}
 	defer tree.close()
-	exited := make(chan struct{})
-	go func() {
-		defer close(exited)
-		_ = cmd.Wait() // the state is read below
-	}()
+	exited := make(chan int, 1)
+	go func() { exited <- tree.wait() }()
 
 	var hungUp time.Time
 	for {
@@ -90,10 +84,10 @@ func (r *runner) execute(ctx context.Context, lock *dblock.Lock, env ...string) 
 			tree.signal(syscall.SIGKILL)
 			<-exited
 			return ended(context.Cause(ctx))
-		case <-exited:
+		case code := <-exited:
 			// A command that goes on for long after a hang-up took it for a request to reload.
 			r.stopped = r.stopped || time.Since(hungUp) < 2*time.Second
-			return r.exitOf(cmd.ProcessState)
+			return r.exitOf(code)
 		}
 	}
 }
@@ -102,11 +96,15 @@ func asksToStop(sig os.Signal) bool {
 	return sig == syscall.SIGTERM || sig == syscall.SIGHUP || sig == syscall.SIGINT
 }
 
-func (r *runner) exitOf(state *os.ProcessState) error {
-	code := state.ExitCode()
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		code = signalCode(status.Signal())
+// exitCode returns a process's exit code as a shell gives it.
+func exitCode(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return signalCode(status.Signal())
 	}
+	return status.ExitStatus()
+}
+
+func (r *runner) exitOf(code int) error {
 	if code == 0 {
 		return nil
 	}

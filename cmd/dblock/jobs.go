@@ -62,16 +62,18 @@ func runsCommand(t *target) *cobra.Command {
 	return cmd
 }
 
-// history gives what it can: the runs alone on tables that have no schedules, and none for a job that is yet to run.
+// history returns a job's runs, with the ticks that were skipped if asked. A job that is yet to run has none.
 func history(ctx context.Context, store *dblock.Store, job string, limit int, skipped bool) ([]dblock.Run, error) {
 	runs, err := store.History(ctx, job, limit)
-	if err != nil || !skipped {
-		unknown := errors.Is(err, dblock.ErrNotFound) || errors.Is(err, dblock.ErrSchema)
-		if runs, err = store.Runs(ctx, job, limit); err == nil && len(runs) == 0 && unknown {
-			say("no job is named %q: see 'dblock jobs'", job)
-		}
+	unknown := errors.Is(err, dblock.ErrNotFound)
+	switch {
+	case unknown:
+		say("no job is named %q: see 'dblock jobs'", job)
+		return nil, nil
+	case err != nil || skipped:
+		return runs, err
 	}
-	return runs, err
+	return store.Runs(ctx, job, limit)
 }
 
 type jobJSON struct {

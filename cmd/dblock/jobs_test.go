@@ -144,7 +144,7 @@ func TestNext(t *testing.T) {
 	h.Equal(result{0, "2027-04-29T22:00:00Z  2027-04-30T01:00:00+03:00  Fri EEST\n2027-04-29T23:00:00Z  2027-04-30T02:00:00+03:00  Fri EEST\n", ""},
 		h.run("next", "CRON_TZ=Africa/Cairo 0 * * * fri", "--from", "2027-04-27", "-n", "2"))
 	h.Equal(`[{"utc":"2027-01-03T09:00:00Z","local":"2027-01-03T09:00:00Z"}]`+"\n", h.run("next", "--json", "-n1", "--from", "2027-01-01 00:00:00+01:00", "0 9 * * 7").stdout)
-	h.fails(h.run("next", "0 9 1-7 * */7"), 0, "cron(8)")
+	h.fails(h.run("next", "0 9 1-7 * */7"), 64, "cron(8)")
 	h.fails(h.run("next", "0", "9"), 64, "in quotes")
 	h.fails(h.run("next", "@daily", "--from", "soon"), 64, "such as")
 	h.fails(h.run("next", "@daily", "-n", "0"), 64, "from 1 to")

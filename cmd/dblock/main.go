@@ -59,6 +59,9 @@ func failure(err error) error {
 }
 
 func main() {
+	if runAsKeeper(os.Args[1:]) {
+		return
+	}
 	cmd, err := newRoot().ExecuteContextC(context.Background())
 	if err == nil {
 		return

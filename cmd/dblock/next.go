@@ -43,9 +43,6 @@ this host's unless the spec starts with CRON_TZ=. For Schedule it would be UTC.`
 			if err != nil {
 				return usage("--from: %w", err)
 			}
-			if caveat := spec.Caveat(); caveat != "" {
-				say("warning: %s", caveat)
-			}
 			items, rows := []tickJSON{}, [][]string{}
 			for at = spec.Next(at); !at.IsZero() && len(items) < n; at = spec.Next(at) {
 				local := at.In(spec.Zone())

@@ -46,10 +46,10 @@ func (r *runner) currentTick(now time.Time) (tick, error) {
 
 // text returns the spec as other hosts are to read it, with this host's zone if it names none.
 func (t tick) text() string {
-	text := strings.Join(strings.Fields(t.once), " ")
 	if t.spec.Zone() != time.Local {
-		return text
+		return strings.Join(strings.Fields(t.once), " ")
 	}
+	_, text := cronspec.SplitZone(t.once)
 	zone, set := os.LookupEnv("TZ")
 	if !set {
 		zone, _ = os.Readlink("/etc/localtime") // if it is no link, the zone has no name to give
@@ -61,7 +61,7 @@ func (t tick) text() string {
 	if name, _ := t.at.Local().Zone(); name == "UTC" {
 		return text
 	} else if _, err := time.LoadLocation(zone); err != nil || zone == "" {
-		zone = "Local"
+		zone = jobs.UnnamedZone
 	}
 	return "CRON_TZ=" + zone + " " + text
 }
@@ -70,10 +70,6 @@ func (t tick) run(ctx context.Context, store *dblock.Store) error {
 	before, err := store.Runs(ctx, t.name, 1)
 	if err != nil {
 		return err
-	}
-	// Waiting out an earlier tick's run would pile processes up behind a slow job.
-	if len(before) > 0 && before[0].Run != cronspec.RunName(t.at) && before[0].State == dblock.RunRunning {
-		return t.skip(dblock.ErrHeld, "the run %s is still under way on %s", before[0].Run, before[0].Owner)
 	}
 
 	// Ending this context is what makes an attempt an interruption, which another host takes over.
@@ -93,9 +89,17 @@ func (t tick) run(ctx context.Context, store *dblock.Store) error {
 	if err != nil {
 		return err
 	}
-	scheduler.Text, scheduler.Retries = t.text(), t.retries
+	scheduler.Text, scheduler.Ticks, scheduler.Retries = t.text(), t.spec, t.retries
 	scheduler.Warn = func(message string, _ ...any) { say("warning: %s", strings.TrimPrefix(message, "dblock: ")) }
-	outcomes, err := scheduler.Tick(stoppable, t.at, max(time.Duration(t.late), time.Minute))
+	late := max(time.Duration(t.late), time.Minute)
+	if err := t.claimZone(ctx, store, scheduler, late); err != nil {
+		return err
+	}
+	// Waiting out an earlier tick's run would pile processes up behind a slow job.
+	if len(before) > 0 && before[0].Run != cronspec.RunName(t.at) && before[0].State == dblock.RunRunning {
+		return t.skip(dblock.ErrHeld, "the run %s is still under way on %s", before[0].Run, before[0].Owner)
+	}
+	outcomes, err := scheduler.Tick(stoppable, t.at, late)
 
 	var result error
 	for _, out := range outcomes {
@@ -111,6 +115,26 @@ func (t tick) run(ctx context.Context, store *dblock.Store) error {
 		_, _ = store.Reap(brief)
 	}
 	return cmp.Or(result, err)
+}
+
+// claimZone refuses a schedule that names no zone, if other hosts run the same line in another. Each zone would make its own runs.
+func (t tick) claimZone(ctx context.Context, store *dblock.Store, scheduler *jobs.Scheduler, late time.Duration) error {
+	if t.spec.Zone() != time.Local {
+		return nil
+	}
+	err := scheduler.ClaimZone(ctx, t.at, late, func(claim func() error) error {
+		return host.Of(store).Namespace("zones").Do(ctx, t.name, func(context.Context, *dblock.Lock) error { return claim() })
+	})
+	rival, ok := errors.AsType[jobs.ZoneError](err)
+	if !ok {
+		return err
+	}
+	where, zone := "the time zone "+rival.Zone, rival.Zone
+	if zone == jobs.UnnamedZone {
+		where, zone = "another time zone", "ZONE"
+	}
+	return usage("--once: other hosts run %q with this schedule in %s, so it would run twice: add CRON_TZ=%s before the schedule, "+
+		"and have cron start the line at those times. If every host has moved, give CRON_TZ= the new zone", t.name, where, zone)
 }
 
 // judge returns the exit that an outcome calls for. last is that of the last command that ran here.
@@ -152,9 +176,6 @@ func (t tick) skip(held error, format string, args ...any) error {
 
 // warn is for the host that runs the command, so that a fleet says each thing once.
 func (t tick) warn(before []dblock.Run) {
-	if caveat := t.spec.Caveat(); caveat != "" {
-		say("warning: %s", caveat)
-	}
 	for _, last := range before {
 		at, err := time.Parse(time.RFC3339, last.Run)
 		if ours, _ := t.spec.Due(at, 0); err == nil && !ours.Equal(at) {

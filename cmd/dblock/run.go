@@ -46,7 +46,7 @@ and its children get SIGTERM, and SIGKILL a twentieth of the TTL later.
 With --once and a crontab line's own schedule, the command runs on one host for
 each tick, which is in DBLOCK_RUN. The others wait, in case that host dies or is
 shut down, and exit 0 in silence. As in cron, the schedule is in this host's time
-zone unless it starts with CRON_TZ=.
+zone unless it starts with CRON_TZ=, which hosts in different zones must give.
 
 Exit codes: the command's own (128+n for signal n); 1 or -E if the lock is held;
 64 bad usage; 69 database out of reach; 75 lock lost; 124 --max-hold reached;

@@ -55,7 +55,7 @@ func migrateCommand(t *target) *cobra.Command {
 			return err
 		},
 		RunE: t.with(true, func(cmd *cobra.Command, store *dblock.Store, _ []string) error {
-			// A store makes do with older tables if it cannot upgrade them. This says why it could not.
+			// A store opens even if it cannot build the newest indexes. This says why it could not.
 			h := host.Of(store)
 			if err := h.Upgrade(cmd.Context()); err != nil {
 				return err

@@ -2,14 +2,29 @@
 
 package main
 
-import "syscall"
+import (
+	"os"
+	"os/exec"
+	"syscall"
+)
 
-// These need Linux. Elsewhere, only the command's process group is reached.
+// A child is a command that has been started. Only Linux has a keeper, so here only the command's process group is reached.
+type child struct {
+	process *os.Process
+	cmd     *exec.Cmd
+}
 
-func adopt(*syscall.SysProcAttr) {}
+func startChild(cmd *exec.Cmd, ownGroup bool) (*child, error) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: ownGroup}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	return &child{process: cmd.Process, cmd: cmd}, nil
+}
 
-func arm(int) (disarm func()) { return func() {} }
+// wait returns the command's exit code.
+func (c *child) wait() int { return waitFor(c.cmd) }
 
-func descendants() []int { return nil }
+func (*child) descendants() []int { return nil }
 
-func reapOrphans(int) (stop func()) { return func() {} }
+func (*child) close() {}

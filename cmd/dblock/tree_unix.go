@@ -19,32 +19,19 @@ var forwarded = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, sys
 // With one it stays in this group, so that it can read the terminal, and so that
 // the shell's job control and pipelines work as they would without dblock.
 type tree struct {
-	process *os.Process
-	tty     *os.File // nil if the command has its own group
-	// These stop what startTree has set going.
-	disarm, stopReaping func()
+	*child
+	tty *os.File // nil if the command has its own group
 }
 
 func startTree(cmd *exec.Cmd) (*tree, error) {
-	t := &tree{disarm: func() {}}
-	t.tty, _ = os.Open("/dev/tty") // it fails if there is no terminal
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: t.tty == nil}
-	adopt(cmd.SysProcAttr)
-	if err := cmd.Start(); err != nil {
+	tty, _ := os.Open("/dev/tty") // it fails if there is no terminal
+	started, err := startChild(cmd, tty == nil)
+	if err != nil {
 		return nil, err
 	}
-	if t.process = cmd.Process; t.tty == nil {
-		t.disarm = arm(cmd.Process.Pid)
-	}
-	t.stopReaping = reapOrphans(cmd.Process.Pid)
 	// A closed stderr must not keep the lock from being released. If it were ignored, a retry's command would inherit that.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return t, nil
-}
-
-func (t *tree) close() {
-	t.stopReaping()
-	t.disarm()
+	return &tree{child: started, tty: tty}, nil
 }
 
 // forward passes on a signal that this process got.
@@ -63,7 +50,7 @@ func (t *tree) forward(sig os.Signal) {
 
 // signal reaches every process that can be found. Errors mean only that one has gone.
 func (t *tree) signal(sig syscall.Signal) {
-	others := descendants()
+	others := t.descendants()
 	if t.tty == nil {
 		_ = syscall.Kill(-t.process.Pid, sig)
 	} else {
@@ -74,8 +61,25 @@ func (t *tree) signal(sig syscall.Signal) {
 			_ = syscall.Kill(pid, sig)
 		}
 	}
+	if sig == syscall.SIGKILL {
+		killAll(t.descendants)
+	}
+}
+
+// killAll kills the processes that find returns, until it returns no new one. A process may start another just before it is killed.
+func killAll(find func() []int) {
+	killed := map[int]bool{}
+	for more := true; more; {
+		more = false
+		for _, pid := range find() {
+			if !killed[pid] && syscall.Kill(pid, syscall.SIGKILL) == nil {
+				killed[pid] = true
+				more = true
+			}
+		}
+	}
 }
 
 func (t *tree) alive() bool {
-	return len(descendants()) > 0 || t.process.Signal(syscall.Signal(0)) == nil
+	return len(t.descendants()) > 0 || t.process.Signal(syscall.Signal(0)) == nil
 }

@@ -11,12 +11,15 @@ import (
 var forwarded = []os.Signal{os.Interrupt, syscall.SIGTERM}
 
 // A tree is the command and its descendants. Windows has no gentle way to stop them.
-type tree struct{ process *os.Process }
+type tree struct{ cmd *exec.Cmd }
 
 func startTree(cmd *exec.Cmd) (*tree, error) {
 	err := cmd.Start()
-	return &tree{cmd.Process}, err
+	return &tree{cmd}, err
 }
+
+// wait returns the command's exit code.
+func (t *tree) wait() int { return waitFor(t.cmd) }
 
 func (*tree) close() {}
 
@@ -25,8 +28,8 @@ func (*tree) forward(os.Signal) {}
 
 func (t *tree) signal(sig syscall.Signal) {
 	if sig == syscall.SIGKILL {
-		_ = exec.CommandContext(context.Background(), "taskkill", "/T", "/F", "/PID", strconv.Itoa(t.process.Pid)).Run()
-		_ = t.process.Kill()
+		_ = exec.CommandContext(context.Background(), "taskkill", "/T", "/F", "/PID", strconv.Itoa(t.cmd.Process.Pid)).Run()
+		_ = t.cmd.Process.Kill()
 	}
 }
 

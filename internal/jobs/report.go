@@ -53,7 +53,7 @@ func paused(pauses []storage.Pause) bool {
 
 // ticks returns a function that gives the first tick after a time, or storage.Forever.
 func (r Report) ticks() func(sqldb.Time) sqldb.Time {
-	spec, err := cronspec.Parse(r.Spec.Text, time.UTC) // it may be missing, or a later release's
+	spec, err := cronspec.ParseStored(r.Spec.Text) // it may be missing, or a later release's
 	return func(after sqldb.Time) sqldb.Time {
 		if err == nil {
 			if tick := spec.Next(time.UnixMicro(int64(after))); !tick.IsZero() {

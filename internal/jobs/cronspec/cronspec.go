@@ -16,15 +16,12 @@ type Spec struct {
 	every time.Duration
 	// ticks is what the spec means here, and starts is what its fields mean to cron(8).
 	ticks, starts series
-	caveat        string
+	// ambiguity says how other schedulers would read the spec differently, if they would.
+	ambiguity error
 }
 
 // Zone returns the zone that the spec names, or else the one in which it was parsed.
 func (s Spec) Zone() *time.Location { return s.zone }
-
-// Caveat returns a sentence on how the spec's days differ from those on which cron(8)
-// would start it, and on what to write instead. It is empty if they do not differ.
-func (s Spec) Caveat() string { return s.caveat }
 
 // Next returns the first tick after t, in UTC, or zero if there is none.
 //

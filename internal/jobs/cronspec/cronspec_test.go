@@ -121,24 +121,34 @@ func TestHourlySpecKeepsToTheHostsZone(t *testing.T) {
 	require.Equal(t, at(t, "2027-01-08T00:00:00+05:30").UTC(), spec.Next(at(t, "2027-01-05T00:00:00Z")))
 }
 
-func TestCaveat(t *testing.T) {
+func TestAnAmbiguousSpecIsRefusedWithItsRewrites(t *testing.T) {
 	for text, says := range map[string][]string{
-		"0 9 1-7 * */7":         {"either", `"* * sun#1"`, `"1-7 * 0-6/7"`},
-		"0 9 8-14,29-31 6 */6":  {`"* 6 sun#2,sat#2,sun#5,sat#5"`},
-		"0 9 */2 * mon":         {"have the job check", `"1-31/2 * mon"`},
-		"0 9 */2 * */2":         {`"1-31/2 * 0-6/2"`},
-		"0 9 1,* * mon":         {"overlooks", `"* * mon"`, `"* * *"`},
-		"TZ=UTC 0 9 13 * fri,*": {`"13 * *"`},
+		"0 9 1-7 * */7":          {"either", `"* * sun#1"`, `"1-7 * 0-6/7"`},
+		"0 9 8-14,29-31 6 */6":   {`"* 6 sun#2,sat#2,sun#5,sat#5"`},
+		"0 9 */2 * mon":          {"have the job check", `"1-31/2 * mon"`},
+		"0 9 */2 * */2":          {`"1-31/2 * 0-6/2"`},
+		"0 9 1,* * mon":          {"overlooks", `"* * mon"`, `"* * *"`},
+		"TZ=UTC 0 9 13 * fri,*":  {`"13 * *"`},
+		"0 15 10 ? * 6L":         {"Quartz", "name"},
+		"0 15 10 ? * 6#3":        {"Quartz"},
+		"0 15 10 ? * mon,2-6":    {`"2-6"`},
+		"TZ=UTC 0 15 10 ? * 1/2": {"Quartz"},
+		"0 12 * * ? *":           {"year"},
+		"0 12 ? * 2 *":           {"year"},
 	} {
+		_, err := cronspec.Parse(text, time.UTC)
 		for _, part := range says {
-			require.Contains(t, parse(t, text).Caveat(), part)
+			require.ErrorContains(t, err, part, text)
 		}
+		_, err = cronspec.ParseStored(text)
+		require.NoError(t, err, text)
 	}
 	for _, text := range []string{
 		"* * * * *", "@weekly", "@every 1h", "TZ=Europe/Berlin 0 */2 * * *", "0 9 */2 * *", "0 9 * * */2", "0 9 1,15 * mon", "0 9 ? * mon", "0 9 1 * ?",
 		"0 9 */1 * mon", "0 9 1,* * *", "47 6 * * 7", "0 9 * * fri-mon", "0 9 L * *", "0 9 L * */7", "0 9 * * sun#1", "0 9 1-7 * 0-6/7", "0 9 1-31/2 * mon",
+		"0 15 10 ? * friL", "0 15 10 ? * fri#3", "0 15 10 ? * mon-fri/2", "0 15 10 ? * */2", "0 15 10 15 * ?", "0 15 10 * * 6L", "15 10 ? * 6L",
 	} {
-		require.Empty(t, parse(t, text).Caveat(), text)
+		parse(t, text)
 	}
 }
 

@@ -21,23 +21,25 @@ func (l line) asDaemon(c calendar) series {
 // wild takes ? for the * that a crontab would have in its place.
 func wild(text string) bool { return strings.HasPrefix(text, "*") || strings.HasPrefix(text, "?") }
 
-func (l line) caveat(ours, daemons calendar) string {
+// checkDays refuses a line whose days differ from those on which cron(8) would start it, and says how to write each meaning.
+func (l line) checkDays(ours, daemons calendar) error {
 	if sameDays(ours, daemons) {
-		return ""
+		return nil
 	}
 	if ours.bothDays {
 		day, weekday := l.day, "*"
 		if ours.days&star != 0 {
 			day, weekday = "*", l.weekday
 		}
-		return fmt.Sprintf("cron(8) overlooks a * that does not begin its field, and so fires on days that dblock leaves out: "+
-			"end the spec with %q for dblock's days, or with %q for cron's", l.ending(day, weekday), l.ending("*", "*"))
+		return fmt.Errorf("its days are ambiguous, since cron(8) overlooks a * that does not begin its field, and other schedulers do not: "+
+			"end the spec with %q for their days, or with %q for cron's", l.ending(day, weekday), l.ending("*", "*"))
 	}
 	both := "put * in one of the two and have the job check that day itself"
 	if counted := countedWeekdays(ours); counted != "" {
 		both = fmt.Sprintf("end the spec with %q", l.ending("*", counted))
 	}
-	return fmt.Sprintf("dblock fires when either the day of the month (%s) or the day of the week (%s) matches, but cron(8) only when both do: "+
+	return fmt.Errorf("its days are ambiguous, since cron(8) fires when both the day of the month (%s) and the day of the week (%s) match, "+
+		"and other schedulers when either does: "+
 		"for both, %s; for either, end it with %q", l.day, l.weekday, both, l.ending(dayField.tamed(l.day), weekdayField.tamed(l.weekday)))
 }
 

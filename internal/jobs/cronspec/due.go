@@ -3,8 +3,8 @@ package cronspec
 import "time"
 
 const (
-	// reach is how far from a tick a punctual daemon may fire. It is less than any two time zones differ by.
-	reach = 5 * time.Minute
+	// Reach is how far from a tick a punctual daemon may fire. It is less than any two time zones differ by.
+	Reach = 5 * time.Minute
 	// A starter that may be late may also be early, by at most maxEarly, and by one part in earlyParts of the gap between ticks.
 	maxEarly   = time.Minute
 	earlyParts = 10
@@ -29,8 +29,8 @@ func (s Spec) Due(now time.Time, late time.Duration) (tick time.Time, found bool
 }
 
 func (s Spec) nearest(now time.Time) (tick time.Time, found bool) {
-	tick, found = s.newest(now.Add(-reach), now)
-	if next, ok := s.earliest(now, now.Add(reach)); ok && (!found || next.Sub(now) < now.Sub(tick)) {
+	tick, found = s.newest(now.Add(-Reach), now)
+	if next, ok := s.earliest(now, now.Add(Reach)); ok && (!found || next.Sub(now) < now.Sub(tick)) {
 		return next, true
 	}
 	return tick, found

@@ -23,8 +23,6 @@ func TestDue(t *testing.T) {
 		{"the same, with late", "TZ=Europe/Berlin 0 */2 * * *", 2 * time.Hour, "2027-10-31T02:00:01+01:00", "2027-10-31T01:00:00Z"},
 		{"a fixed time is not repeated", "TZ=Europe/Berlin 30 2 * * *", 0, "2027-10-31T02:30:01+01:00", ""},
 		{"cron makes up for a skipped time", "TZ=Europe/Berlin 30 0-23 * * *", 0, "2027-03-28T03:00:01+02:00", "2027-03-28T01:00:00Z"},
-		{"a day of cron's alone", "0 9 1,* * mon", 0, "2027-01-05T09:00:01Z", "2027-01-05T09:00:00Z"},
-		{"a day of ours alone", "0 9 1-7 * */7", 0, "2027-01-05T09:00:01Z", "2027-01-05T09:00:00Z"},
 		{"? is no day of cron's", "0 9 ? * mon", 0, "2027-01-05T09:00:01Z", ""},
 		{"the next is nearer", "@hourly", time.Hour, "2027-01-01T03:58:59Z", "2027-01-01T03:00:00Z"},
 		{"a minute ahead", "@hourly", time.Hour, "2027-01-01T03:59:00Z", "2027-01-01T04:00:00Z"},

@@ -1,6 +1,7 @@
 package cronspec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,15 +21,39 @@ var descriptors = map[string]string{
 }
 
 // A line is the fields of a spec, as they were written.
-type line struct{ second, minute, hour, day, month, weekday string }
+type line struct {
+	second, minute, hour, day, month, weekday string
+	// hasSeconds is set if the spec has six fields.
+	hasSeconds bool
+}
 
-// Parse reads a spec, which is in zone unless it names its own.
+// Parse reads a spec, which is in zone unless it names its own. It refuses one that other schedulers would read differently.
 func Parse(text string, zone *time.Location) (Spec, error) {
 	spec, err := parse(strings.Fields(text), zone)
-	if err != nil {
+	if err := cmp.Or(err, spec.ambiguity); err != nil {
 		return Spec{}, fmt.Errorf("schedule %.100q: %w", text, err)
 	}
 	return spec, nil
+}
+
+// ParseStored reads a spec that a scheduler has stored, which is in UTC unless it names
+// its zone. It accepts an ambiguous one, with the meaning that it had for the release that stored it.
+func ParseStored(text string) (Spec, error) { return parse(strings.Fields(text), time.UTC) }
+
+// SplitZone returns the name of the zone with which a spec starts, or "", and the rest of the spec with single spaces.
+func SplitZone(text string) (zone, rest string) {
+	words := strings.Fields(text)
+	if len(words) > 0 {
+		if name, ok := zoneNamedBy(words[0]); ok {
+			return name, strings.Join(words[1:], " ")
+		}
+	}
+	return "", strings.Join(words, " ")
+}
+
+func zoneNamedBy(word string) (name string, ok bool) {
+	key, name, ok := strings.Cut(word, "=")
+	return name, ok && (key == "CRON_TZ" || key == "TZ")
 }
 
 func parse(words []string, zone *time.Location) (Spec, error) {
@@ -38,7 +63,7 @@ func parse(words []string, zone *time.Location) (Spec, error) {
 	case len(strings.Join(words, " ")) > maxLength:
 		return Spec{}, fmt.Errorf("it is longer than %d bytes", maxLength)
 	}
-	if key, name, ok := strings.Cut(words[0], "="); ok && (key == "CRON_TZ" || key == "TZ") {
+	if name, ok := zoneNamedBy(words[0]); ok {
 		if words = words[1:]; len(words) == 0 {
 			return Spec{}, errors.New("it has a zone and nothing else")
 		}
@@ -64,7 +89,7 @@ func parse(words []string, zone *time.Location) (Spec, error) {
 		return Spec{}, errors.New("it never fires")
 	}
 	spec.starts = written.asDaemon(readings)
-	spec.caveat = written.caveat(readings, spec.starts.calendar)
+	spec.ambiguity = cmp.Or(written.checkQuartz(), written.checkDays(readings, spec.starts.calendar))
 	return spec, nil
 }
 
@@ -92,9 +117,9 @@ func parseLine(words []string) (line, error) {
 	}
 	switch len(words) {
 	case 5:
-		return line{"0", words[0], words[1], words[2], words[3], words[4]}, nil
+		return line{"0", words[0], words[1], words[2], words[3], words[4], false}, nil
 	case 6:
-		return line{words[0], words[1], words[2], words[3], words[4], words[5]}, nil
+		return line{words[0], words[1], words[2], words[3], words[4], words[5], true}, nil
 	}
 	return line{}, fmt.Errorf("expected 5 to 6 fields ([second] minute hour day month weekday), found %d", len(words))
 }

@@ -61,7 +61,7 @@ func TestSpecsKeepTheMeaningThatRobfigGivesThem(t *testing.T) {
 		parsed, err := parser.Parse(text)
 		require.NoError(t, err)
 		old, now := parsed.(*cron.SpecSchedule), time.Unix(1_800_000_000+r.Int64N(1e9), r.Int64N(1e9)).UTC()
-		spec, err := cronspec.Parse(text, time.UTC)
+		spec, err := cronspec.ParseStored(text)
 		// The library takes seconds to find that an empty time of day never comes.
 		if old.Second == 0 || old.Minute == 0 || old.Hour == 0 || old.Next(now).IsZero() {
 			require.ErrorContains(t, err, "never fires", text)

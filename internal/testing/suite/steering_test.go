@@ -211,11 +211,6 @@ func (s *Suite) TestJitterDelaysEachRunAlikeOnEveryNode() {
 	s.Greater(delays, 500*time.Millisecond) // by chance it is less about once in four million
 }
 
-func (s *Suite) TestASpecThatCronReadsOtherwiseIsWarnedOf() {
-	s.schedule(s.a, "0 9 1-7 * */7", succeed)
-	s.logged("cron(8) would read this spec otherwise")
-}
-
 func (s *Suite) TestALeaderThatFailsCanCampaignAgain() {
 	terms := 0
 	lead := func(context.Context, *dblock.Lock) error {
