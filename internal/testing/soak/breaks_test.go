@@ -34,7 +34,7 @@ var breaks = map[string]struct {
 	"a swap that ignores its version": {"not linearizable", []edit{{"dialect/records.go", "AND version = ?`", "AND ? IS NOT NULL`"}}},
 }
 
-// A serviceBreak is one of the same for an opt-in package. It is looked for under one load, with only the faults that are named.
+// A serviceBreak is one of the same for an opt-in package, or for a default. It is looked for under one load, with only the faults that are named.
 type serviceBreak struct {
 	load, says string
 	faults     []string
@@ -54,6 +54,16 @@ var serviceBreaks = map[string]serviceBreak{
 	"giving messages out in reverse":  {"messages", "out of order", nil, false, []edit{{"outbox/sql.go", "{among} ORDER BY seq`", "{among} ORDER BY seq DESC`"}}},
 	"freeing a live consumer's messages": {"messages", "two handlers", nil, false, []edit{
 		{"internal/optin/holders.go", "		if live == nil {", "		if gone = append(gone, holder); live == nil {"},
+	}},
+	"a late group that starts from the present": {"messages", "joined late", nil, true, []edit{
+		{"outbox/history.go", "case a.historyEnd != 0:", "case false:"},
+	}},
+	"a stop that refuses a job its next lock": {"locks", "graceful stop failed", []string{"graceful stop"}, false, []edit{
+		{"shutdown.go", "if !startsWork && ctx", "if false && !startsWork && ctx"},
+		{"internal/jobs/attempt.go", "errs.ErrClosed), a.task.RefusedByStop(err):", "errs.ErrClosed):"},
+	}},
+	"no connection kept for renewals": {"locks", "a full pool cost a lock", []string{"pool used up"}, false, []edit{
+		{"internal/sqldb/reserve.go", "if db.keepsNone ||", "if true || db.keepsNone ||"},
 	}},
 	"a skipped undo":    {"sagas", "not conserved", nil, true, []edit{{"saga/progress.go", "if !p.Unknown {", "if true {"}}},
 	"a missing barrier": {"sagas", "not conserved", nil, true, []edit{{"barrier/barrier.go", "return false, r.refuseIf(cancelled, ErrCancelled)", "return true, nil"}}},

@@ -98,7 +98,17 @@ func (r *run) processFaults() []fault {
 			time.Sleep(ttl + part(ttl/2, x))
 			return assert.NoError(r.t, s.cmd.Process.Signal(syscall.SIGCONT))
 		}},
-		r.inside("pool used up", 4),
+		{"graceful stop", 12, func(s *seat, _ float64) bool {
+			fmt.Fprintln(s.orders, "graceful stop")
+			select {
+			case <-s.stopped: // the worker has reported the fault itself
+			case <-time.After(20 * ttl): // it is still starting, or an earlier order holds it up
+			}
+			s.fire()
+			r.hire(s)
+			return false
+		}},
+		r.inside("pool used up", 8),
 		{"outside transaction", 4, func(_ *seat, x float64) bool {
 			tx, err := r.db.BeginTx(r.t.Context(), nil)
 			if err != nil {

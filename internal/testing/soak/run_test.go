@@ -71,7 +71,8 @@ type seat struct {
 	toBanks []*faults.Proxy
 	cmd     *exec.Cmd
 	orders  io.Writer
-	gone    chan struct{}
+	// stopped is closed when the worker has stopped gracefully, and gone when its process has ended.
+	stopped, gone chan struct{}
 }
 
 func newRun(t *testing.T, program string) *run {
@@ -124,20 +125,24 @@ func (r *run) hire(s *seat) {
 	if err := cmd.Start(); err != nil {
 		panic(err)
 	}
-	gone := make(chan struct{})
-	s.cmd, s.orders, s.gone = cmd, orders, gone
+	stopped, gone := make(chan struct{}), make(chan struct{})
+	s.cmd, s.orders, s.stopped, s.gone = cmd, orders, stopped, gone
 	go func() {
 		defer close(gone)
-		r.listen(reports)
+		r.listen(reports, stopped)
 		assert.EqualError(r.t, cmd.Wait(), "signal: killed", "a worker ended by itself")
 	}()
 }
 
-func (r *run) listen(reports io.Reader) {
+// listen notes a worker's events, and closes stopped if the worker reports a graceful stop.
+func (r *run) listen(reports io.Reader, stopped chan<- struct{}) {
 	for lines := bufio.NewScanner(reports); lines.Scan(); {
 		var e history.Event
 		if assert.NoError(r.t, json.Unmarshal(lines.Bytes(), &e)) {
 			r.note(e)
+		}
+		if e.Kind == history.Fault && e.Name == "graceful stop" {
+			close(stopped)
 		}
 	}
 }
@@ -233,13 +238,16 @@ func (r *run) soak(wantGrants, wantFaults int) {
 		counts[e.Kind]++
 	}
 	for load, kinds := range map[string][]history.Kind{
-		"locks": {history.Write, history.Effect, history.Ran, history.Swap, history.Get}, "messages": {history.Published, history.Relayed},
+		"locks": {history.Write, history.Effect, history.Ran, history.Swap, history.Get}, "messages": {history.Published, history.Relayed, history.RelayedLate},
 		"sagas": {history.Move, history.Ended}, "xa": {history.Move, history.Ended},
 	} {
 		for _, kind := range kinds {
 			require.True(r.t, counts[kind] > 0 || !r.has(load), "there was no %s to check", kind)
 		}
 	}
+	fills := r.seen(history.FullPool)
+	losses := slices.DeleteFunc(slices.Clone(fills), func(e history.Event) bool { return !e.Refused })
+	r.t.Logf("%d of %d full pools met another fault, and cost a lock", len(losses), len(fills))
 	grants, faults, _ := r.progress()
 	r.t.Logf("seed %d, %v: %d grants, %d guarded writes, %d jobs, %d messages, %d transfers, %d faults %v", *seed, took.Round(time.Second),
 		grants, counts[history.Write], counts[history.Effect], counts[history.Published], counts[history.Ended], faults, r.suffered)
@@ -262,7 +270,7 @@ func (r *run) drain() {
 	}
 	reports, err := r.command(r.database.URL, "-drain", "-banks", banks).Output()
 	require.NoError(r.t, err, "seed %d", *seed)
-	r.listen(bytes.NewReader(reports))
+	r.listen(bytes.NewReader(reports), nil)
 }
 
 // history returns what the workers have reported, and then what the databases have.

@@ -35,11 +35,17 @@ const (
 	// all four, Value is the message's ID. Name is its key, and Fence its place in that key's commit order.
 	Handle  Kind = "handle"
 	Relayed Kind = "relayed"
+	// RelayedLate is Relayed for a group that joined after the first messages had been delivered.
+	RelayedLate Kind = "relayed late"
 	// Call is a saga's call, whose action is Value. Move is a row of a ledger, read from the database. Ended says that a transfer
 	// is done, or if Refused is set, that it has no effect. In all three, Name is the transfer.
 	Call  Kind = "call"
 	Move  Kind = "move"
 	Ended Kind = "ended"
+	// CutShort is a call of a job that a graceful stop has ended. Refused is set if the run has failed for good.
+	CutShort Kind = "cut short"
+	// FullPool says that a worker has kept its pool full for over a TTL, under a lock. Refused is set if that has cost it the lock.
+	FullPool Kind = "full pool"
 	// Fault says that a fault has happened in a worker.
 	Fault Kind = "fault"
 )
@@ -64,7 +70,7 @@ type Event struct {
 }
 
 // checkedWith names the kind whose checks are also given another's events.
-var checkedWith = map[Kind]Kind{Get: Swap, Ran: Effect, Published: Handle, Consumed: Handle, Relayed: Handle, Call: Move, Ended: Move}
+var checkedWith = map[Kind]Kind{Get: Swap, Ran: Effect, Published: Handle, Consumed: Handle, Relayed: Handle, RelayedLate: Handle, Call: Move, Ended: Move}
 
 // Check returns one violation of each promise that was broken, with the events that show it. Unless
 // the work has been drained, it leaves out the promises about what must happen in the end.
@@ -93,9 +99,10 @@ func Check(events []Event, drained bool) error {
 	promises := []promise{
 		{Hold, exclusion}, {Hold, fences}, {Write, guardOrder}, {Effect, exactlyOnce}, {Swap, linearizable}, {Swap, versions},
 		{Handle, onlyCommitted}, {Handle, consumedOnce}, {Handle, oneHandler}, {Handle, keyOrder}, {Move, oneEnd},
+		{CutShort, stopsFailNothing}, {FullPool, fullPoolsCostNoLock},
 	}
 	if drained {
-		promises = append(promises, promise{Handle, noneLost}, promise{Move, conserved})
+		promises = append(promises, promise{Handle, noneLost}, promise{Handle, lateGroupMissesNothing}, promise{Move, conserved})
 	}
 	for _, c := range promises {
 		for _, events := range byKind[c.kind] {

@@ -2,6 +2,7 @@ package history_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -44,6 +45,9 @@ func TestEachCheckCanFail(t *testing.T) {
 		"after its end":    {end, {Kind: history.Call, From: 6}},
 		"stayed frozen":    {{Kind: history.Move, Frozen: 1}},
 		"not as its end":   {end},
+		"joined late":      {published, message(history.Consumed, 1, 0, 0), message(history.Relayed, 1, 0, 0)},
+		"graceful stop":    {{Kind: history.CutShort, Refused: true}},
+		"full pool":        slices.Repeat(events{{Kind: history.FullPool, Refused: true}}, 5),
 	} {
 		require.ErrorContains(t, history.Check(bad, true), says)
 	}

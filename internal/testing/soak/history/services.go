@@ -59,7 +59,7 @@ func oneHandler(key []Event) error {
 
 // keyOrder lets a relay go back, since it repeats a whole batch, but lets neither leap ahead.
 func keyOrder(key []Event) error {
-	for _, kind := range []Kind{Handle, Relayed} {
+	for _, kind := range []Kind{Handle, Relayed, RelayedLate} {
 		var last Event
 		for _, e := range only(key, kind) {
 			if e.Name != "" && (e.Fence > last.Fence+1 || e.Fence < last.Fence && kind == Handle) {

@@ -41,6 +41,8 @@ type worker struct {
 	serial atomic.Int64
 	// calm is set while draining, when handlers and participants no longer fail on purpose.
 	calm bool
+	// stopping is set once a graceful stop has begun, after which the servers are meant to return.
+	stopping atomic.Bool
 	// Only the main goroutine makes agents, so the seed fixes the choices of each.
 	seed, agents uint64
 
@@ -75,7 +77,12 @@ func main() {
 	}
 	for _, l := range loads {
 		for _, serve := range l.servers {
-			go func() { log.Fatal(serve(context.Background())) }()
+			go func() {
+				err := serve(context.Background())
+				if !w.stopping.Load() {
+					log.Fatal(err)
+				}
+			}()
 		}
 		for i := range l.agents {
 			a := w.newAgent()
@@ -116,7 +123,14 @@ func insist(open func() error) {
 }
 
 func (w *worker) locks() (load, error) {
-	return load{agents: 10, step: func(a *agent, i int) { a.step(i < 5) }, left: func(ctx context.Context) (string, error) {
+	step := func(a *agent, i int) {
+		if i == 10 {
+			a.batch()
+		} else {
+			a.step(i < 5)
+		}
+	}
+	return load{agents: 11, step: step, left: func(ctx context.Context) (string, error) {
 		for _, name := range allNames() {
 			if err := w.store.Do(ctx, name, func(context.Context, *dblock.Lock) error { return nil }, dblock.MaxWait(0), dblock.TTL(10*time.Second)); err != nil {
 				return "", fmt.Errorf("not free a TTL after the last fault: %w", err)
@@ -200,13 +214,9 @@ func (w *worker) suffer(fault string) {
 			time.Sleep(200 * time.Millisecond)
 		}
 	case "pool used up":
-		ctx, cancel := context.WithTimeout(context.Background(), ttl*6/5)
-		for ctx.Err() == nil {
-			if conn, err := w.db.Conn(ctx); err == nil {
-				context.AfterFunc(ctx, func() { _ = conn.Close() })
-			}
-		}
-		cancel()
+		w.fillPool()
+	case "graceful stop":
+		w.stopGracefully()
 	default:
 		log.Fatal("no such fault: ", fault)
 	}

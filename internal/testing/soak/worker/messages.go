@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/testing/soak/history"
 	"github.com/dblock/dblock/outbox"
 )
@@ -21,7 +22,7 @@ var errOnPurpose = errors.New("a failure on purpose")
 // unlucky reports true once in n calls, unless the work is being drained.
 func (w *worker) unlucky(n int) bool { return !w.calm && rand.IntN(n) == 0 }
 
-// messages has two groups on one topic: one writes a row under Complete, and the other is a relay.
+// messages has three groups on one topic: one writes a row under Complete, one is a relay, and one is a relay that joins late.
 func (w *worker) messages() (load, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
@@ -33,7 +34,13 @@ func (w *worker) messages() (load, error) {
 	return load{
 		servers: []func(context.Context) error{
 			func(ctx context.Context) error { return box.Consume(ctx, "events", "effects", w.handle, opts...) },
-			func(ctx context.Context) error { return box.Relay(ctx, "events", "broker", w.relay, opts...) },
+			func(ctx context.Context) error {
+				return box.Relay(ctx, "events", "broker", w.relay(history.Relayed), opts...)
+			},
+			func(ctx context.Context) error {
+				w.awaitDeliveries(ctx)
+				return box.Relay(ctx, "events", "latecomer", w.relay(history.RelayedLate), opts...)
+			},
 		},
 		agents: 1,
 		step: func(a *agent, _ int) {
@@ -41,6 +48,9 @@ func (w *worker) messages() (load, error) {
 			time.Sleep(a.upTo(200 * time.Millisecond))
 		},
 		left: func(ctx context.Context) (string, error) {
+			if err := box.Subscribe(ctx, "events", "latecomer"); err != nil {
+				return "", err
+			}
 			stats, err := box.Stats(ctx)
 			if slices.ContainsFunc(stats, func(s outbox.Stats) bool { return s.Pending+s.Dead > 0 }) {
 				return fmt.Sprint(stats), err
@@ -115,13 +125,32 @@ func (w *worker) handle(ctx context.Context, d *outbox.Delivery) error {
 	return err
 }
 
-func (w *worker) relay(ctx context.Context, batch []outbox.Message) error {
-	for _, m := range batch {
-		e := eventOf(history.Relayed, m)
-		if ctx.Err() != nil || w.unlucky(30) {
-			return errOnPurpose
+// relay returns a relay's function, which reports each message as an event of this kind.
+func (w *worker) relay(kind history.Kind) func(context.Context, []outbox.Message) error {
+	return func(ctx context.Context, batch []outbox.Message) error {
+		for _, m := range batch {
+			e := eventOf(kind, m)
+			if ctx.Err() != nil || w.unlucky(30) {
+				return errOnPurpose
+			}
+			w.report(e)
 		}
-		w.report(e)
+		return nil
 	}
-	return nil
+}
+
+// lateAfter is how many messages the first group has handled before the last one joins.
+const lateAfter = 30
+
+// awaitDeliveries returns once it is time for the late group to join. The worker that drains does not wait.
+func (w *worker) awaitDeliveries(ctx context.Context) {
+	for !w.calm && async.Sleep(ctx, 100*time.Millisecond) {
+		bounded, cancel := context.WithTimeout(ctx, ttl)
+		var handled int
+		err := w.db.QueryRowContext(bounded, `SELECT COUNT(*) FROM consumed`).Scan(&handled)
+		cancel()
+		if err == nil && handled >= lateAfter {
+			return
+		}
+	}
 }
