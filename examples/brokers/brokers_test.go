@@ -1,6 +1,7 @@
 package brokers
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,6 +21,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/dblock/dblock/barrier"
@@ -93,6 +96,28 @@ func (b broker) check(t *testing.T) {
 	require.Equal(t, want+"end", got.String)
 }
 
+// refuses checks that each message is a permanent failure, and that the next one still goes.
+func (b broker) refuses(t *testing.T, messages map[string]outbox.Message) {
+	box, err := outbox.Open(t.Context(), dblocktest.New(t))
+	require.NoError(t, err)
+	for name, m := range messages {
+		m.Topic = cmp.Or(m.Topic, "orders")
+		m.Key = name
+		require.NoError(t, box.PublishNow(t.Context(), m))
+
+		ctx, cancel := context.WithCancel(t.Context())
+		ended := make(chan error, 1)
+		go func() { ended <- box.Relay(ctx, m.Topic, "broker", b.send, outbox.Workers(1)) }()
+		assert.Eventually(t, func() bool {
+			dead, _ := box.Dead(ctx, m.Topic, "broker", len(messages)) // the group may not have subscribed yet
+			return slices.ContainsFunc(dead, func(f outbox.Failure) bool { return f.Key == name })
+		}, 20*time.Second, 10*time.Millisecond, name)
+		cancel()
+		require.ErrorIs(t, <-ended, context.Canceled)
+	}
+	require.NoError(t, b.send(t.Context(), []outbox.Message{{Topic: "orders", ID: "good"}}))
+}
+
 func TestNATS(t *testing.T) {
 	options := &server.Options{Host: "127.0.0.1", Port: freePort(t), JetStream: true, StoreDir: t.TempDir(), NoSigs: true}
 	var s *server.Server
@@ -111,12 +136,20 @@ func TestNATS(t *testing.T) {
 	defer connection.Close()
 	js, err := jetstream.New(connection)
 	require.NoError(t, err)
-	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders", Subjects: []string{"orders"}})
+	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders", Subjects: []string{"orders"}, MaxMsgSize: 100_000})
 	require.NoError(t, err)
 	consumer, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "shop", MaxAckPending: 1, AckWait: time.Second})
 	require.NoError(t, err)
 	b.send, b.receive = ToNATS(js), func(ctx context.Context, in Inbox) error { return FromNATS(ctx, consumer, in) }
 	b.check(t)
+	b.refuses(t, map[string]outbox.Message{
+		"a header's name":         {Headers: map[string]string{"user id": "7"}},
+		"long headers":            {Headers: map[string]string{"a": strings.Repeat("x", 64<<10-1)}},
+		"over the stream's limit": {Payload: make([]byte, 100_001)},
+		"over the server's limit": {Payload: make([]byte, 1<<20)},
+		"a subject":               {Topic: "new orders"},
+		"an id that would change": {ID: "7 "},
+	})
 }
 
 func freePort(t *testing.T) int {
@@ -155,12 +188,24 @@ func TestRabbitMQ(t *testing.T) {
 		"RABBITMQ_MNESIA_BASE="+p.Dir, "RABBITMQ_LOG_BASE="+p.Dir, "RABBITMQ_ENABLED_PLUGINS_FILE="+p.Dir+"/plugins",
 		"RABBITMQ_CONFIG_FILE="+p.Dir+"/none", "RABBITMQ_CONF_ENV_FILE="+os.DevNull,
 		"RABBITMQ_ALLOW_INPUT=1", // by which the script becomes the server, rather than its parent
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-noinput -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}", program))
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-noinput -rabbit max_message_size 100000 -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}", program))
 
 	sender := &Rabbit{URL: url, Queue: "orders"}
 	defer sender.Close()
-	broker{
+	b := broker{
 		send: sender.Publish, receive: (&Rabbit{URL: url, Queue: "orders"}).Receive,
 		stop: p.Kill, start: func() { require.NoError(t, p.Restart()) },
-	}.check(t)
+	}
+	b.check(t)
+	manyHeaders := map[string]string{}
+	for n := range 20_000 {
+		manyHeaders[strconv.FormatInt(int64(n), 36)] = ""
+	}
+	b.refuses(t, map[string]outbox.Message{
+		"an id":                   {ID: strings.Repeat("x", 300)},
+		"a topic":                 {Topic: strings.Repeat("x", 300)},
+		"a header's name":         {Headers: map[string]string{strings.Repeat("x", 300): "7"}},
+		"more than a frame":       {Headers: manyHeaders},
+		"over the server's limit": {Payload: make([]byte, 100_001)},
+	})
 }

@@ -10,6 +10,7 @@ import (
 )
 
 // An Inbox is the receiving service's side. A relay and a broker may each repeat a message, and it acts on each once.
+// It knows a repeat by its ID, so IDs must be unique among all that it receives. The default ones are.
 type Inbox struct {
 	DB      *sql.DB
 	Barrier *barrier.Barrier

@@ -3,6 +3,7 @@ package brokers
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -13,21 +14,42 @@ import (
 )
 
 // ToNATS returns a function for [outbox.Box.Relay]. It waits for each acknowledgement, so that no message can overtake one that failed.
+//
+// JetStream drops a message whose ID it has seen within the stream's duplicate window, so IDs must be unique in a stream. The default ones are.
 func ToNATS(js jetstream.JetStream) func(context.Context, []outbox.Message) error {
 	return func(ctx context.Context, batch []outbox.Message) error {
 		for _, m := range batch {
+			if strings.ContainsAny(m.ID, "\r\n") || strings.TrimSpace(m.ID) != m.ID {
+				return dblock.Permanent(errors.New("NATS would change the white space in the message's ID, which might then be another's"))
+			}
 			out := &nats.Msg{Subject: m.Topic, Data: m.Payload, Header: nats.Header{}}
 			for name, value := range m.Headers {
 				out.Header.Set(name, value)
 			}
-			if _, err := js.PublishMsg(ctx, out, jetstream.WithMsgID(m.ID)); errors.Is(err, nats.ErrMaxPayload) {
+			_, err := js.PublishMsg(ctx, out, jetstream.WithMsgID(m.ID))
+			if natsNeverTakes(err) {
 				return dblock.Permanent(err)
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 		}
 		return nil
 	}
+}
+
+// These are JetStream's codes for a message that is over a limit. The client has no names for them.
+const (
+	messageTooLarge jetstream.ErrorCode = 10054
+	headersTooLarge jetstream.ErrorCode = 10097
+)
+
+// natsNeverTakes reports whether err is the fault of the message, so that sending it again would not help.
+func natsNeverTakes(err error) bool {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refusal.ErrorCode == messageTooLarge || refusal.ErrorCode == headersTooLarge
+	}
+	return errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, nats.ErrBadHeaderMsg) || errors.Is(err, nats.ErrBadSubject)
 }
 
 // FromNATS receives until something fails. For order, give the consumer a MaxAckPending of 1.

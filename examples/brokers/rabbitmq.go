@@ -3,9 +3,11 @@ package brokers
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/outbox"
 )
 
@@ -16,6 +18,7 @@ type Rabbit struct {
 	connection *amqp.Connection
 	channel    *amqp.Channel
 	returned   chan amqp.Return
+	closed     chan *amqp.Error
 }
 
 // connect does so again after any failure, since the client does not.
@@ -38,6 +41,7 @@ func (r *Rabbit) connect() (err error) {
 		return err
 	}
 	r.channel, r.returned = channel, channel.NotifyReturn(make(chan amqp.Return, 1))
+	r.closed = channel.NotifyClose(make(chan *amqp.Error, 1))
 	return nil
 }
 
@@ -55,6 +59,9 @@ func (r *Rabbit) Publish(ctx context.Context, batch []outbox.Message) error {
 		return err
 	}
 	for _, m := range batch {
+		if err := fitsAMQP(m, r.connection.Config.FrameSize); err != nil {
+			return dblock.Permanent(err)
+		}
 		out := amqp.Publishing{MessageId: m.ID, Type: m.Topic, Body: m.Payload, DeliveryMode: amqp.Persistent, Headers: amqp.Table{}}
 		for name, value := range m.Headers {
 			out.Headers[name] = value
@@ -65,9 +72,48 @@ func (r *Rabbit) Publish(ctx context.Context, batch []outbox.Message) error {
 		}
 		// RabbitMQ also confirms a message that reached no queue, once it has returned it.
 		if acked, err := confirmation.WaitContext(ctx); !acked || len(r.returned) > 0 {
+			err = errors.Join(errors.New("RabbitMQ did not take the message"), err, r.refusal())
 			r.Close()
-			return errors.Join(errors.New("RabbitMQ did not take the message"), err)
+			return err
 		}
+	}
+	return nil
+}
+
+// refusal returns why RabbitMQ has closed the channel, if it has. A precondition that fails is the message's fault, such as its size.
+func (r *Rabbit) refusal() error {
+	select {
+	case reason := <-r.closed:
+		if reason == nil {
+			return nil
+		}
+		if reason.Code == amqp.PreconditionFailed {
+			return dblock.Permanent(reason)
+		}
+		return reason
+	default:
+		return nil
+	}
+}
+
+// fitsAMQP returns an error if the protocol cannot carry a message. Sending one would break the connection, as an outage does.
+func fitsAMQP(m outbox.Message, frameSize int) error {
+	const (
+		longestName = 255
+		// All of a message's properties go in one frame. These are the bytes that each header adds, and room for the rest.
+		perHeader, otherProperties = 6, 1024
+	)
+	longest := max(len(m.ID), len(m.Topic))
+	size := otherProperties
+	for name, value := range m.Headers {
+		longest = max(longest, len(name))
+		size += len(name) + len(value) + perHeader
+	}
+	if longest > longestName {
+		return fmt.Errorf("AMQP allows an ID, a topic or a header's name %d bytes, and one has %d", longestName, longest)
+	}
+	if frameSize > 0 && size > frameSize {
+		return fmt.Errorf("the headers do not fit into a frame of %d bytes", frameSize)
 	}
 	return nil
 }
