@@ -55,7 +55,8 @@ func RetryAfter(d time.Duration, err error) error { return work.After(d, cmp.Or(
 // group, and no other such message of the store's. Only a crash while alone can make one dead.
 //
 // fn's context ends with ctx, and before any other process can be given the message. If fn fails
-// because ctx has ended or the store was closed, no attempt is used. [dblock.Store.Shutdown] lets it finish.
+// after ctx has ended or the store was closed, no attempt is used, even if the error is permanent.
+// [dblock.Store.Shutdown] lets it finish.
 //
 // Consume blocks, and logs fn's errors and outages. Once every call of fn has returned, it returns the context's
 // error, [dblock.ErrClosed] at shutdown, [dblock.ErrNotFound] if the group is unsubscribed, or the error for a missing table or grant.
@@ -82,7 +83,8 @@ func (b *Box) Consume(ctx context.Context, topic, group string, fn func(context.
 // all of them. A batch may have several messages of one key, in order, and fn must pass them on in that order.
 //
 // A broker's outage is no fault of a message, so Relay never gives up on an error, and goes on at the last pause. By
-// default the pauses rise from a second to 30 seconds. After an error that is [dblock.Permanent] it tries each
+// default the pauses rise from a second to 30 seconds. A batch that has failed twice is split, so a message that the broker
+// keeps rejecting holds up only its own key. After an error that is [dblock.Permanent] Relay tries each
 // message of the batch singly, and one that then fails in that way is dead. A panic also has them tried singly, and uses an attempt.
 func (b *Box) Relay(ctx context.Context, topic, group string, fn func(context.Context, []Message) error, opts ...Option) error {
 	set, err := gather(opts, work.Doubling(time.Second, 30*time.Second, 19))

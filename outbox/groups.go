@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -57,7 +56,7 @@ func onGroup[T any](ctx context.Context, b *Box, topic, group, doing string, do 
 		value, err = do(work.QueueID(topic, group))
 	}
 	if !known && err == nil || errors.Is(err, work.ErrNoQueue) {
-		err = fmt.Errorf("%w: the topic %q has no group %q", errs.ErrNotFound, topic, group)
+		err = b.unknownGroup(ctx, topic, group)
 	}
 	return value, errs.Wrap(err, doing)
 }
@@ -68,7 +67,8 @@ type Stats struct {
 	Topic, Group string
 	// Pending counts all that is neither done nor dead.
 	Pending, Dead int
-	// Oldest is when the oldest pending message was published. It is zero if there is none.
+	// Oldest is the earliest time at which a pending message fell due: when it was published or redriven, or when its Delay ended.
+	// A failure does not move it, and a message that waits behind another of its key does not count. It is zero if none has fallen due.
 	Oldest time.Time
 }
 
@@ -97,9 +97,9 @@ func (b *Box) Stats(ctx context.Context) ([]Stats, error) {
 			case dead:
 				s.Dead += t.count
 			case unsent, pending:
-				if s.Pending += t.count; s.Oldest.IsZero() || t.oldest.UTC().Before(s.Oldest) {
-					s.Oldest = t.oldest.UTC()
-				}
+				s.Pending += t.count
+			case fellDue:
+				s.Oldest = t.oldest.UTC()
 			}
 		}
 	}
@@ -132,7 +132,13 @@ func (b *Box) Redrive(ctx context.Context, topic, group string, ids ...string) (
 	return onGroup(ctx, b, topic, group, "redriving", func(queue int64) (int, error) { return b.engine.Redrive(ctx, queue, "", ids) })
 }
 
-// Discard deletes the dead messages with these ids, which frees their keys, and returns how many. With no ids it is for all the dead.
+// Discard deletes the dead messages with these ids, which frees their keys, and returns how many.
+// With no ids it gives [dblock.ErrInvalid]: see [Box.DiscardAll].
 func (b *Box) Discard(ctx context.Context, topic, group string, ids ...string) (int, error) {
 	return onGroup(ctx, b, topic, group, "discarding", func(queue int64) (int, error) { return b.engine.Discard(ctx, queue, "", ids) })
+}
+
+// DiscardAll deletes all of a group's dead messages, which frees their keys, and returns how many.
+func (b *Box) DiscardAll(ctx context.Context, topic, group string) (int, error) {
+	return onGroup(ctx, b, topic, group, "discarding", func(queue int64) (int, error) { return b.engine.DiscardAll(ctx, queue, "") })
 }

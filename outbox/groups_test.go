@@ -1,6 +1,7 @@
 package outbox_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -58,5 +59,40 @@ func TestADelayUntilATimeThatHasPassedIsNoDelay(t *testing.T) {
 			outbox.Message{Topic: "t", Key: "k", ID: "long ago", Delay: time.Until(time.Time{})}))
 		env.WithinDuration(time.Now(), statsOf(env, box, "").Oldest, time.Minute)
 		env.Equal([]string{"just", "long ago"}, next(env, received(env, box, "g"), 2))
+	})
+}
+
+func TestDiscardWithNoIDsDeletesNothing(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		box := open(env, env.Store())
+		publish(env, box, "1", "2")
+		consume(env, box, "g", func(context.Context, *outbox.Delivery) error { return dblock.Permanent(errBoom) })
+		settle(env, box, "g", 0, 2)
+
+		var selected []string
+		_, err := box.Discard(env.Ctx, "t", "g", selected...)
+		env.ErrorIs(err, dblock.ErrInvalid)
+		env.ErrorContains(err, "DiscardAll")
+		env.Equal(2, statsOf(env, box, "g").Dead)
+
+		discarded, err := box.DiscardAll(env.Ctx, "t", "g")
+		env.NoError(err)
+		env.Equal(2, discarded)
+		env.Zero(statsOf(env, box, "g").Dead)
+	})
+}
+
+func TestAListingSaysWhichNameIsUnknown(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		box := open(env, env.Store())
+		env.NoError(box.Subscribe(env.Ctx, "orders", "mailer"))
+		env.NoError(box.Subscribe(env.Ctx, "orders", "billing"))
+
+		_, err := box.Dead(env.Ctx, "orders", "mialer", 1)
+		env.ErrorIs(err, dblock.ErrNotFound)
+		env.ErrorContains(err, `the topic "orders" has no group "mialer": its groups include ["billing" "mailer"]`)
+		_, err = box.Dead(env.Ctx, "order", "mailer", 1)
+		env.ErrorIs(err, dblock.ErrNotFound)
+		env.ErrorContains(err, `no group has subscribed to a topic "order"`)
 	})
 }

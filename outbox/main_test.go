@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,8 @@ import (
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
+
+var errBoom = errors.New("boom")
 
 type handler = func(context.Context, *outbox.Delivery) error
 

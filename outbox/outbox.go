@@ -52,7 +52,7 @@ func Open(ctx context.Context, store *dblock.Store, opts ...OpenOption) (*Box, e
 	if err != nil {
 		return nil, err
 	}
-	for _, sweep := range []sqldb.Sweep{historySweep, joinSweep, purgeSweep} {
+	for _, sweep := range []sqldb.Sweep{historySweep, joinSweep, purgeSweep, delaySweep} {
 		host.AddSweep(sweep)
 	}
 	engine := work.New(host, tables)

@@ -13,7 +13,7 @@ import (
 )
 
 var tables = work.Tables{
-	Name: "outbox", Work: "{outbox_deliveries}", Queues: "{outbox_groups}", Inflow: "{outbox}",
+	Name: "outbox", Work: "{outbox_deliveries}", Queues: "{outbox_groups}", Inflow: "{outbox}", Delays: "{outbox_delays}",
 	Body: "id, headers, payload, created", Ordered: true,
 }
 
@@ -129,6 +129,21 @@ func (b *Box) subscribed(ctx context.Context, topic, group string) (bool, error)
 	return b.exists(ctx, `SELECT 1 FROM {outbox_groups} WHERE id = ?`, work.QueueID(topic, group))
 }
 
+// unknownGroup returns the error for a subscription that does not exist. It says whether the topic or the group is the unknown name.
+func (b *Box) unknownGroup(ctx context.Context, topic, group string) error {
+	others, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]string, error) {
+		query := b.db.SQL(`SELECT name FROM {outbox_groups} WHERE topic = ? AND length(name) > 0 ORDER BY name LIMIT 10`)
+		return sqldb.Query(ctx, b.db, sqldb.Scalar[string], query, []byte(topic))
+	})
+	switch {
+	case err != nil:
+		return err
+	case len(others) == 0:
+		return fmt.Errorf("%w: no group has subscribed to a topic %q", errs.ErrNotFound, topic)
+	}
+	return fmt.Errorf("%w: the topic %q has no group %q: its groups include %q", errs.ErrNotFound, topic, group, others)
+}
+
 // waiting reports whether a topic has both groups and messages to give them.
 func (b *Box) waiting(ctx context.Context, topic string) (bool, error) {
 	return b.exists(ctx, `SELECT 1 FROM {outbox_groups} q WHERE q.id = ? AND
@@ -197,7 +212,7 @@ func (b *Box) unsubscribe(ctx context.Context, topic, group string) error {
 	return err
 }
 
-// A tally is a row of the query for Stats: a subscription, or a count of one queue's or one topic's messages.
+// A tally is a row of the query for Stats: a subscription, a count of one queue's or one topic's messages, or when the oldest of them fell due.
 type tally struct {
 	kind         int
 	queue        int64
@@ -212,6 +227,7 @@ const (
 	unsent
 	pending
 	dead
+	fellDue
 )
 
 // tallies takes one statement, so that it counts no message twice as it is given out.
@@ -222,7 +238,8 @@ func (b *Box) tallies(ctx context.Context) ([]tally, error) {
 		t.topic, t.group = string(topic), string(group)
 		return t, err
 	}, b.db.SQL(`SELECT 0 AS kind, id, topic, name, 0 AS n, 0 AS oldest FROM {outbox_groups} WHERE length(name) > 0
-		UNION ALL SELECT 1, queue, topic, NULL, COUNT(*), MIN(created) FROM {outbox} GROUP BY queue, topic
-		UNION ALL SELECT CASE state WHEN 3 THEN 3 ELSE 2 END, queue, NULL, NULL, COUNT(*), MIN(created)
-			FROM {outbox_deliveries} WHERE completed = 0 GROUP BY queue, state`))
+		UNION ALL SELECT 1, queue, topic, NULL, COUNT(*), 0 FROM {outbox} GROUP BY queue, topic
+		UNION ALL SELECT CASE state WHEN 3 THEN 3 ELSE 2 END, queue, NULL, NULL, COUNT(*), 0
+			FROM {outbox_deliveries} WHERE completed = 0 GROUP BY queue, state
+		UNION ALL SELECT 4, queue, NULL, NULL, 0, MIN(due) FROM (`+dueTimes+`) times GROUP BY queue HAVING MIN(due) <= {time}`))
 }

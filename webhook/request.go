@@ -3,11 +3,8 @@ package webhook
 import (
 	"bytes"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -29,23 +26,23 @@ const (
 )
 
 // post makes one attempt, and returns the reply's status. Its error is stored, so it has nothing of the URL, the secrets or the reply's body.
-func post(ctx context.Context, client *http.Client, to Endpoint, id string, body []byte) (code int, _ error) {
+func post(ctx context.Context, client *watchedClient, to Endpoint, id string, body []byte) (code int, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimSpace(to.URL), bytes.NewReader(body))
 	if err != nil || request.URL.Hostname() == "" || request.URL.Scheme != "https" && request.URL.Scheme != "http" {
 		return 0, errs.Invalid("the endpoint's URL is malformed: it must be https:// or http://, and then a host")
 	}
-	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
-	signatures, err := sign(to.Secrets, id, timestamp, body)
+	now := time.Now()
+	signatures, err := sign(to.Secrets, id, now, body)
 	if err != nil {
 		return 0, err
 	}
 	request.Header = http.Header{
 		"Content-Type": {"application/json"}, "User-Agent": {"dblock"},
-		"Webhook-Id": {id}, "Webhook-Timestamp": {timestamp}, "Webhook-Signature": {signatures},
+		"Webhook-Id": {id}, "Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)}, "Webhook-Signature": {signatures},
 	}
-	reply, err := client.Do(request)
+	reply, err := client.do(request)
 	if err != nil {
 		return 0, fmt.Errorf("the request failed: %w", withoutAddress(err))
 	}
@@ -53,25 +50,6 @@ func post(ctx context.Context, client *http.Client, to Endpoint, id string, body
 	defer time.AfterFunc(replyTime, cancel).Stop()
 	_, _ = io.CopyN(io.Discard, reply.Body, replyBytes)
 	return reply.StatusCode, judge(reply.StatusCode, reply.Header.Get("Retry-After"), time.Now())
-}
-
-func sign(secrets []string, id, timestamp string, body []byte) (string, error) {
-	if len(secrets) == 0 {
-		return "", errs.Invalid("the endpoint has no secret")
-	}
-	signatures := make([]string, len(secrets))
-	for i, secret := range secrets {
-		encoded, prefixed := strings.CutPrefix(strings.TrimSpace(secret), "whsec_")
-		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
-		if err != nil || !prefixed || len(key) == 0 {
-			return "", errs.Invalid(`the endpoint's secret %d of %d is malformed: it must be "whsec_" and then base64`, i+1, len(secrets))
-		}
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte(id + "." + timestamp + "."))
-		mac.Write(body)
-		signatures[i] = "v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))
-	}
-	return strings.Join(signatures, " "), nil
 }
 
 // judge returns the error that a reply stands for.

@@ -15,7 +15,7 @@ const queue int64 = 0
 // The tables are shared, since on MySQL a repeated Send locks the first one's row.
 var tables = work.Tables{
 	Name: "webhook", Work: "{webhooks}", Queues: "{webhook_queues}", Body: "id, NULL, payload, created", Shared: true,
-	KeepFor: optin.DefaultKeepFor,
+	RestoreQueues: true, KeepFor: optin.DefaultKeepFor,
 }
 
 var sweep = sqldb.Sweep{
@@ -49,4 +49,10 @@ func (s *Sender) stats(ctx context.Context) ([]Stats, error) {
 		return stats, err
 	}, s.db.SQL(`SELECT work_key, COUNT(NULLIF(state, 3)), COUNT(*) - COUNT(NULLIF(state, 3)), COALESCE(MIN(CASE WHEN state < 3 THEN created END), 0)
 		FROM `+s.engine.By("due")+` WHERE queue = 0 AND state < 4 GROUP BY work_key ORDER BY work_key`))
+}
+
+func (s *Sender) remembers(ctx context.Context, endpoint string) (bool, error) {
+	query := s.db.SQL(`SELECT 1 FROM ` + s.engine.By("key") + ` WHERE queue = ? AND work_key = ? AND length(work_key) > 0 LIMIT 1`)
+	found, err := sqldb.Query(ctx, s.db, sqldb.Scalar[int64], query, queue, []byte(endpoint))
+	return len(found) > 0, err
 }

@@ -11,7 +11,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
+	"unicode/utf8"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/check"
@@ -47,19 +47,32 @@ func Open(ctx context.Context, store *dblock.Store, opts ...OpenOption) (*Sender
 
 // A Notice is one request to one receiver.
 type Notice struct {
-	// Endpoint is the application's own name for the receiver, and ID is required. Each is 1 to 512 bytes of UTF-8 without NUL.
-	// The ID goes into a header, so it has no control character, and no space at either end.
+	// Endpoint is the application's own name for the receiver: 1 to 512 bytes of UTF-8 without NUL.
+	// ID goes into a header, so it is 1 to 512 characters of printable ASCII, with no space at either end.
 	Endpoint, ID string
-	// Body is up to 1 MiB. It is sent as JSON, and is never logged.
+	// Body is up to 1 MiB of UTF-8. It is sent as JSON, and is never logged.
 	Body []byte
 }
 
+// check refuses what some standard receiver could not verify. Their libraries decode headers in different ways, and read the body as text.
 func (n Notice) check() error {
 	err := cmp.Or(check.Name("endpoint", n.Endpoint), check.Name("notice's ID", n.ID), check.Value("body", n.Body))
-	if err == nil && (strings.ContainsFunc(n.ID, unicode.IsControl) || strings.TrimSpace(n.ID) != n.ID) {
-		return errs.Invalid("the notice's ID cannot go into a header: it has a control character, or a space at one end")
+	switch {
+	case err != nil:
+		return err
+	case !isPrintableASCII(n.ID):
+		return errs.Invalid("the notice's ID has a control character, or one that is not ASCII, so not every receiver could verify it: " +
+			"encode it, as with url.PathEscape")
+	case strings.TrimSpace(n.ID) != n.ID:
+		return errs.Invalid("the notice's ID cannot go into a header: it has a space at one end")
+	case !utf8.Valid(n.Body):
+		return errs.Invalid("the notice's body is not UTF-8, so not every receiver could verify it: send JSON, with binary data in base64")
 	}
-	return err
+	return nil
+}
+
+func isPrintableASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
 }
 
 // Send adds notices to tx, which is on the store's database. They are sent if, and only if, it commits.
@@ -106,6 +119,14 @@ func (s *Sender) Status(ctx context.Context, endpoint, id string) (Status, error
 	})
 }
 
+// Remembers reports whether an endpoint has any notice that is pending, dead or delivered within 30 days.
+// Endpoints are not registered, so this is how a tool tells one that has no trouble from a mistyped name.
+func (s *Sender) Remembers(ctx context.Context, endpoint string) (bool, error) {
+	return onEndpoint(s, endpoint, "looking for the endpoint", func() (bool, error) {
+		return sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return s.remembers(ctx, endpoint) })
+	})
+}
+
 func onEndpoint[T any](s *Sender, endpoint, doing string, do func() (T, error)) (value T, err error) {
 	if err = cmp.Or(check.Name("endpoint", endpoint), s.engine.Host.Err()); err == nil {
 		value, err = do()
@@ -118,7 +139,7 @@ type Stats struct {
 	Endpoint string
 	// Pending counts all that is neither delivered nor dead.
 	Pending, Dead int
-	// Oldest is when the oldest pending notice was stored. It is zero if there is none.
+	// Oldest is when the oldest pending notice first fell due, which is when it was stored. A failure does not move it. It is zero if there is none.
 	Oldest time.Time
 }
 
@@ -155,7 +176,12 @@ func (s *Sender) Redrive(ctx context.Context, endpoint string, ids ...string) (i
 	return onEndpoint(s, endpoint, "redriving", func() (int, error) { return s.engine.Redrive(ctx, queue, endpoint, ids) })
 }
 
-// Discard forgets the dead notices with these ids, and returns how many. With no ids it is for all the dead.
+// Discard forgets the dead notices with these ids, and returns how many. With no ids it gives [dblock.ErrInvalid]: see [Sender.DiscardAll].
 func (s *Sender) Discard(ctx context.Context, endpoint string, ids ...string) (int, error) {
 	return onEndpoint(s, endpoint, "discarding", func() (int, error) { return s.engine.Discard(ctx, queue, endpoint, ids) })
+}
+
+// DiscardAll forgets all of an endpoint's dead notices, and returns how many.
+func (s *Sender) DiscardAll(ctx context.Context, endpoint string) (int, error) {
+	return onEndpoint(s, endpoint, "discarding", func() (int, error) { return s.engine.DiscardAll(ctx, queue, endpoint) })
 }

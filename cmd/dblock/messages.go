@@ -58,6 +58,9 @@ func outboxCommand(t *target) *cobra.Command {
 			}),
 		onTheDead(t, &cobra.Command{Use: "discard TOPIC GROUP [ID...]", Short: "Delete dead messages, which frees their keys"}, 2, "discarded", migrations.Outbox, open,
 			func(ctx context.Context, box *outbox.Box, args []string) (int, error) {
+				if len(args) == 2 { // which is accepted only with --all
+					return box.DiscardAll(ctx, args[0], args[1])
+				}
 				return box.Discard(ctx, args[0], args[1], args[2:]...)
 			}),
 	)
@@ -82,6 +85,9 @@ func webhooksCommand(t *target) *cobra.Command {
 	limit := dead.Flags().Int("limit", 20, "the most to show")
 	cmd.AddCommand(
 		reporting(t, dead, migrations.Webhook, open, func(ctx context.Context, sender *webhook.Sender, args []string) (report[[]deadJSON], error) {
+			if err := knownEndpoint(ctx, sender, args[0]); err != nil {
+				return report[[]deadJSON]{}, err
+			}
 			failures, err := sender.Dead(ctx, args[0], *limit)
 			return listing(failures, err, []string{"ID", "ATTEMPTS", "ERROR"}, func(f webhook.Failure) (deadJSON, []string) {
 				return deadJSON{ID: f.ID, Attempts: f.Attempts, Error: f.Error, Payload: f.Body}, []string{f.ID, fmt.Sprint(f.Attempts), f.Error}
@@ -89,12 +95,30 @@ func webhooksCommand(t *target) *cobra.Command {
 		}),
 		onTheDead(t, &cobra.Command{Use: "redrive ENDPOINT [ID...]", Short: "Have dead notices sent again"}, 1, "redriven", migrations.Webhook, open,
 			func(ctx context.Context, sender *webhook.Sender, args []string) (int, error) {
+				if err := knownEndpoint(ctx, sender, args[0]); err != nil {
+					return 0, err
+				}
 				return sender.Redrive(ctx, args[0], args[1:]...)
 			}),
 		onTheDead(t, &cobra.Command{Use: "discard ENDPOINT [ID...]", Short: "Forget dead notices"}, 1, "discarded", migrations.Webhook, open,
 			func(ctx context.Context, sender *webhook.Sender, args []string) (int, error) {
+				if err := knownEndpoint(ctx, sender, args[0]); err != nil {
+					return 0, err
+				}
+				if len(args) == 1 { // which is accepted only with --all
+					return sender.DiscardAll(ctx, args[0])
+				}
 				return sender.Discard(ctx, args[0], args[1:]...)
 			}),
 	)
 	return cmd
+}
+
+// knownEndpoint refuses a name that no notice has, since an empty answer for a mistyped one would look like good news.
+func knownEndpoint(ctx context.Context, sender *webhook.Sender, endpoint string) error {
+	known, err := sender.Remembers(ctx, endpoint)
+	if known || err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: no notice for an endpoint %q is remembered ('dblock webhooks' lists those with a backlog)", dblock.ErrNotFound, endpoint)
 }

@@ -90,6 +90,8 @@ func TestSeeingToDeadMessages(t *testing.T) {
 	h.Equal(result{0, "1 discarded.\n", ""}, h.run("outbox", "discard", "t", "g", "1"))
 	h.Equal(result{0, `{"count":1}` + "\n", ""}, h.run("outbox", "redrive", "t", "g", "--all", "--json"))
 	h.Regexp(`\nt +g +2 +0`, h.run("outbox").stdout)
+	h.Equal(result{0, "0 discarded.\n", ""}, h.run("outbox", "discard", "t", "g", "--all"))
+	h.fails(h.run("outbox", "dead", "typo", "g"), 1, `subscribed to a topic "typo"`)
 
 	sender, err := webhook.Open(t.Context(), store)
 	h.NoError(err)
@@ -100,6 +102,9 @@ func TestSeeingToDeadMessages(t *testing.T) {
 		return sender.Deliver(ctx, func(context.Context, string) (webhook.Endpoint, error) { return webhook.Endpoint{}, errHostile }, webhook.Backoff())
 	}, `"endpoint":"e","pending":0,"dead":2`, "webhooks", "--json")
 	h.Regexp(`\n2 +1 +looking up`, h.run("webhooks", "dead", "e").stdout)
+	h.fails(h.run("webhooks", "dead", "typo"), 1, `no notice for an endpoint "typo"`)
+	h.fails(h.run("webhooks", "redrive", "typo", "--all"), 1, `no notice for an endpoint "typo"`)
+	h.fails(h.run("webhooks", "discard", "e"), 64, "--all")
 	h.Equal("1 redriven.\n", h.run("webhooks", "redrive", "e", "2").stdout)
 	h.Equal("1 discarded.\n", h.run("webhooks", "discard", "e", "--all").stdout)
 	h.Regexp(`\ne +1 +0`, h.run("webhooks").stdout)

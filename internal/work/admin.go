@@ -49,10 +49,19 @@ func (e *Engine) Redrive(ctx context.Context, queue int64, key string, ids []str
 	})
 }
 
-// Discard deletes dead rows, as Redrive picks them.
+// Discard deletes the dead rows with these ids, and returns how many. It refuses an empty list, which is more often a slip than a wish to delete all.
 func (e *Engine) Discard(ctx context.Context, queue int64, key string, ids []string) (int, error) {
+	if len(ids) == 0 {
+		return 0, errs.Invalid("Discard was given no ids: to delete all of the dead, call DiscardAll")
+	}
 	defer e.Wake(queue)
 	return e.eachDead(ctx, queue, key, ids, Tx.remove)
+}
+
+// DiscardAll deletes a queue's dead rows, or one key's if that is not empty, and returns how many.
+func (e *Engine) DiscardAll(ctx context.Context, queue int64, key string) (int, error) {
+	defer e.Wake(queue)
+	return e.eachDead(ctx, queue, key, nil, Tx.remove)
 }
 
 func (e *Engine) eachDead(ctx context.Context, queue int64, key string, ids []string, do func(Tx, []Row) error) (total int, _ error) {

@@ -1,6 +1,7 @@
 package work
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type result struct {
 	Outcome
 	started bool
 	took    time.Duration
+	// cutShort is Stopped or Crashed if that happened during the call, and otherwise zero.
+	cutShort Ending
 	// stray is set if the job was never this worker's, as far as it knows.
 	stray bool
 }
@@ -62,7 +65,7 @@ func (c *crew) add(calls ...call) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, next := range calls {
-		if c.running < c.worker.Workers && len(c.waiting) == 0 {
+		if c.running < c.worker.mostCalls(c.worker.Spare) && len(c.waiting) == 0 {
 			c.running++
 			go c.work(next)
 		} else {
@@ -90,7 +93,7 @@ func resultsOf(of call, r result) []result {
 		results[i].job, results[i].batched = j, len(of.jobs) > 1
 		if j.phase.Swap(returned) == completing && r.Ending == Succeeded {
 			// If the transaction has committed, the row says so.
-			results[i].Outcome = Outcome{Ending: Failed, Err: errUncommitted}
+			results[i].Outcome = Outcome{Ending: r.failure(), Err: errUncommitted}
 		}
 	}
 	return results
@@ -136,17 +139,24 @@ func (c *crew) perform(of call) (r result) {
 	began := time.Now()
 	r.Outcome, r.started = c.protected(of), true
 	r.took = time.Since(began)
-	if r.Ending != Failed || errs.IsPermanent(r.Err) || w.Opaque {
+	if w.Opaque {
 		return r
 	}
+	// Even a permanent error is no verdict on the work if the handler was cut short: it may only wrap that of its context.
 	switch {
 	case errors.Is(context.Cause(of.jobs[0].lock.Context()), errs.ErrLost):
-		r.Ending = Crashed
+		r.cutShort = Crashed
 	case of.ctx.Err() != nil, w.pacer.Stopping.Err() != nil && errors.Is(r.Err, errs.ErrClosed):
-		r.Ending = Stopped
+		r.cutShort = Stopped
+	}
+	if r.Ending == Failed {
+		r.Ending = r.failure()
 	}
 	return r
 }
+
+// failure returns the ending of a call that has not succeeded.
+func (r result) failure() Ending { return cmp.Or(r.cutShort, Failed) }
 
 func (c *crew) protected(of call) (o Outcome) {
 	w := c.worker

@@ -11,13 +11,15 @@ type appetite struct {
 	// perKey is the most rows of one key that it may hold, where keys have no order. held counts those that it does.
 	perKey int
 	held   map[string]int
+	// hanging is the room for keys that are known to hang.
+	hanging hangingShare
 	// suspect says how a row that was in a crash may run now, if it may.
 	suspect func() (Solo, bool)
 }
 
 // A plan is what a turn does with the rows that are due.
 type plan struct {
-	take, park, unpark []Row
+	take, park, unpark, postpone []Row
 	// stalled is set if a suspect has to wait for the worker's other rows.
 	stalled bool
 }
@@ -26,15 +28,23 @@ type plan struct {
 // the first row of each key, and is nil where keys have no order. It does no I/O, and takes what it chooses off a.
 func choose(due []Row, heads map[string]int64, a *appetite) (p plan) {
 	mine := map[string]int{}
+	postponed := map[string]bool{}
 	for _, r := range due {
+		excluded := a.hanging.excludes(r)
 		switch {
-		case r.Key != "" && heads != nil && heads[r.Key] != r.Seq,
+		case excluded && !postponed[r.Key] && a.held[r.Key]+mine[r.Key] == 0:
+			// The key's other rows can be parked, since the end of this one will bring a turn to them.
+			postponed[r.Key] = true
+			p.postpone = append(p.postpone, r)
+		case excluded,
+			r.Key != "" && heads != nil && heads[r.Key] != r.Seq,
 			r.Key != "" && heads == nil && a.held[r.Key]+mine[r.Key] >= a.perKey:
 			if r.State != Parked {
 				p.park = append(p.park, r)
 			}
 		case p.admit(r, a):
 			mine[r.Key]++
+			a.hanging.charge(r)
 		case r.State == Parked:
 			p.unpark = append(p.unpark, r)
 		}

@@ -9,12 +9,12 @@ import (
 
 var errCrashed = errors.New(crashText)
 
-// report tells the observers how each attempt ended. It logs each death, and one of a turn's other failures.
+// report tells the observers how each attempt ended. It logs each death, and one of a turn's other failures for each topic or endpoint.
 func (w *Worker) report(settled []settlement) {
 	if w.Event == nil {
 		return
 	}
-	logged := false
+	logged := map[string]bool{}
 	for _, s := range settled {
 		if s.change == nil || !s.started && s.Ending != Crashed {
 			continue
@@ -32,15 +32,28 @@ func (w *Worker) report(settled []settlement) {
 			e.State, e.Err = dblock.RunSucceeded, nil
 		case s.change.state == Dead:
 			e.State = dblock.RunFailed
-			w.pacer.Warn("dblock: a message is dead", "name", w.Name, "id", e.Run, "attempts", e.Attempt, "error", s.change.failure)
+			w.warn("dblock: a message is dead", e, "attempts", e.Attempt, "error", s.change.failure)
 		case s.Ending == Failed:
-			if e.State = dblock.RunRetrying; !logged {
-				logged = true
-				w.pacer.Warn("dblock: a delivery failed, and will be tried again", "name", w.Name, "id", e.Run, "attempt", e.Attempt, "error", s.change.failure)
-			}
+			e.State = dblock.RunRetrying
 		default:
 			e.State = dblock.RunInterrupted
 		}
+		// A handler that ignores a failed Complete has a bug, which is worth a warning even if a stop excuses the attempt.
+		failed := e.State == dblock.RunRetrying || e.State == dblock.RunInterrupted && errors.Is(e.Err, errUncommitted)
+		if failed && !logged[e.Name] {
+			logged[e.Name] = true
+			w.warn("dblock: a delivery failed, and will be tried again", e, "attempt", e.Attempt, "error", Describe(e.Err))
+		}
 		w.Engine.Host.Emit(e)
 	}
+}
+
+// warn logs what happened in an attempt. One worker serves every endpoint, so its own name does not say which has failed.
+func (w *Worker) warn(message string, e dblock.Event, details ...any) {
+	args := []any{"name", w.Name}
+	if e.Kind == dblock.EventNotice {
+		args = append(args, "endpoint", e.Name)
+	}
+	args = append(args, "id", e.Run)
+	w.pacer.Warn(message, append(args, details...)...)
 }

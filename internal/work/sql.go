@@ -75,7 +75,14 @@ func Turn[T any](ctx context.Context, e *Engine, queue int64, fn func(Tx) (T, er
 
 // Lock waits for a queue's turn. It writes, rather than only locks, so that on a cluster two nodes cannot both have it.
 func (e *Engine) Lock(s *sqldb.Session, queue int64) (Tx, error) {
-	n, err := s.Exec(e.DB.SQL(`UPDATE `+e.Queues+` SET turns = turns + 1 WHERE id = ?`), queue)
+	lock := e.DB.SQL(`UPDATE ` + e.Queues + ` SET turns = turns + 1 WHERE id = ?`)
+	n, err := s.Exec(lock, queue)
+	if err == nil && n == 0 && e.RestoreQueues {
+		if _, err := s.Exec(e.DB.SQL(`{insert_new} INTO `+e.Queues+` (id) VALUES (?) {if_absent}`), queue); err != nil {
+			return Tx{}, err
+		}
+		n, err = s.Exec(lock, queue)
+	}
 	if err == nil && n == 0 {
 		err = ErrNoQueue
 	}
@@ -206,6 +213,11 @@ func (t Tx) write(c change, seqs sqldb.IDs) error {
 	if c.state == Done && t.e.KeepFor == 0 {
 		return t.delete(seqs, "")
 	}
+	if c.state == Ready && c.attempts == 1 {
+		if err := t.noteDelays(seqs); err != nil {
+			return err
+		}
+	}
 	set := []string{`holder = 0, state = ?, attempts = ?, crashes = ?, solo = ?`}
 	args := []any{int64(c.state), c.attempts, c.crashes, int64(c.solo)}
 	if c.failure != "" || !c.handBack {
@@ -223,6 +235,16 @@ func (t Tx) write(c change, seqs sqldb.IDs) error {
 		set, args = append(set, `due = {time} + ?`), append(args, c.pause.Microseconds())
 	}
 	return t.update(seqs, strings.Join(set, ", "), args...)
+}
+
+// noteDelays records when those of the rows that were delayed fell due. It is for rows whose first attempt has just ended.
+func (t Tx) noteDelays(seqs sqldb.IDs) error {
+	if t.e.Delays == "" {
+		return nil
+	}
+	_, err := t.Exec(t.e.DB.SQL(`{insert_new} INTO `+t.e.Delays+` (seq, due)
+		SELECT seq, due FROM `+t.e.By("seq")+` WHERE seq {among} AND attempts = 1 AND due > created {if_absent}`), seqs)
+	return err
 }
 
 // take marks rows as running, and returns them with their bodies.

@@ -17,9 +17,9 @@ type request struct {
 	gone []int64
 	// known is set after a turn that failed, which may have taken rows all the same. It has the claims that the worker knows of, by seq.
 	known map[int64]int64
-	// scan is how many due rows to read, and callSize the most in one call.
-	scan, callSize int
-	appetite       appetite
+	// scan is how many due rows to read, and callSize the most in one call. retrySize is that for rows that keep failing.
+	scan, callSize, retrySize int
+	appetite                  appetite
 }
 
 // A reply is what a turn has done.
@@ -80,7 +80,7 @@ func (t Tx) serve(req request) (r reply, err error) {
 	}
 	p := choose(due, heads, &a)
 	if req.callSize > 1 {
-		if err := t.extend(&p, req.callSize, &a); err != nil {
+		if err := t.extend(&p, req, &a); err != nil {
 			return r, err
 		}
 	}
@@ -90,7 +90,10 @@ func (t Tx) serve(req request) (r reply, err error) {
 	if err := t.unpark(p.unpark); err != nil {
 		return r, err
 	}
-	r.parked, r.stalled = len(p.park), p.stalled
+	if err := t.postpone(p.postpone, a.hanging.postponement); err != nil {
+		return r, err
+	}
+	r.parked, r.stalled = len(p.park)+len(p.postpone), p.stalled
 	r.more = r.more && (r.parked > 0 || a.rows > 0) || len(p.take) > 0 && (p.stalled || p.take[0].Crashes > 0) || len(p.take) == sqldb.MostIDs
 	r.jobs, err = t.take(p.take, req.holder)
 	return r, err
@@ -258,16 +261,23 @@ func (t Tx) lineUp(due []Row, freed map[string]bool) (_ []Row, heads map[string]
 const mostRuns = 16
 
 // extend fills the room that is left with further rows of the keys that seem to have a backlog.
-func (t Tx) extend(p *plan, callSize int, a *appetite) error {
+func (t Tx) extend(p *plan, req request, a *appetite) error {
 	backlog := map[string]bool{}
 	for _, r := range p.park {
 		backlog[r.Key] = true
 	}
-	heads := slices.DeleteFunc(slices.Clone(p.take), func(r Row) bool { return !mayShare(r) || !backlog[r.Key] && r.State != Parked })
+	heads := slices.DeleteFunc(slices.Clone(p.take), func(r Row) bool {
+		goesSingly := !mayShare(r) || r.keepsFailing() && req.retrySize == 1
+		return goesSingly || !backlog[r.Key] && r.State != Parked
+	})
 	heads = heads[:min(len(heads), mostRuns)]
 	for i, head := range heads {
 		if a.rows <= 0 {
 			break
+		}
+		callSize := req.callSize
+		if head.keepsFailing() {
+			callSize = req.retrySize
 		}
 		followers, err := t.followers(head.Key, head.Seq, min(callSize-1, max(a.rows/(len(heads)-i), 1)))
 		if err != nil {

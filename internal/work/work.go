@@ -89,6 +89,10 @@ type Tables struct {
 	Ordered bool
 	// Shared is set if others than a turn may lock any row. Its primary key on MySQL is then not seq.
 	Shared bool
+	// RestoreQueues is set if a queue's row has only an id, and is never deleted on purpose. It is then made again if it is missing.
+	RestoreQueues bool
+	// Delays, if set, is a table that notes when a delayed row first fell due, before a failure overwrites that.
+	Delays string
 	// KeepFor, if set, is how long a row that is done stays, with no payload. Such rows also have the columns "code" and "expires".
 	KeepFor time.Duration
 }

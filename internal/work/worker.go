@@ -9,7 +9,6 @@ import (
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/async"
-	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/loop"
 	"github.com/dblock/dblock/internal/sqldb"
 )
@@ -40,6 +39,8 @@ type Worker struct {
 	Workers, CallSize, Ahead int
 	// PerKey is the most rows of one key that are held at once, where keys have no order.
 	PerKey int
+	// Spare is the most calls that do not count towards Workers because they are slow: see AwaitReceiver.
+	Spare int
 	// Timeout and TTL may be 0, for none and for the store's.
 	Timeout, TTL time.Duration
 	// Prepare, if set, is called first, and again until it succeeds.
@@ -52,6 +53,8 @@ type Worker struct {
 	pacer loop.Pacer
 	crew  crew
 	nudge chan struct{}
+
+	receivers receivers
 
 	mu sync.Mutex
 	// busy is set while the store counts this worker as under way.
@@ -69,6 +72,9 @@ type Worker struct {
 	stalledSince time.Time
 	// resting is when a worker whose errors are nobody's fault may next take work.
 	resting time.Time
+	// lastSuccess is when a batch last succeeded. recoveries counts the rows that kept failing, and have succeeded since such a row last failed.
+	lastSuccess time.Time
+	recoveries  int
 }
 
 // Run serves the queue until it is halted, or meets an error that will not pass. It returns once every call has.
@@ -172,6 +178,7 @@ func (w *Worker) serve(ctx context.Context, s shift) error {
 		fresh, active, waiting := w.crew.collect(time.Now().Add(-stale))
 		kicked, gone := w.news()
 		w.results, hungry = append(w.results, fresh...), hungry || kicked || w.last.more
+		w.learn(fresh)
 		req := w.request(s.holder, active, fresh)
 		req.gone = gone
 		unfinished := len(w.results) > 0 || w.doubt || w.last.stalled
@@ -218,10 +225,23 @@ func (w *Worker) serve(ctx context.Context, s shift) error {
 	return w.pacer.Halted(ctx)
 }
 
+// learn updates what the worker knows of its receivers.
+func (w *Worker) learn(fresh []result) {
+	for _, r := range fresh {
+		if w.Endless {
+			w.noteBatchResult(r)
+		}
+		if w.PerKey > 0 {
+			w.noteHanging(r)
+		}
+	}
+}
+
 // request says what the next turn is to settle, and how much it may take.
 func (w *Worker) request(holder int64, active int, fresh []result) request {
-	req := request{Policy: w.Policy, holder: holder, callSize: w.CallSize, results: slices.Clone(w.results[:min(len(w.results), sqldb.MostIDs)])}
+	req := request{Policy: w.Policy, holder: holder, callSize: w.CallSize, retrySize: w.retrySize(), results: slices.Clone(w.results[:min(len(w.results), sqldb.MostIDs)])}
 	a := appetite{bytes: heldBytes, perKey: w.PerKey, held: map[string]int{}, empty: active == 0}
+	mostCalls := w.allowForSlowCalls(&a)
 	ended := make(map[*Job]bool, len(req.results))
 	for _, r := range req.results {
 		ended[r.job] = true
@@ -236,6 +256,7 @@ func (w *Worker) request(holder int64, active int, fresh []result) request {
 		}
 		if !ended[j] {
 			a.bytes, isolating = a.bytes-j.Size, isolating || j.Solo == Alone
+			a.hanging.charge(j.Row)
 			if w.PerKey > 0 && j.Holder == holder { // the end of an earlier holder's job may not bring a turn to its key
 				a.held[j.Key]++
 			}
@@ -251,12 +272,9 @@ func (w *Worker) request(holder int64, active int, fresh []result) request {
 		if r.started && r.took < quick {
 			ahead += 2
 		}
-		if w.Endless && r.Ending == Failed && !errs.IsPermanent(r.Err) {
-			w.resting = time.Now().Add(min(w.Pause(1, 1), time.Second))
-		}
 	}
 	if !isolating && time.Now().After(w.resting) {
-		a.rows = min(max(w.Workers+min(ahead, w.Ahead)-active, 0)*w.CallSize, sqldb.MostIDs)
+		a.rows = min(max(mostCalls+min(ahead, w.Ahead)-active, 0)*w.CallSize, sqldb.MostIDs)
 	}
 	if w.Isolate {
 		a.suspect = w.suspects(active)
@@ -308,7 +326,7 @@ func (w *Worker) start(s shift, jobs []*Job) {
 		j.lock, w.held[j] = s.lock, struct{}{}
 	}
 	var calls []call
-	for _, some := range pack(jobs, w.CallSize) {
+	for _, some := range packApart(jobs, w.CallSize, w.retrySize()) {
 		calls = append(calls, call{some, s.ctx, time.Now()})
 	}
 	w.crew.add(calls...)

@@ -91,29 +91,29 @@ func (s *Suite) TestEveryAttemptAtANoticeVerifiesUnderOneID() {
 	s.ErrorIs(s.transact(func(tx *sql.Tx) error {
 		return errors.Join(sender.Send(s.ctx, tx, webhook.Notice{Endpoint: "shop", ID: "undone"}), errBoom)
 	}), errBoom)
-	s.notify(s.sender(s.a), "shop", "évt 1", "évt 1")
+	s.notify(s.sender(s.a), "shop", "evt 1", "evt 1")
 	var ahead time.Duration
 	for i, pause := range []time.Duration{time.Minute, 5 * time.Minute} {
-		s.Equal(`POST évt 1 application/json {"n":0} <nil>`+"\n", await(s, seen))
-		status := s.status(sender, "shop", "évt 1", func(st webhook.Status) bool { return st.Code == []int{500, 404}[i] })
+		s.Equal(`POST evt 1 application/json {"n":0} <nil>`+"\n", await(s, seen))
+		status := s.status(sender, "shop", "evt 1", func(st webhook.Status) bool { return st.Code == []int{500, 404}[i] })
 		ahead += pause
 		s.WithinDuration(time.Now().Add(ahead), status.Next, 20*time.Second)
 		s.Contains(status.Error, fmt.Sprint(status.Code))
 		s.advance(pause, s.b)
 	}
 	s.Contains(await(s, seen), "<nil>")
-	s.Equal(webhook.Status{Delivered: true, Attempts: 3, Code: 204}, s.delivered(sender, "shop", "évt 1"))
+	s.Equal(webhook.Status{Delivered: true, Attempts: 3, Code: 204}, s.delivered(sender, "shop", "evt 1"))
 	_, err := sender.Status(s.ctx, "shop", "undone")
 	s.ErrorIs(err, dblock.ErrNotFound)
 
 	s.advance(29*24*time.Hour, s.b)
 	s.reap()
-	s.notify(sender, "shop", "évt 1")
-	s.Equal(3, s.delivered(sender, "shop", "évt 1").Attempts)
+	s.notify(sender, "shop", "evt 1")
+	s.Equal(3, s.delivered(sender, "shop", "evt 1").Attempts)
 	s.advance(2*24*time.Hour, s.b)
 	s.reap()
-	s.notify(sender, "shop", "évt 1")
-	s.Equal(1, s.delivered(sender, "shop", "évt 1").Attempts, "it had been forgotten")
+	s.notify(sender, "shop", "evt 1")
+	s.Equal(1, s.delivered(sender, "shop", "evt 1").Attempts, "it had been forgotten")
 }
 
 func (s *Suite) TestANoticeThatCannotBeDeliveredStaysWithItsCause() {

@@ -1,0 +1,106 @@
+package outbox_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"testing"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/outbox"
+)
+
+// attempts consumes the group "g" of the topic "t", and returns the attempt at which each of n messages came.
+func attempts(env *harness.Env, box *outbox.Box, n int) []int {
+	seen := make(chan int, n)
+	stop := consume(env, box, "g", func(_ context.Context, d *outbox.Delivery) error {
+		seen <- d.Attempt
+		return nil
+	})
+	var all []int
+	for range n {
+		all = append(all, harness.Await(env, seen))
+	}
+	env.ErrorIs(stop(), context.Canceled)
+	return all
+}
+
+func TestAHandlerThatAStopCutsShortUsesNoAttemptWhateverItReturns(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		box := open(env, env.Store())
+		for _, closing := range []bool{false, true} {
+			store := env.Store()
+			started := make(chan string, 3)
+			stop := consume(env, open(env, store), "g", func(ctx context.Context, d *outbox.Delivery) error {
+				started <- d.ID
+				<-ctx.Done()
+				switch d.ID {
+				case "permanent":
+					return dblock.Permanent(fmt.Errorf("calling the bank: %w", ctx.Err()))
+				case "opaque":
+					return dblock.Permanent(errBoom)
+				}
+				_ = env.Transact(func(tx *sql.Tx) error { return d.Complete(ctx, tx) }) // a careless handler
+				return nil
+			}, outbox.Backoff())
+			publish(env, box, "permanent", "opaque", "uncommitted")
+			next(env, started, 3)
+			if closing {
+				env.NoError(store.Close())
+			}
+			env.Error(stop())
+
+			env.Zero(statsOf(env, box, "g").Dead)
+			env.Equal([]int{1, 1, 1}, attempts(env, box, 3))
+		}
+	})
+}
+
+func TestARelayThatIsRefusedALockByShutdownUsesNoAttempt(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		box := open(env, store)
+		publish(env, box, "1")
+		started := make(chan string, 1)
+		background(env, func(ctx context.Context) error {
+			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
+				started <- batch[0].ID
+				for {
+					if err := store.Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error { return nil }); err != nil {
+						return dblock.Permanent(err)
+					}
+				}
+			})
+		})
+		next(env, started, 1)
+		env.NoError(store.Shutdown(env.Ctx))
+
+		successor := open(env, env.Store())
+		env.Zero(statsOf(env, successor, "g").Dead)
+		env.Equal([]int{1}, attempts(env, successor, 1))
+	})
+}
+
+func TestClosingTheStoreAndThenItsPoolHandsMessagesBack(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		pool := env.Database.Open(env.T)
+		store := env.StoreOn(pool)
+		box := open(env, store)
+		publish(env, box, numbered(0, 10, 10)...)
+		started := make(chan string, 10)
+		stop := consume(env, box, "g", func(ctx context.Context, d *outbox.Delivery) error {
+			started <- d.ID
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		next(env, started, 10)
+		successor := open(env, env.Store())
+
+		env.NoError(store.Close())
+		env.NoError(pool.Close())
+		env.Error(stop())
+		env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state <> 0`), "the successor need not wait")
+		env.Equal([]int{1, 1, 1, 1, 1, 1, 1, 1, 1, 1}, attempts(env, successor, 10))
+	})
+}
