@@ -29,6 +29,7 @@ const (
 	// EventReaped is a pass of the reaper. It has Count and Duration, and Err if it failed.
 	EventReaped EventKind = "reaped"
 	// EventRun is an attempt at a job that has ended. It has Run, State, Duration and Err.
+	// If Name is empty it is no job, but a call under [Store.Idempotent].
 	EventRun EventKind = "run"
 	// EventDelivery is an attempt at an outbox's message that has ended. Name is the topic, and Run the
 	// message's ID. It has Group, Attempt, Lag, State, Duration and Err. [RunFailed] means that the message is dead.
@@ -81,8 +82,10 @@ type events struct {
 func (e *events) start(logger *slog.Logger, observers []func(Event)) {
 	e.logger = logger
 	e.log.tasks, e.log.deliver = &e.tasks, func(write func()) { write() }
+	e.log.overflowed = func(count int) { logger.Warn("dblock: the logger is too slow, and has missed lines", "count", count) }
+	missedEvents := func(count int) { e.warn("dblock: an observer is too slow, and has missed events", "count", count) }
 	for _, observe := range observers {
-		e.observers = append(e.observers, &mailbox[Event]{tasks: &e.tasks, deliver: func(event Event) {
+		e.observers = append(e.observers, &mailbox[Event]{tasks: &e.tasks, overflowed: missedEvents, deliver: func(event Event) {
 			defer func() {
 				if r := recover(); r != nil {
 					e.warn("dblock: the observer panicked", "panic", fmt.Sprint(r))
@@ -128,11 +131,16 @@ const mailboxSize = 4096
 // A mailbox delivers in order, on a goroutine that runs while there is anything to deliver.
 type mailbox[T any] struct {
 	deliver func(T)
-	tasks   *async.Tasks
+	// overflowed is told, on the same goroutine, how many items were dropped because the queue was full.
+	overflowed func(count int)
+	tasks      *async.Tasks
 
 	mu      sync.Mutex
 	queue   []T
 	running bool
+	dropped int
+	// lastTold is when overflowed was last called.
+	lastTold time.Time
 }
 
 func (o *mailbox[T]) post(item T) {
@@ -140,15 +148,33 @@ func (o *mailbox[T]) post(item T) {
 	defer o.mu.Unlock()
 	if o.queue = append(o.queue, item); len(o.queue) > mailboxSize {
 		o.queue = o.queue[1:]
+		o.dropped++
 	}
 	if !o.running {
 		o.running = true
 		o.tasks.Go(func() {
 			for item, ok := o.next(); ok; item, ok = o.next() {
 				o.deliver(item)
+				if count := o.takeDropped(); count > 0 {
+					o.overflowed(count)
+				}
 			}
 		})
 	}
+}
+
+// takeDropped returns the number of dropped items that are now to be reported. While the
+// queue stays busy that is once a minute, so that the reports do not add to the flood.
+func (o *mailbox[T]) takeDropped() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.dropped == 0 || len(o.queue) > 0 && time.Since(o.lastTold) < time.Minute {
+		return 0
+	}
+	count := o.dropped
+	o.dropped = 0
+	o.lastTold = time.Now()
+	return count
 }
 
 func (o *mailbox[T]) next() (item T, ok bool) {

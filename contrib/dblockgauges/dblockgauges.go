@@ -2,11 +2,13 @@
 //
 // Each collection reads the database, and gives the whole fleet's figures, so
 // register them in one process, or take the maximum. docs/operations.md lists the metrics.
+//
+// A read that fails, or takes too long, costs no other metric. Its gauges are left out,
+// dblock.gauges.unreadable is 1 for its source, and OpenTelemetry's error handler is told why.
 package dblockgauges
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -17,30 +19,6 @@ import (
 	"github.com/dblock/dblock/webhook"
 	"github.com/dblock/dblock/xa"
 )
-
-type gauge struct{ name, unit, description string }
-
-// An observe records a value for each of the gauges, in their order.
-type observe func(labels []attribute.KeyValue, values ...float64)
-
-func register(provider metric.MeterProvider, gauges []gauge, read func(context.Context, observe) error) (_ metric.Registration, failure error) {
-	meter := provider.Meter("github.com/dblock/dblock")
-	instruments := make([]metric.Observable, len(gauges))
-	for i, g := range gauges {
-		instrument, err := meter.Float64ObservableGauge(g.name, metric.WithUnit(g.unit), metric.WithDescription(g.description))
-		instruments[i], failure = instrument, errors.Join(failure, err)
-	}
-	if failure != nil {
-		return nil, failure
-	}
-	return meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		return read(ctx, func(labels []attribute.KeyValue, values ...float64) {
-			for i, value := range values {
-				o.ObserveFloat64(instruments[i].(metric.Float64Observable), value, metric.WithAttributes(labels...))
-			}
-		})
-	}, instruments...)
-}
 
 func age(oldest time.Time) float64 {
 	if oldest.IsZero() {
@@ -59,7 +37,7 @@ func backlog(prefix, unit string) []gauge {
 
 // Outbox reports each group's backlog, by topic and group.
 func Outbox(provider metric.MeterProvider, box *outbox.Box) (metric.Registration, error) {
-	return register(provider, backlog("dblock.outbox", "{message}"), func(ctx context.Context, observe observe) error {
+	return register(provider, "outbox", backlog("dblock.outbox", "{message}"), func(ctx context.Context, observe observe) error {
 		stats, err := box.Stats(ctx)
 		for _, s := range stats {
 			observe([]attribute.KeyValue{attribute.String("topic", s.Topic), attribute.String("group", s.Group)}, float64(s.Pending), float64(s.Dead), age(s.Oldest))
@@ -70,7 +48,7 @@ func Outbox(provider metric.MeterProvider, box *outbox.Box) (metric.Registration
 
 // Webhooks reports the backlog of all endpoints together, since there may be any number of them.
 func Webhooks(provider metric.MeterProvider, sender *webhook.Sender) (metric.Registration, error) {
-	return register(provider, backlog("dblock.webhook", "{notice}"), func(ctx context.Context, observe observe) error {
+	return register(provider, "webhook", backlog("dblock.webhook", "{notice}"), func(ctx context.Context, observe observe) error {
 		stats, err := sender.Stats(ctx)
 		if err != nil {
 			return err
@@ -87,7 +65,7 @@ func Webhooks(provider metric.MeterProvider, sender *webhook.Sender) (metric.Reg
 // Sagas reports the sagas that have not ended, by name and standing.
 func Sagas(provider metric.MeterProvider, inspector *saga.Inspector) (metric.Registration, error) {
 	gauges := []gauge{{"dblock.saga.open", "{saga}", "Sagas that have not ended."}, {"dblock.saga.oldest", "s", "The age of the oldest of them."}}
-	return register(provider, gauges, func(ctx context.Context, observe observe) error {
+	return register(provider, "saga", gauges, func(ctx context.Context, observe observe) error {
 		stats, err := inspector.Stats(ctx)
 		for _, s := range stats {
 			observe([]attribute.KeyValue{attribute.String("name", s.Name), attribute.String("standing", string(s.Standing))}, float64(s.Count), age(s.Oldest))
@@ -99,7 +77,7 @@ func Sagas(provider metric.MeterProvider, inspector *saga.Inspector) (metric.Reg
 // XA reports the branches that are prepared. Such a branch keeps its rows locked, and on Postgres holds vacuum back.
 func XA(provider metric.MeterProvider, coordinator *xa.Coordinator) (metric.Registration, error) {
 	gauges := []gauge{{"dblock.xa.in_doubt", "{branch}", "Branches that are prepared."}, {"dblock.xa.oldest", "s", "The age of the oldest of them."}}
-	return register(provider, gauges, func(ctx context.Context, observe observe) error {
+	return register(provider, "xa", gauges, func(ctx context.Context, observe observe) error {
 		doubts, err := coordinator.InDoubt(ctx)
 		if len(doubts) > 0 {
 			observe(nil, float64(len(doubts)), doubts[0].Age.Seconds())

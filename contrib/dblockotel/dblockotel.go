@@ -36,10 +36,14 @@ func Observer(provider metric.MeterProvider) (func(dblock.Event), error) {
 		renewals  = counter("dblock.renewal.failures", "{renewal}", "Renewals that failed.")
 		conflicts = counter("dblock.conflicts", "{swap}", "Swaps that met a stale version.")
 		reaped    = counter("dblock.reaped", "{row}", "Dead rows deleted.")
+		unreaped  = counter("dblock.reap.failures", "{pass}", "Passes of the reaper that failed.")
 		runs      = counter("dblock.runs", "{attempt}", "Attempts at jobs, by outcome.")
 		waited    = seconds("dblock.wait.duration", "Time spent acquiring, by outcome.")
 		held      = seconds("dblock.hold.duration", "Time from grant to release or loss.")
 		ran       = seconds("dblock.run.duration", "Time that an attempt at a job took, by outcome.")
+
+		calls   = counter("dblock.idempotent.calls", "{call}", "Calls of handlers under idempotency keys, by outcome. A replay is not one.")
+		calling = seconds("dblock.idempotent.call.duration", "Time that such a call took, by outcome.")
 
 		deliveries = counter("dblock.deliveries", "{attempt}", "Attempts at messages and notices, by kind and outcome.")
 		delivering = seconds("dblock.delivery.duration", "Time that such an attempt took, by kind and outcome.")
@@ -75,10 +79,18 @@ func Observer(provider metric.MeterProvider) (func(dblock.Event), error) {
 			conflicts.Add(ctx, 1)
 		case dblock.EventReaped:
 			reaped.Add(ctx, int64(e.Count))
+			if e.Err != nil {
+				unreaped.Add(ctx, 1)
+			}
 		case dblock.EventRun:
 			label := outcome(string(e.State))
-			runs.Add(ctx, 1, label)
-			ran.Record(ctx, e.Duration.Seconds(), label)
+			if e.Name == "" { // an idempotency key, whose traffic would hide a job that has stopped
+				calls.Add(ctx, 1, label)
+				calling.Record(ctx, e.Duration.Seconds(), label)
+			} else {
+				runs.Add(ctx, 1, label)
+				ran.Record(ctx, e.Duration.Seconds(), label)
+			}
 		case dblock.EventDelivery, dblock.EventNotice:
 			kind, label := metric.WithAttributes(attribute.String("kind", kinds[e.Kind])), outcome(string(e.State))
 			deliveries.Add(ctx, 1, kind, label)

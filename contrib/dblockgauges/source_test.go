@@ -1,0 +1,154 @@
+package dblockgauges_test
+
+import (
+	"context"
+	"database/sql"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/contrib/dblockgauges"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/outbox"
+	"github.com/dblock/dblock/saga"
+	"github.com/dblock/dblock/webhook"
+	"github.com/dblock/dblock/xa"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+// An application has a periodic reader, and a gauge of its own named "orders". It is that reader's exporter.
+type application struct {
+	env      *harness.Env
+	provider *metric.MeterProvider
+
+	mu       sync.Mutex
+	exported map[string]float64
+}
+
+func newApplication(env *harness.Env, timeout time.Duration) *application {
+	app := &application{env: env}
+	app.provider = metric.NewMeterProvider(metric.WithReader(metric.NewPeriodicReader(app, metric.WithInterval(time.Hour), metric.WithTimeout(timeout))))
+	env.T.Cleanup(func() { _ = app.provider.Shutdown(context.Background()) })
+	orders, err := app.provider.Meter("shop").Float64Gauge("orders")
+	env.NoError(err)
+	orders.Record(env.Ctx, 7)
+	return app
+}
+
+// collect returns what the reader exports now, by each series' name and labels.
+func (a *application) collect() map[string]float64 {
+	a.env.NoError(a.provider.ForceFlush(context.Background()))
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.exported
+}
+
+func (a *application) Export(_ context.Context, data *metricdata.ResourceMetrics) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.exported = map[string]float64{}
+	for _, scope := range data.ScopeMetrics {
+		for _, m := range scope.Metrics {
+			for _, point := range m.Data.(metricdata.Gauge[float64]).DataPoints {
+				a.exported[strings.TrimSpace(m.Name+" "+point.Attributes.Encoded(attribute.DefaultEncoder()))] = point.Value
+			}
+		}
+	}
+	return nil
+}
+
+func (*application) Temporality(kind metric.InstrumentKind) metricdata.Temporality {
+	return metric.DefaultTemporalitySelector(kind)
+}
+
+func (*application) Aggregation(kind metric.InstrumentKind) metric.Aggregation {
+	return metric.DefaultAggregationSelector(kind)
+}
+
+func (*application) ForceFlush(context.Context) error { return nil }
+
+func (*application) Shutdown(context.Context) error { return nil }
+
+// watchXAAndWebhooks registers two sources of store.
+func (a *application) watchXAAndWebhooks(store *dblock.Store, participant *sql.DB) {
+	coordinator, err := xa.Open(a.env.Ctx, store, map[string]*sql.DB{"bank": participant})
+	a.env.NoError(err)
+	sender, err := webhook.Open(a.env.Ctx, store)
+	a.env.NoError(err)
+	_, err = dblockgauges.XA(a.provider, coordinator)
+	a.env.NoError(err)
+	_, err = dblockgauges.Webhooks(a.provider, sender)
+	a.env.NoError(err)
+	a.env.Contains(a.collect(), "dblock.xa.in_doubt")
+}
+
+func TestAParticipantThatIsDownHidesNoOtherMetric(t *testing.T) {
+	t.Parallel()
+	harness.Servers(t, func(env *harness.Env) {
+		app, participant := newApplication(env, time.Minute), env.Engine.New(env.T).Open(env.T)
+		app.watchXAAndWebhooks(env.Store(), participant)
+		env.NoError(participant.Close())
+		env.Equal(map[string]float64{
+			"orders": 7, "dblock.gauges.unreadable source=xa": 1, "dblock.webhook.pending": 0, "dblock.webhook.dead": 0, "dblock.webhook.oldest": 0,
+		}, app.collect())
+	})
+}
+
+func TestAClosedStoreHidesNoOtherMetric(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		app, store := newApplication(env, time.Minute), env.StoreOn(env.DB)
+		app.watchXAAndWebhooks(store, env.DB)
+		env.NoError(store.Close())
+		env.Equal(map[string]float64{"orders": 7, "dblock.gauges.unreadable source=xa": 1, "dblock.gauges.unreadable source=webhook": 1}, app.collect())
+	})
+}
+
+func TestASourceThatHangsHidesNoOtherMetric(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		app, pool := newApplication(env, 4*time.Second), env.Pool(1)
+		box, err := outbox.Open(env.Ctx, env.StoreOn(pool))
+		env.NoError(err)
+		_, err = dblockgauges.Outbox(app.provider, box)
+		env.NoError(err)
+
+		only, err := pool.Conn(env.Ctx)
+		env.NoError(err)
+		defer only.Close()
+		env.Equal(map[string]float64{"orders": 7, "dblock.gauges.unreadable source=outbox": 1}, app.collect())
+
+		env.NoError(only.Close())
+		env.Until("the source is readable again", func() bool {
+			value, ok := app.collect()["dblock.gauges.unreadable source=outbox"]
+			return ok && value == 0
+		})
+	})
+}
+
+func TestASeriesThatEndsFallsToZero(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		app, store := newApplication(env, time.Minute), env.Store()
+		order, err := saga.Open(env.Ctx, store, "order", []saga.Step[int]{{Name: "a", Do: func(context.Context, *saga.Call[int]) error { return nil }}})
+		env.NoError(err)
+		inspector, err := saga.Inspect(env.Ctx, store)
+		env.NoError(err)
+		_, err = dblockgauges.Sagas(app.provider, inspector)
+		env.NoError(err)
+		const open = "dblock.saga.open name=order,standing=running"
+		env.NoError(env.Transact(func(tx *sql.Tx) error { return order.Start(env.Ctx, tx, "1", 0) }))
+		env.EqualValues(1, app.collect()[open])
+
+		_, err = order.Run(env.Ctx, "1", 0)
+		env.NoError(err)
+		env.Subset(app.collect(), map[string]float64{open: 0})
+	})
+}
