@@ -50,7 +50,7 @@ func (n namespace) List(ctx context.Context, prefix string) ([]Claim, error) {
 
 func (n namespace) list(ctx context.Context, first, end string) ([]Claim, error) {
 	rows, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Row, error) {
-		return n.store.tables.Claims.List(ctx, n.space, first, end)
+		return n.store.tables.Claims.List(sqldb.Brief(ctx), n.space, first, end)
 	})
 	if err != nil {
 		return nil, errs.Wrap(err, "listing locks")

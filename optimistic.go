@@ -41,7 +41,9 @@ func (s *Store) Get(ctx context.Context, key string) (Record, error) {
 }
 
 func (s *Store) record(ctx context.Context, key string) (storage.Record, error) {
-	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Record, error) { return s.tables.Records.Record(ctx, key) })
+	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Record, error) {
+		return s.tables.Records.Record(sqldb.Brief(ctx), key)
+	})
 	return row, errs.Wrap(err, fmt.Sprintf("reading %q", key))
 }
 
@@ -154,7 +156,7 @@ func (s *Store) write(ctx context.Context, w storage.Swap) (bool, error) {
 	unsure := false
 	var swapped bool
 	err := sqldb.Retry(ctx, func() (err error) {
-		swapped, err = sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) (bool, error) { return s.tables.Records.Swap(ctx, w) })
+		swapped, err = sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) (bool, error) { return s.tables.Records.Swap(sqldb.Brief(ctx), w) })
 		unsure = unsure || sqldb.KindOf(err).InDoubt()
 		return err
 	})

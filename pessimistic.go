@@ -146,7 +146,7 @@ func (s *Store) acquire(ctx context.Context, name storage.Name, set *settings, c
 	defer s.calls.Done()
 	cutoff := s.cutoff(ctx, set)
 	began := time.Now()
-	req := lease.Request{Name: name, Terms: set.Terms}
+	req := lease.Request{Name: name, Terms: set.Terms, Scoped: callback}
 	if set.maxWait >= 0 {
 		req.Until = began.Add(min(set.maxWait, 100*check.MaxLease))
 	}

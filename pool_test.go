@@ -144,3 +144,36 @@ func TestTheReservedConnectionCanBeDeclined(t *testing.T) {
 		e.ErrorContains(context.Cause(lock.Context()), "pool is exhausted")
 	})
 }
+
+func TestAHolderCanUseRecordsInAFullPool(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(e *harness.Env) {
+		pool := e.Pool(4)
+		store := e.StoreOn(pool)
+		_, err := store.Acquire(e.Ctx, "x")
+		e.NoError(err)
+		fill(e, pool)
+		_, err = store.Update(e.Ctx, "key", func(dblock.Record) ([]byte, error) { return []byte("value"), nil })
+		e.NoError(err)
+		holders, err := store.Holders(e.Ctx, "x")
+		e.NoError(err)
+		e.Len(holders, 1)
+	})
+}
+
+func TestAWriteThatWaitsForARowDoesNotTakeTheReservedConnection(t *testing.T) {
+	t.Parallel()
+	harness.Servers(t, func(e *harness.Env) {
+		pool := e.Pool(4)
+		store := e.StoreOn(pool, dblock.WithDefaultTTL(shortTTL))
+		unrelated, err := store.Acquire(e.Ctx, "unrelated")
+		e.NoError(err)
+		_, err = store.Once(e.Ctx, "job", "1", func(ctx context.Context, attempt *dblock.Attempt) error {
+			err := attempt.Complete(ctx, e.Begin(), nil) // the transaction stays open, with the run's row locked
+			fill(e, pool)
+			return err
+		})
+		e.ErrorIs(err, dblock.ErrUnknownOutcome)
+		e.NoError(unrelated.Renew(e.Ctx))
+	})
+}

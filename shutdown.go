@@ -87,8 +87,8 @@ func (s *Store) beginClosing() {
 // It waits up to a second for callbacks, jobs, handlers and steps to return, and hands their locks and their work
 // back, so the pool may be closed next. One that takes longer is handed back when it returns, or else lapses.
 //
-// An error means that some lock could not be released, and will expire. A
-// second call does nothing.
+// An error means that some lock could not be released, and will expire. A release takes
+// at most as long as [Lock.Release]. A second call only waits for the first.
 func (s *Store) Close() error { return s.close(closeHandBack) }
 
 func (s *Store) close(handBack time.Duration) (err error) {

@@ -146,3 +146,31 @@ func TestClosingTheStoreAndThenThePoolLooksLikeNoCrash(t *testing.T) {
 		}
 	})
 }
+
+func TestCloseFailsNoRunWhicheverOfItsLocksEndsFirst(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(e *harness.Env) {
+		store := e.Store()
+		started := make(chan struct{})
+		var results []<-chan error
+		for job := range 20 {
+			results = append(results, e.Go(func() error {
+				_, err := store.Once(e.Ctx, fmt.Sprint("job ", job), "1", func(context.Context, *dblock.Attempt) error {
+					inner, err := store.Acquire(e.Ctx, fmt.Sprint("inner ", job))
+					if err != nil {
+						return err
+					}
+					started <- struct{}{}
+					<-inner.Context().Done()
+					return dblock.Permanent(errors.New("the work was cut short"))
+				})
+				return err
+			}))
+			harness.Await(e, started)
+		}
+		e.NoError(store.Close())
+		for _, result := range results {
+			e.NotErrorIs(harness.Await(e, result), dblock.ErrRunFailed)
+		}
+	})
+}

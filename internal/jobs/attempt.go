@@ -110,16 +110,14 @@ func (a *Attempt) conclude(caller context.Context, result []byte, err error) (*s
 		if err = check.Value("result", result); err != nil {
 			ending = Hopeless // the work was done, so it must not be repeated
 		}
-	case caller.Err() != nil, errors.Is(cause, errs.ErrClosed), a.task.RefusedByStop(err):
+	case a.task.CutShort(caller, err):
 		ending = Stopped
 	}
 	failure := ""
 	if err != nil {
 		failure = err.Error()
 	}
-	// A job that marks every error as permanent has not thereby decided that a stop is the end of it.
-	stopIsTheCause := ending == Stopped && (a.task.RefusedByStop(err) || errors.Is(err, context.Canceled))
-	if errs.IsPermanent(err) && !stopIsTheCause {
+	if ending != Stopped && errs.IsPermanent(err) {
 		ending = Hopeless
 	}
 	return new(a.task.Finish(a.Row, ending, result, failure)), err
@@ -131,7 +129,7 @@ func (a *Attempt) finish(ctx context.Context, end *storage.Transition) (storage.
 	// Failing here would have finished work repeated, so it goes on for as long as a lease would.
 	patience := min(max(t.TTL, minPatience), maxPatience)
 	if !a.completing.Load() {
-		return t.record(ctx, a.Row, end, patience)
+		return t.record(sqldb.Brief(ctx), a.Row, end, patience)
 	}
 	// The transaction may still be open, and waiting for this call to return.
 	patience = min(max(t.TTL/2, time.Second), maxPatience)

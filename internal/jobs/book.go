@@ -37,7 +37,10 @@ func (b Book) Latest(ctx context.Context, job string, by sqldb.Time, limit int) 
 }
 
 func (b Book) advance(ctx context.Context, t storage.Transition) (bool, error) {
-	wrote, err := sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return b.Runs.Advance(sqldb.Brief(ctx), t, b.KeepFor) })
+	if !t.From.Exists() {
+		ctx = sqldb.Brief(ctx) // no caller's transaction can have locked a row that is not there
+	}
+	wrote, err := sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return b.Runs.Advance(ctx, t, b.KeepFor) })
 	return wrote, errs.Wrap(err, "recording the run")
 }
 

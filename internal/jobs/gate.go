@@ -62,7 +62,7 @@ func (t *Task) contend(ctx context.Context, g *gate, settled <-chan struct{}, wa
 		pass = func() { <-g.turn }
 	case <-settled:
 		return out, errSettled
-	// In these cases WithLock has an answer at once.
+	// In these cases WithLock has an answer at once, unless the caller is work under way that a shutdown lets finish.
 	case <-late:
 	case <-ctx.Done():
 	case <-t.Stopping.Done():

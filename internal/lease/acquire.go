@@ -22,6 +22,8 @@ type Request struct {
 	storage.Terms
 	// Until is when to stop waiting. Zero is never.
 	Until time.Time
+	// Scoped is set if the caller is sure to release the lease, even one that is lost.
+	Scoped bool
 }
 
 func (r *Request) impatient() bool { return !r.Until.IsZero() && !time.Now().Before(r.Until) }
@@ -46,6 +48,7 @@ func (c *Client) Acquire(ctx context.Context, req Request) (*Lease, error) {
 		return lease, err
 	}
 	lease.unkeep = unkeep
+	lease.scoped = req.Scoped
 	return lease, nil
 }
 

@@ -112,7 +112,7 @@ func byName(rows []storage.Row) map[storage.Name][]storage.Row {
 // claimsOn reads the whole rows of one of the user's names.
 func (c *Client) claimsOn(ctx context.Context, name string) ([]storage.Row, error) {
 	return sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Row, error) {
-		return c.table.List(ctx, storage.Locks, name, name+"\x00")
+		return c.table.List(sqldb.Brief(ctx), storage.Locks, name, name+"\x00")
 	})
 }
 

@@ -44,6 +44,7 @@ type Lease struct {
 	alone    bool // its row has been in the way of a group
 	// unkeep gives up the lease's share in the reserved connection. It is nil if the lease has none.
 	unkeep func()
+	scoped bool // see Request.Scoped
 }
 
 func (c *Client) lease(ref storage.Ref, terms storage.Terms, fence int64, sent time.Time, expires sqldb.Time) *Lease {
@@ -136,7 +137,7 @@ func (l *Lease) check() error {
 func (l *Lease) end(cause error) {
 	l.cause = cause
 	// A lease that was lost may never be released. Giving a connection back can block, which this must not.
-	if l.unkeep != nil && errors.Is(cause, errs.ErrLost) {
+	if l.unkeep != nil && !l.scoped && errors.Is(cause, errs.ErrLost) {
 		l.client.crew.Go(l.unkeep)
 		l.unkeep = nil
 	}

@@ -3,6 +3,7 @@ package loop
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"strings"
 	"time"
@@ -14,9 +15,9 @@ import (
 
 // A Pacer rests one store's loops, and says when they are to end.
 type Pacer struct {
-	// Stopping ends when the store starts to shut down.
-	Stopping context.Context
-	Warn     func(message string, args ...any)
+	// Stopping ends when the store starts to shut down, and Closed when it starts to end the work that is under way.
+	Stopping, Closed context.Context
+	Warn             func(message string, args ...any)
 	// Bell rings when work may be due sooner than was thought: an operator has acted, or a test has moved the time.
 	Bell *async.Bell
 	// Underway counts the work that a test lets finish before it moves the time.
@@ -34,6 +35,24 @@ func (p Pacer) Halted(ctx context.Context) error {
 		return err
 	}
 	return context.Cause(p.Stopping)
+}
+
+// CutShort reports whether some work's error is the doing of a stop, so that the work is interrupted and has not failed.
+// caller is the context of the call that runs the work, such as Schedule or Consume.
+func (p Pacer) CutShort(caller context.Context, err error) bool {
+	switch {
+	case err == nil:
+		return false
+	case p.Closed.Err() != nil:
+		// Close ends every lock's context, in no order. Any error may come of that.
+		return true
+	case p.RefusedByStop(err):
+		return true
+	case caller.Err() == nil:
+		return false
+	}
+	// Work that marks every error as permanent has not thereby decided that a stop is the end of it.
+	return !errs.IsPermanent(err) || errors.Is(err, context.Canceled) || errors.Is(err, sql.ErrTxDone)
 }
 
 // RefusedByStop reports whether some work failed only because the store is stopping, and has refused it a call.

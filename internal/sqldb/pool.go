@@ -107,7 +107,7 @@ func (db *DB) unreached(ctx context.Context, err error) error {
 	if db.free() == 0 {
 		kind = Starved
 	}
-	if priorityOf(ctx) == urgent && !db.reserve.has() {
+	if priorityOf(ctx) == urgent && !db.reserve.wanted() {
 		cause += ", and WithReservedConnection would keep one for renewals"
 	}
 	return Mark(kind, fmt.Errorf("%s: %w", cause, err))
@@ -120,6 +120,12 @@ func (db *DB) free() int {
 		return math.MaxInt
 	}
 	return max(stats.MaxOpenConnections-stats.InUse, 0)
+}
+
+// hasRoom reports whether a kept statement, which cannot fall back on the reserved connection, is sure enough to get one of the pool's.
+func (db *DB) hasRoom() bool {
+	const margin = 2 // others may come between this look and the statement
+	return db.hasIdle() && (db.free() > margin || !db.reserve.has())
 }
 
 // hasIdle reports whether the pool has a connection that is open and unused.

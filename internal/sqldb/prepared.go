@@ -38,7 +38,7 @@ func (db *DB) prepare(ctx context.Context, queries []string) (prepared map[strin
 	prepared, all = make(map[string]*sql.Stmt, len(queries)), true
 	for _, query := range queries {
 		var stmt *sql.Stmt
-		if db.hasIdle() {
+		if db.hasRoom() {
 			stmt = db.statements.get(ctx, db.pool, query)
 		}
 		prepared[query], all = stmt, all && stmt != nil

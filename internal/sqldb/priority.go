@@ -22,7 +22,8 @@ func Urgent(ctx context.Context) context.Context {
 }
 
 // Brief marks statements that touch a few rows, which no application's transaction keeps locked. If the pool is
-// full they may use the reserved connection, so that reserving it leaves no caller of theirs worse off.
+// full they may use the reserved connection, so that reserving it starves none of their callers. A statement that
+// may wait for a row must not be marked: it would keep renewals waiting, and the driver would close the connection to cancel it.
 func Brief(ctx context.Context) context.Context {
 	if priorityOf(ctx) >= brief {
 		return ctx

@@ -34,10 +34,11 @@ type reserve struct {
 	// conn is nil while there is none. It is lent while a statement or a ping has it.
 	conn      *sql.Conn
 	lent      bool
+	lentAt    time.Time
 	refilling bool
 	waiters   reserveWaiters
-	// Each timer is nil unless it is set.
-	pingTimer, recheckTimer *time.Timer
+	// pingTimer is nil unless it is set.
+	pingTimer *time.Timer
 }
 
 func newReserve(pool *sql.DB) *reserve {
@@ -126,6 +127,16 @@ func (r *reserve) has() bool {
 	return r.conn != nil
 }
 
+// available reports whether the reserved connection could be lent now. The caller holds the mutex.
+func (r *reserve) available() bool { return r.conn != nil && !r.lent }
+
+// lend hands the reserved connection out, until putBack. The caller holds the mutex.
+func (r *reserve) lend() *sql.Conn {
+	r.lent = true
+	r.lentAt = time.Now()
+	return r.conn
+}
+
 // lacking reports whether a connection is wanted and there is none. The caller holds the mutex.
 func (r *reserve) lacking() bool { return r.keepers > 0 && r.conn == nil && r.open.Err() == nil }
 
@@ -194,18 +205,26 @@ func (r *reserve) answers(conn *sql.Conn, patience time.Duration) bool {
 // putBack ends a loan. A connection that is to go is handed to the pool, which drops it if it is broken or too old.
 func (r *reserve) putBack(conn *sql.Conn, replace bool) {
 	r.mu.Lock()
-	r.lent = false
-	keep := !replace && r.keepers > 0 && r.open.Err() == nil
+	ours := conn == r.conn // it is not if ping has written it off
+	wanted := r.keepers > 0 && r.open.Err() == nil
+	keep := ours && wanted && !replace
 	if keep {
+		r.lent = false
 		r.dispatch()
-	} else {
-		r.conn = nil
-		r.startRefill()
+	} else if ours {
+		r.writeOff()
 	}
 	r.mu.Unlock()
 	if !keep {
 		_ = conn.Close()
 	}
+}
+
+// writeOff forgets the connection that is lent, and gets another if one is wanted. The caller holds the mutex.
+func (r *reserve) writeOff() {
+	r.conn = nil
+	r.lent = false
+	r.startRefill()
 }
 
 // setPingTimer leaves a timer that is set as it is, since a lone caller fills and empties the reserve with every lock.
@@ -218,23 +237,33 @@ func (r *reserve) setPingTimer() {
 
 // ping checks the reserved connection, unless it is in use.
 func (r *reserve) ping() {
-	r.mu.Lock()
-	r.pingTimer = nil
-	conn, idle := r.conn, r.available()
-	if conn != nil && r.open.Err() == nil {
-		r.setPingTimer()
-	}
-	if idle {
-		r.lent = true
-		r.background.Add()
-	}
-	r.mu.Unlock()
-	if !idle {
+	conn := r.lendForPing()
+	if conn == nil {
 		return
 	}
 	defer r.background.Done()
 	conn = r.exchange(conn)
 	r.putBack(conn, !r.answers(conn, Timeout))
+}
+
+// lendForPing sets the timer again, and returns the reserved connection if that is free. The caller is then one of the background tasks.
+func (r *reserve) lendForPing() *sql.Conn {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.pingTimer = nil
+	if r.conn == nil || r.open.Err() != nil {
+		return nil
+	}
+	r.setPingTimer()
+	if !r.lent {
+		r.background.Add()
+		return r.lend()
+	}
+	// Some drivers cannot give up on a connection that hangs, and would never hand it back.
+	if time.Since(r.lentAt) > Timeout+Straggle {
+		r.writeOff()
+	}
+	return nil
 }
 
 // exchange swaps the lent connection for an idle one of the pool's, if there is one. Only in
@@ -260,10 +289,8 @@ func (r *reserve) exchange(old *sql.Conn) *sql.Conn {
 func (r *reserve) close() {
 	r.mu.Lock()
 	r.stop()
-	for _, timer := range []*time.Timer{r.pingTimer, r.recheckTimer} {
-		if timer != nil {
-			timer.Stop()
-		}
+	if r.pingTimer != nil {
+		r.pingTimer.Stop()
 	}
 	var idle *sql.Conn
 	if !r.lent {

@@ -7,8 +7,9 @@ import (
 	"time"
 )
 
-// recheckAfter is how soon a statement gets the reserved connection if the pool had seemed to have room for it, but then had none.
-const recheckAfter = 10 * time.Millisecond
+// These are how long a statement waits for a pool that had room for it, before it asks for the reserved connection too.
+// Another caller may have taken that room first. A brief statement leaves the pool the time to open a connection.
+const urgentPatience, briefPatience = 20 * time.Millisecond, time.Second
 
 // reserveWaiters are the statements that are waiting for the pool, and would take the reserved connection instead.
 type reserveWaiters struct{ urgent, brief list.List }
@@ -19,18 +20,6 @@ type reserveWaiter struct {
 	interrupt context.CancelFunc
 }
 
-// available reports whether the reserved connection could be lent now. The caller holds the mutex.
-func (r *reserve) available() bool { return r.conn != nil && !r.lent }
-
-// needed reports whether a statement should have the reserved connection rather than one from the pool. The caller holds the mutex.
-func (r *reserve) needed(p priority) bool {
-	stats := r.pool.Stats()
-	if p == urgent {
-		return r.pins > 0 || stats.Idle == 0
-	}
-	return stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
-}
-
 // pinned reports whether urgent statements are always to use the reserved connection.
 func (r *reserve) pinned() bool {
 	r.mu.Lock()
@@ -38,14 +27,44 @@ func (r *reserve) pinned() bool {
 	return r.pins > 0
 }
 
-// take returns a connection from the pool or the reserved one, whichever is to be had first. It reports which it is.
-func (r *reserve) take(ctx context.Context, p priority) (conn *sql.Conn, reserved bool, err error) {
+func (r *reserve) wanted() bool {
 	r.mu.Lock()
-	if p == ordinary || r.keepers == 0 {
-		r.mu.Unlock()
+	defer r.mu.Unlock()
+	return r.keepers > 0
+}
+
+// poolPatience returns how long a statement should wait for the pool alone. It is 0 if the pool has no room for the statement.
+func (r *reserve) poolPatience(p priority) time.Duration {
+	stats := r.pool.Stats()
+	full := stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
+	switch {
+	case p == brief && !full:
+		return briefPatience
+	case p == urgent && stats.Idle > 0 && !r.pinned():
+		return urgentPatience
+	}
+	return 0
+}
+
+// take returns a connection from the pool, or else the reserved one. It reports which it is.
+func (r *reserve) take(ctx context.Context, p priority) (conn *sql.Conn, reserved bool, err error) {
+	if p == ordinary || !r.wanted() {
 		conn, err = r.pool.Conn(ctx)
 		return conn, false, err
 	}
+	if patience := r.poolPatience(p); patience > 0 {
+		bounded, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		conn, err = r.pool.Conn(bounded)
+		if err == nil || bounded.Err() == nil || ctx.Err() != nil {
+			return conn, false, err
+		}
+	}
+	return r.takeWhicheverComes(ctx, p)
+}
+
+// takeWhicheverComes waits for the pool and for the reserved connection at once.
+func (r *reserve) takeWhicheverComes(ctx context.Context, p priority) (conn *sql.Conn, reserved bool, err error) {
 	waiting, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	me := &reserveWaiter{interrupt: interrupt}
@@ -53,6 +72,7 @@ func (r *reserve) take(ctx context.Context, p priority) (conn *sql.Conn, reserve
 	if p == urgent {
 		line = &r.waiters.urgent
 	}
+	r.mu.Lock()
 	place := line.PushBack(me)
 	r.dispatch()
 	r.mu.Unlock()
@@ -73,34 +93,16 @@ func (r *reserve) take(ctx context.Context, p priority) (conn *sql.Conn, reserve
 	return me.conn, true, nil
 }
 
-// dispatch lends the reserved connection to the first waiter, if that needs it. The caller holds the mutex.
+// dispatch lends the reserved connection to the first waiter, if it is free. The caller holds the mutex.
 func (r *reserve) dispatch() {
-	line, p := &r.waiters.urgent, urgent
+	line := &r.waiters.urgent
 	if line.Len() == 0 {
-		line, p = &r.waiters.brief, brief
+		line = &r.waiters.brief
 	}
 	if line.Len() == 0 || !r.available() {
 		return
 	}
-	if !r.needed(p) {
-		r.setRecheckTimer()
-		return
-	}
 	first := line.Remove(line.Front()).(*reserveWaiter)
-	first.conn = r.conn
-	r.lent = true
+	first.conn = r.lend()
 	first.interrupt()
-}
-
-// setRecheckTimer has dispatch run again, since the pool does not say when it becomes full. The caller holds the mutex.
-func (r *reserve) setRecheckTimer() {
-	if r.recheckTimer != nil {
-		return
-	}
-	r.recheckTimer = time.AfterFunc(recheckAfter, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.recheckTimer = nil
-		r.dispatch()
-	})
 }

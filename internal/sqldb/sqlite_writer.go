@@ -107,7 +107,6 @@ func (f *file) transact(ctx context.Context, fn func(*Session) error, queries []
 	if err := f.check(); err != nil {
 		return err
 	}
-	ctx = Brief(ctx) // any writer that waited for the pool would hold up renewals at the gate
 	prepared, _ := f.db.prepare(ctx, queries)
 	// An attempt that ctx ends before the commit has written nothing, and
 	// the only thing that SQLite waits for is the file.
@@ -128,5 +127,6 @@ func (f *file) transact(ctx context.Context, fn func(*Session) error, queries []
 		return waited(err)
 	}
 	defer f.gate.writers.Leave()
-	return f.patiently(ctx, func(s *Session) error { return s.transact(fn, prepared, waited) })
+	// Renewals wait for whoever is inside the gate, so it may as well have their connection, and must not wait for the pool.
+	return f.patiently(Urgent(ctx), func(s *Session) error { return s.transact(fn, prepared, waited) })
 }

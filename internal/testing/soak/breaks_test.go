@@ -60,7 +60,7 @@ var serviceBreaks = map[string]serviceBreak{
 	}},
 	"a stop that refuses a job its next lock": {"locks", "graceful stop failed", []string{"graceful stop"}, false, []edit{
 		{"shutdown.go", "if !startsWork && ctx", "if false && !startsWork && ctx"},
-		{"internal/jobs/attempt.go", "errs.ErrClosed), a.task.RefusedByStop(err):", "errs.ErrClosed):"},
+		{"internal/loop/loop.go", "case p.RefusedByStop(err):", "case false:"},
 	}},
 	"no connection kept for renewals": {"locks", "a full pool cost a lock", []string{"pool used up"}, false, []edit{
 		{"internal/sqldb/reserve.go", "if db.keepsNone ||", "if true || db.keepsNone ||"},
