@@ -42,8 +42,21 @@ func TestOnTheFirstSchemaWithNoRightToUpgradeIt(t *testing.T) {
 	h.NoError(err)
 	h.NoError(h.d.Script(string(script)))
 	_, h.d = h.d.WithoutDDL(t)
-	h.Equal(result{0, "ran\n", ""}, h.run("run", "--once", "* * * * *", "other", "echo", "ran"))
-	h.Contains(h.run("runs", "other").stdout, "succeeded")
-	h.fails(h.run("pause", "other"), 69, "dblock migrate")
+	h.fails(h.run("run", "--once", "* * * * *", "other", "echo", "ran"), 69, "dblock migrate")
+	h.Regexp(`migrations: +1 of \d+\nwarning: .*out of date\n +cure: +run 'dblock migrate'`, h.run("doctor").stdout)
 	h.fails(h.run("migrate"), 69, "permission denied")
+}
+
+func TestNoCommandMakesASecondSetOfTables(t *testing.T) {
+	h := newHost(t, testdb.Postgres)
+	h.NoError(h.d.Exec(`CREATE SCHEMA theirs`))
+	h.Equal(0, h.run("migrate", "--prefix", "theirs.dblock_").code)
+
+	const cure = "name the schema in the table prefix"
+	h.fails(h.run("migrate", "all"), 64, cure)
+	h.fails(h.run("run", "x", "echo", "ran"), 64, cure)
+	r := h.run("doctor")
+	h.Equal(1, r.code, r)
+	h.Regexp(`UNSAFE: .*theirs.*\n +cure: +`+cure, r.stdout)
+	h.Empty(h.d.Tables(t))
 }
