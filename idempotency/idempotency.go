@@ -247,7 +247,7 @@ func (m *middleware) answerFromStore(w http.ResponseWriter, req *request, out ou
 		problem(http.StatusConflict, "A request with this Idempotency-Key is still being handled.").Write(w)
 	case errors.Is(err, dblock.ErrClosed):
 		problem(http.StatusServiceUnavailable, "The server is stopping. Try again.").Write(w)
-	case req.handled:
+	case req.handled, errors.Is(err, dblock.ErrRunFailed):
 		m.warn(req, err)
 		problem(http.StatusInternalServerError, "The request's outcome could not be recorded.").Write(w)
 	default:

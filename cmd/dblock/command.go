@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/async"
 )
 
 func findCommand(name string) error {
@@ -76,20 +77,35 @@ func (r *runner) execute(ctx context.Context, lock *dblock.Lock, env ...string) 
 			}
 			tree.forward(sig)
 		case <-ctx.Done():
-			// The context ends a tenth of the TTL before the lock can be granted again.
-			tree.signal(syscall.SIGTERM)
-			for end := time.Now().Add(time.Duration(r.ttl) / 20); time.Now().Before(end) && tree.alive(); {
-				time.Sleep(min(time.Until(end), 10*time.Millisecond))
-			}
-			tree.signal(syscall.SIGKILL)
+			r.stopTree(ctx, tree)
 			<-exited
 			return ended(context.Cause(ctx))
 		case code := <-exited:
 			// A command that goes on for long after a hang-up took it for a request to reload.
 			r.stopped = r.stopped || time.Since(hungUp) < 2*time.Second
-			return r.exitOf(code)
+			result := r.exitOf(code)
+			if r.stopped || code == signalCode(syscall.SIGKILL) {
+				// A script that is cut short leaves its steps running, and the lock is about to be released.
+				r.stopTree(ctx, tree)
+			}
+			return result
 		}
 	}
+}
+
+// stopTree ends the command and its descendants. They have a TTL to heed SIGTERM while the lock lasts, and a
+// twentieth of it once ctx has ended, which happens a tenth of the TTL before the lock can be granted again.
+func (r *runner) stopTree(ctx context.Context, tree *tree) {
+	ttl := time.Duration(r.ttl)
+	lasting, cancel := async.Linger(ctx, ttl/20)
+	defer cancel()
+	grace, cancel := context.WithTimeout(lasting, ttl)
+	defer cancel()
+	tree.signal(syscall.SIGTERM)
+	for tree.alive() && async.Sleep(grace, 10*time.Millisecond) {
+		continue
+	}
+	tree.signal(syscall.SIGKILL)
 }
 
 func asksToStop(sig os.Signal) bool {

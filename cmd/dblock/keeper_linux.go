@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,6 +32,7 @@ type child struct {
 	process *os.Process
 	keeper  *exec.Cmd
 	socket  *os.File
+	exited  atomic.Bool
 }
 
 // startChild starts cmd, whose own Process stays nil.
@@ -86,6 +88,7 @@ func startKeeper(cmd *exec.Cmd, ownGroup bool) (*child, error) {
 
 // wait returns the command's exit code.
 func (c *child) wait() int {
+	defer c.exited.Store(true)
 	code, err := receiveNumber(c.socket)
 	if err != nil {
 		// The keeper has been killed, and the command with it. The lock is about to be released, so the rest must go too.
@@ -97,6 +100,9 @@ func (c *child) wait() int {
 
 // descendants returns the live processes below this one, apart from the keeper.
 func (c *child) descendants() []int { return descendantsExcept(c.keeper.Process.Pid) }
+
+// alive reports whether the command or any of its descendants is left.
+func (c *child) alive() bool { return !c.exited.Load() || len(c.descendants()) > 0 }
 
 // close lets the keeper go, and leaves alone whatever the command has left in the background.
 func (c *child) close() {

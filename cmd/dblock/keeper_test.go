@@ -77,3 +77,14 @@ func TestTheCommandInheritsOnlyTheCallersDescriptors(t *testing.T) {
 	h.Regexp(`(?m) 3 -> .*/log$`, string(out))
 	h.NotContains(string(out), "socket:")
 }
+
+func TestACommandThatIsStoppedLeavesNoWorkWithoutTheLock(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, testdb.SQLite)
+	p := h.start("run", "x", "-c", escaping)
+	h.Equal([]string{"ready", "ready"}, []string{p.line(), p.line()})
+	h.NoError(p.Process.Signal(syscall.SIGTERM))
+	r := p.wait()
+	h.Equal(143, r.code)
+	h.Empty(r.stdout)
+}

@@ -79,7 +79,3 @@ func killAll(find func() []int) {
 		}
 	}
 }
-
-func (t *tree) alive() bool {
-	return len(t.descendants()) > 0 || t.process.Signal(syscall.Signal(0)) == nil
-}

@@ -31,7 +31,7 @@ func backlog(prefix, unit string) []gauge {
 	return []gauge{
 		{prefix + ".pending", unit, "Those that are neither done nor dead."},
 		{prefix + ".dead", unit, "Those that wait for an operator."},
-		{prefix + ".oldest", "s", "The age of the oldest that is pending."},
+		{prefix + ".oldest", "s", "The time since the oldest that is pending fell due."},
 	}
 }
 

@@ -152,3 +152,23 @@ func TestASeriesThatEndsFallsToZero(t *testing.T) {
 		env.Subset(app.collect(), map[string]float64{open: 0})
 	})
 }
+
+func TestADelayedMessageHasNoAgeUntilItFallsDue(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		app := newApplication(env, time.Minute)
+		box, err := outbox.Open(env.Ctx, env.Store())
+		env.NoError(err)
+		_, err = dblockgauges.Outbox(app.provider, box)
+		env.NoError(err)
+		env.NoError(box.Subscribe(env.Ctx, "reminders", "mail"))
+		const pending, oldest = "dblock.outbox.pending group=mail,topic=reminders", "dblock.outbox.oldest group=mail,topic=reminders"
+
+		env.NoError(box.PublishNow(env.Ctx, outbox.Message{Topic: "reminders", Delay: 7 * 24 * time.Hour}))
+		time.Sleep(10 * time.Millisecond) // an age that counted from now would be above zero on any clock
+		env.Subset(app.collect(), map[string]float64{pending: 1, oldest: 0})
+
+		env.NoError(box.PublishNow(env.Ctx, outbox.Message{Topic: "reminders"}))
+		env.Until("the message that is due has an age", func() bool { return app.collect()[oldest] > 0 })
+	})
+}
