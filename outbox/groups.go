@@ -96,10 +96,11 @@ func (b *Box) Stats(ctx context.Context) ([]Stats, error) {
 			switch s := &all[i]; t.kind {
 			case dead:
 				s.Dead += t.count
-			case unsent, pending:
+			case unsent, pending, untried:
 				s.Pending += t.count
-			case fellDue:
-				s.Oldest = t.oldest.UTC()
+				if t.oldest != 0 && (s.Oldest.IsZero() || t.oldest.UTC().Before(s.Oldest)) {
+					s.Oldest = t.oldest.UTC()
+				}
 			}
 		}
 	}

@@ -212,7 +212,7 @@ func (b *Box) unsubscribe(ctx context.Context, topic, group string) error {
 	return err
 }
 
-// A tally is a row of the query for Stats: a subscription, a count of one queue's or one topic's messages, or when the oldest of them fell due.
+// A tally is a row of the query for Stats: a subscription, a count of one queue's or one topic's messages, or when an untried one fell due.
 type tally struct {
 	kind         int
 	queue        int64
@@ -227,7 +227,7 @@ const (
 	unsent
 	pending
 	dead
-	fellDue
+	untried
 )
 
 // tallies takes one statement, so that it counts no message twice as it is given out.
@@ -239,7 +239,8 @@ func (b *Box) tallies(ctx context.Context) ([]tally, error) {
 		return t, err
 	}, b.db.SQL(`SELECT 0 AS kind, id, topic, name, 0 AS n, 0 AS oldest FROM {outbox_groups} WHERE length(name) > 0
 		UNION ALL SELECT 1, queue, topic, NULL, COUNT(*), 0 FROM {outbox} GROUP BY queue, topic
-		UNION ALL SELECT CASE state WHEN 3 THEN 3 ELSE 2 END, queue, NULL, NULL, COUNT(*), 0
-			FROM {outbox_deliveries} WHERE completed = 0 GROUP BY queue, state
-		UNION ALL SELECT 4, queue, NULL, NULL, 0, MIN(due) FROM (`+dueTimes+`) times GROUP BY queue HAVING MIN(due) <= {time}`))
+		UNION ALL SELECT CASE t.state WHEN 3 THEN 3 ELSE 2 END, t.queue, NULL, NULL, COUNT(*), COALESCE(MIN(`+firstDueOfTried+`), 0)
+			FROM {outbox_deliveries} t LEFT JOIN {outbox_delays} noted ON t.attempts > 0 AND noted.seq = t.seq
+			WHERE t.completed = 0 GROUP BY t.queue, t.state
+		UNION ALL SELECT 4, queue, NULL, NULL, 0, due FROM (`+b.untriedDueTimes()+`) times WHERE due <= (SELECT {time})`))
 }

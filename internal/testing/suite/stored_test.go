@@ -53,6 +53,15 @@ func (s *Suite) TestAStoredOutboxOpens() {
 	s.settles(box, 1, 1)
 }
 
+func (s *Suite) TestAStoredOutboxWithAHistoryOpens() {
+	s.stored("outbox2")
+	box, got := s.box(s.b), make(chan string, 10)
+	s.reap()
+	s.Equal([]outbox.Stats{{Topic: "t", Group: "g", Pending: 1, Oldest: storedAt.Add(time.Second)}}, s.stats(box))
+	s.worker(func(ctx context.Context) error { return box.Consume(ctx, "t", "late", idsTo(got)) })
+	s.Equal([]string{"copied", "delayed"}, s.next(got, 2))
+}
+
 func (s *Suite) TestAStoredBarrierOpens() {
 	s.stored("barrier1")
 	b := s.barrier(s.b)
