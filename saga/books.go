@@ -182,10 +182,20 @@ func (b *books) signal(ctx context.Context, name, id, step string, payload []byt
 			return false, errs.Invalid("the saga %q has no step %q that awaits a signal", id, step)
 		}
 		first, err := b.addSignal(s, r.nonce, step, payload)
-		if first && (r.aborted || r.progress.Phase == undoing || r.progress.over()) {
+		if err != nil {
+			return false, err
+		}
+		if !first {
+			same, err := b.hasSignal(s, r.nonce, step, payload)
+			if err == nil && !same {
+				err = fmt.Errorf("%w (step %q of the saga %q)", ErrSignalDiffers, step, id)
+			}
+			return false, err
+		}
+		if r.aborted || r.progress.Phase == undoing || r.progress.Phase == undone {
 			return false, fmt.Errorf("%w: the saga %q has gone on without that signal", errs.ErrConflict, id)
 		}
-		return first, err
+		return !r.progress.over(), nil // an operator may have marked the step as done, which is no rollback
 	})
 }
 

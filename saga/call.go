@@ -7,13 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/dblock/dblock"
-	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
-	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/work"
 )
 
@@ -40,115 +39,93 @@ func (e *ending) runState(to progress) dblock.RunState {
 	return dblock.RunRetrying
 }
 
+// An attempt is a call that is under way.
+type attempt struct {
+	// from is the progress that it is made from.
+	from progress
+	ctx  context.Context
+	// cancel ends ctx. aborted is set first, if that is because the saga has been aborted.
+	cancel  context.CancelFunc
+	aborted atomic.Bool
+}
+
 // call makes the call that p is at. It leaves the ending to be stored, unless that was done in the call's own transaction.
 func (d *driver) call(p progress, now optin.Now) error {
-	timeout := d.steps[p.Steps[p.At].Name].timeout
-	if p.Deadline > 0 && p.Phase == doing && !p.Bound {
-		left := max(d.row.started.Add(p.Deadline).Sub(now()), 0) + time.Millisecond
-		timeout = min(cmp.Or(timeout, left), left)
+	if p.Steps[p.At].Local {
+		return d.callLocal(p, now)
 	}
-	ctx, cancel := optin.Bind(d.held, timeout)
-	defer cancel()
-	if !p.Steps[p.At].Local {
-		d.ended = d.invoke(ctx, p, nil)
-		return nil
-	}
-
-	// The step may take as long as it likes, but not the statements around it.
-	watchdog := time.AfterFunc(sqldb.Timeout, cancel)
-	defer watchdog.Stop()
-	var ended *ending
-	var to record
-	err := d.db.Transact(ctx, func(s *sqldb.Session) error {
-		if ended = nil; d.db.Engine == sqldb.SQLite {
-			if err := d.touch(s, d.row.ref()); err != nil {
-				return err
-			}
-		}
-		if err := d.savepoint(ctx, s, "SAVEPOINT"); err != nil {
-			return err
-		}
-		watchdog.Stop()
-		ended = d.invoke(ctx, p, s.Tx())
-		if watchdog.Reset(sqldb.Timeout); ended.outcome != Succeeded {
-			return errStepFailed
-		}
-		if err := d.savepoint(ctx, s, "RELEASE SAVEPOINT"); err != nil {
-			return err
-		}
-		to = d.plan(ended, now())
-		query, args := d.statement(save{&d.row.stamp, to})
-		n, err := s.Exec(query, args...)
-		if err == nil && n == 0 {
-			return errTakenOver // or it has had mail
-		}
-		return err
-	})
-	switch d.ended = ended; {
-	case err == nil:
-		d.stored(to)
-	case errors.Is(err, errTakenOver):
-		d.ended = nil
-		return d.reload()
-	case errors.Is(err, errStepFailed):
-	case errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil:
-		d.ended = d.judge(p, errEscaped)
-		d.ended.escaped = true
-	case ended != nil && (sqldb.KindOf(err) == sqldb.Rejected || errors.Is(ctx.Err(), context.DeadlineExceeded)):
-		d.ended = d.judge(p, fmt.Errorf("committing the step: %w", err))
-	default:
-		// If it has committed after all, the write of this ending finds the row changed.
-		d.ended = &ending{result: result{outcome: Interrupted, text: work.Describe(err)}, from: p, err: err}
-		async.Sleep(d.held, 50*time.Millisecond)
-	}
+	a, end := d.begin(d.held, p, now)
+	defer end()
+	d.ended = d.invoke(a, nil)
 	return nil
 }
 
-var (
-	errStepFailed = errors.New("the step failed")
-	errEscaped    = errors.New("it has ended Call.Tx itself, so nobody knows whether it has had its effect")
-)
-
-// savepoint finds out whether an error that the step has ignored has ended its transaction.
-// The progress would then commit by itself. On Postgres it would be refused.
-func (d *driver) savepoint(ctx context.Context, s *sqldb.Session, verb string) error {
-	if d.db.Engine == sqldb.Postgres {
-		return nil
+// begin starts the clock of an attempt, whose context derives from ctx. The caller calls end when the attempt is over.
+func (d *driver) begin(ctx context.Context, p progress, now optin.Now) (a *attempt, end func()) {
+	timeout := d.steps[p.Steps[p.At].Name].timeout
+	if p.Deadline > 0 && p.mayRollBack() {
+		left := max(d.row.started.Add(p.Deadline).Sub(now()), 0) + time.Millisecond
+		timeout = min(cmp.Or(timeout, left), left)
 	}
-	_, err := s.Tx().ExecContext(ctx, verb+" dblock_step")
-	return d.db.Classify(err)
+	a = &attempt{from: p}
+	a.ctx, a.cancel = optin.Bind(ctx, timeout)
+	stopWatching := d.watch(a, now)
+	return a, func() {
+		stopWatching()
+		a.cancel()
+	}
 }
 
-func (d *driver) invoke(ctx context.Context, p progress, tx *sql.Tx) (e *ending) {
+func (d *driver) invoke(a *attempt, tx *sql.Tx) (e *ending) {
+	p := a.from
 	name, began := p.Steps[p.At].Name, time.Now()
 	defer func() {
 		if r := recover(); r != nil {
 			d.pacer.Warn("dblock: a saga's step panicked", "name", d.name, "step", name, "panic", fmt.Sprint(r), "stack", string(debug.Stack()))
-			e = d.judge(p, fmt.Errorf("the step panicked: %v", r))
+			e = d.judge(a, fmt.Errorf("the step panicked: %v", r))
 		}
 		if e != nil { // it is nil under runtime.Goexit
 			e.took = time.Since(began)
 		}
 	}()
-	state, err := d.steps[name].functions[p.action()](ctx, Call[[]byte]{
+	state, loss, err := d.steps[name].functions[p.action()](a.ctx, Call[[]byte]{
 		ID: d.row.id, Key: fmt.Sprint(d.row.nonce, "-", p.At+1), Attempt: p.Calls + 1, State: &d.row.state, Tx: tx, Signal: d.signals[name],
 	})
-	e = d.judge(p, err)
+	// The step has had its effect, so a rollback would do more harm than the loss.
+	if loss != nil && (d.warnedOf == nil || *d.warnedOf != loss.Path) {
+		d.warnedOf = &loss.Path
+		d.pacer.Warn(lossWarning, "name", d.name, "id", d.row.id, "step", name, "error", loss.String())
+	}
+	e = d.judge(a, err)
 	e.state = state
 	return e
 }
 
-// judge says what a call's error means.
-func (d *driver) judge(p progress, err error) *ending {
-	e := &ending{from: p, err: err, result: result{outcome: Succeeded}}
+// judge says what a call's error means. Once the call has been cut short, its error says
+// nothing about the step, even if the step has marked it as permanent or as a refusal.
+func (d *driver) judge(a *attempt, err error) *ending {
+	e := &ending{from: a.from, err: err, result: result{outcome: Succeeded}}
 	if err == nil {
 		return e
 	}
-	e.result = result{outcome: Failed, text: work.Describe(err), permanent: errs.IsPermanent(err)}
-	if errors.As(err, new(refusal)) {
-		e.outcome = Refused
-	} else if !e.permanent && (d.held.Err() != nil || d.pacer.Stopping.Err() != nil && errors.Is(err, errs.ErrClosed)) {
+	e.text = work.Describe(err)
+	switch {
+	case d.stoppedBy(err):
+		e.outcome, e.stopped = Interrupted, true
+	case d.held.Err() != nil, a.aborted.Load():
 		e.outcome = Interrupted
+	case errors.As(err, new(refusal)):
+		e.outcome, e.permanent = Refused, errs.IsPermanent(err)
+	default:
+		e.outcome, e.permanent = Failed, errs.IsPermanent(err)
 	}
 	return e
+}
+
+// stoppedBy reports whether a call that failed with err was cut short by a stop of the store or of Work, rather than by the loss of a lock.
+func (d *driver) stoppedBy(err error) bool {
+	if d.held.Err() != nil {
+		return !errors.Is(context.Cause(d.held), errs.ErrLost)
+	}
+	return d.pacer.Stopping.Err() != nil && errors.Is(err, errs.ErrClosed)
 }

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/roundtrip"
 	"github.com/dblock/dblock/internal/work"
 )
 
@@ -33,14 +35,17 @@ type kind struct {
 	// Calls of Run share a lock, and driving has the refs of their sagas.
 	shared  optin.Shared
 	driving sync.Map
+	// working counts the calls of Work.
+	working   atomic.Int64
+	abandoned abandoned
 }
 
-// A function returns the state that is to be stored.
-type function func(context.Context, Call[[]byte]) ([]byte, error)
+// A function returns the state that is to be stored, and the first value that storing it loses.
+type function func(context.Context, Call[[]byte]) ([]byte, *roundtrip.Loss, error)
 
 // A step is the code for a spec.
 type step struct {
-	local                 bool
+	local, await          bool
 	functions             map[Action]function
 	awaitTimeout, timeout time.Duration
 	pauses                []time.Duration
@@ -73,8 +78,19 @@ func define[S any](k *kind, steps []Step[S]) error {
 		if pauses == nil {
 			pauses = work.Doubling(time.Second, 2*time.Minute, 11)
 		}
-		k.specs = append(k.specs, spec{Name: s.Name, Local: s.Local, Pivot: s.Pivot, Await: s.Await, Undo: s.Undo != nil, Confirm: s.Confirm != nil})
-		k.steps[s.Name] = step{s.Local, map[Action]function{Do: erase(s.Do), Undo: erase(s.Undo), Confirm: erase(s.Confirm)}, s.AwaitTimeout, s.Timeout, pauses}
+		code := step{
+			local:        s.Local,
+			await:        s.Await,
+			functions:    map[Action]function{Do: erase(s.Do), Undo: erase(s.Undo), Confirm: erase(s.Confirm)},
+			awaitTimeout: s.AwaitTimeout,
+			timeout:      s.Timeout,
+			pauses:       pauses,
+		}
+		k.steps[s.Name] = code
+		k.specs = append(k.specs, spec{
+			Name: s.Name, Local: s.Local, Pivot: s.Pivot, Await: s.Await, Undo: s.Undo != nil, Confirm: s.Confirm != nil,
+			AwaitTimeout: code.storedAwaitTimeout(),
+		})
 	}
 	return nil
 }

@@ -29,6 +29,10 @@ type driver struct {
 	ended *ending
 	// suspect is set until it has stored that an earlier driver may have made the next call.
 	suspect, fits bool
+	// committed is set with suspect, if that earlier driver's Local step had committed its own transaction.
+	committed bool
+	// warnedOf is the path of the last value of the state that was reported as lost.
+	warnedOf *string
 }
 
 // lastWrites is how long a driver that has been stopped goes on trying to store its progress.
@@ -42,6 +46,8 @@ func (k *kind) newDriver(held context.Context) (*driver, context.CancelFunc) {
 }
 
 func (k *kind) work(ctx context.Context) error {
+	k.working.Add(1)
+	defer k.working.Add(-1)
 	w := &work.Worker{Engine: k.engine, Queue: k.queue, Name: k.name, Workers: k.workers, CallSize: 1, Ahead: k.workers, TTL: k.ttl}
 	w.Opaque = true
 	w.Prepare = func(ctx context.Context) error { return k.addQueue(ctx, k.queue) }
@@ -124,9 +130,14 @@ func (d *driver) drive() error {
 		if err := d.patiently(func() (err error) { now, err = d.clock.Start(d.writes); return err }); err != nil {
 			return err
 		}
-		to := d.plan(d.ended, now())
 		var err error
-		if to.slot == work.Running && d.ended == nil && !d.suspect && d.row.obstacle == "" && to.progress.sameCall(d.row.progress) {
+		if p := d.row.progress; d.suspect && p.inStep() && p.Steps[p.At].Local {
+			if d.committed, err = d.markerCommitted(p); err != nil {
+				return err
+			}
+		}
+		to := d.plan(d.ended, now())
+		if d.announces(to) {
 			err = d.call(to.progress, now)
 		} else {
 			err = d.store(save{&d.row.stamp, to})
@@ -136,6 +147,14 @@ func (d *driver) drive() error {
 		}
 	}
 	return nil
+}
+
+// announces reports whether the stored row already says all that it must before the call that to is at.
+func (d *driver) announces(to record) bool {
+	if to.slot != work.Running || d.ended != nil || d.suspect || d.row.obstacle != "" {
+		return false
+	}
+	return to.progress.sameCall(d.row.progress) && d.row.timesFit(to)
 }
 
 func (d *driver) store(s save) error {
@@ -166,9 +185,9 @@ func (d *driver) store(s save) error {
 func (d *driver) plan(ended *ending, now sqldb.Time) record {
 	to := d.row
 	w := world{
-		now: now, started: to.started, aborted: to.aborted,
+		now: now, started: to.started, aborted: to.aborted, committed: d.committed,
 		signalled:    func(step string) bool { _, came := d.signals[step]; return came },
-		awaitTimeout: func(step string) time.Duration { return d.steps[step].awaitTimeout },
+		awaitTimeout: d.awaitTimeout,
 	}
 	to.version, to.obstacle = to.version+1, ""
 	if ended != nil {
@@ -178,18 +197,21 @@ func (d *driver) plan(ended *ending, now sqldb.Time) record {
 		}
 	} else if err := d.fit(); err != nil {
 		// It is offered again soon, and then less and less often. Whoever can drive it finds the crashes as they were.
-		to.blocked, to.obstacle = cmp.Or(to.blocked, now), work.Describe(err)
+		to.blocked, to.obstacle = min(cmp.Or(to.blocked, now), now), work.Describe(err)
 		to.slot, to.holder, to.due = work.Ready, 0, now.Add(min(max(now.Sub(to.blocked)/8, 100*time.Millisecond), time.Minute))
 		return to
-	} else if d.suspect {
-		to.progress = to.progress.interrupted(w, to.crashes)
+	} else {
+		to.progress.Steps = d.withAwaitTimeouts(d.row)
+		if d.suspect {
+			to.progress = to.progress.interrupted(w, to.crashes)
+		}
 	}
 
 	var m move
 	to.progress, m = to.progress.next(w)
 	switch to.blocked = 0; {
 	case m.call && d.pacer.Halted(d.held) == nil:
-		return to
+		return to.calling(now, d.steps[to.progress.Steps[to.progress.At].Name].timeout)
 	case m.call:
 		to.slot, to.due = work.Ready, now
 	case to.progress.over():
@@ -216,6 +238,9 @@ func (d *driver) fit() (err error) {
 func (d *driver) stored(to record) {
 	from, ended := d.row, d.ended
 	d.row, d.ended, d.suspect = to, nil, false
+	if gaveUp(from, to, ended) {
+		d.pacer.Warn("dblock: a saga is rolling back", "name", d.name, "id", to.id, "cause", to.progress.Cause)
+	}
 	if ended != nil {
 		p := ended.from
 		d.engine.Host.Emit(dblock.Event{
@@ -231,8 +256,7 @@ func (d *driver) stored(to record) {
 		event.State, event.Duration = dblock.RunFailed, to.expires.Add(-d.keepFor).Sub(to.started)
 		event.Err = fmt.Errorf("%w: %s", ErrAborted, to.progress.Cause)
 	case standing == Stuck && from.standing() != Stuck:
-		event.State, event.Err = dblock.RunRetrying, errors.New(to.trouble())
-		d.pacer.Warn("dblock: a saga is stuck", "name", d.name, "id", to.id, "error", event.Err)
+		d.reportStuck(to.id, to.trouble())
 	}
 	if event.State != "" {
 		d.engine.Host.Emit(event)
@@ -240,4 +264,17 @@ func (d *driver) stored(to record) {
 	if to.slot != work.Running {
 		d.ring(to.ref())
 	}
+}
+
+// gaveUp reports whether a write has turned a saga round because something went wrong. A refusal and an abort are somebody's decision.
+func gaveUp(from, to record, ended *ending) bool {
+	turned := from.progress.Phase == doing && (to.progress.Phase == undoing || to.progress.Phase == undone)
+	refused := ended != nil && ended.outcome == Refused
+	return turned && !refused && !to.aborted
+}
+
+func (k *kind) reportStuck(id, why string) {
+	err := errors.New(why)
+	k.pacer.Warn("dblock: a saga is stuck", "name", k.name, "id", id, "error", err)
+	k.engine.Host.Emit(dblock.Event{Kind: dblock.EventSaga, Name: k.name, Run: id, State: dblock.RunRetrying, Err: err})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dblock/dblock"
@@ -20,7 +21,8 @@ type Standing string
 
 // The standings.
 const (
-	// Stuck needs a person: a call that must finish has run out of pauses, or a process cannot drive the saga. It is still tried.
+	// Stuck needs a person: a call that must finish has run out of pauses, or a process cannot drive the saga. It is still tried. A saga
+	// is also stuck once it has been due for 15 minutes with no process taking it, or one call has lasted that long and is past any Timeout.
 	Stuck Standing = "stuck"
 	// Running is going forward, or is in a pause between attempts. Waiting is for a signal.
 	Running Standing = "running"
@@ -60,11 +62,15 @@ type Info struct {
 	Step     string
 	Action   Action
 	Attempts int
-	// Error is why it is stuck, or else why it is rolled back.
+	// Error is why it is stuck, or else why it is rolled back, or is about to be.
 	Error   string
 	Started time.Time
 	// Next is when it falls due, if no process has it and it waits for nothing but time.
 	Next time.Time
+	// Holder is the owner of the store whose process has the saga, and is empty if that process has died.
+	// Since is when its call began, to within a minute. Neither is set while no process has the saga.
+	Holder string
+	Since  time.Time
 }
 
 func (r record) trouble() string {
@@ -74,22 +80,52 @@ func (r record) trouble() string {
 	return cmp.Or(r.obstacle, r.progress.Stuck, r.progress.Cause)
 }
 
-func (r record) info() Info {
+// info describes the saga at the time now. owners has the owner of each holder that is alive.
+func (r record) info(now sqldb.Time, owners map[int64]string) Info {
 	info := Info{Name: r.name, ID: r.id, Standing: r.standing(), Error: r.trouble(), Started: r.started.UTC()}
 	if p := r.progress; p.inStep() {
-		if info.Step, info.Action, info.Attempts = p.Steps[p.At].Name, p.action(), p.Calls; p.awaiting() {
+		info.Step, info.Action, info.Attempts = p.Steps[p.At].Name, p.action(), p.Calls
+		if p.awaiting() {
 			info.Action = Await
 		}
 	}
-	if r.slot == work.Ready {
+	switch r.slot {
+	case work.Ready:
 		info.Next = r.due.UTC()
+	case work.Running:
+		info.Holder, info.Since = owners[r.holder], r.due.UTC()
+	default:
+	}
+	if r.overdue(now) && info.Standing != Stuck {
+		_, alive := owners[r.holder]
+		info.Standing, info.Error = Stuck, r.whyOverdue(now, alive)
+	}
+	if r.progress.unaccounted() {
+		info.Error += ": mark the call as done if its writes stand, and retry only if they do not"
+	}
+	if r.aborted && r.progress.Phase == doing {
+		info.Error = strings.TrimPrefix(info.Error+"; it has been aborted, and has yet to start its rollback", "; ")
 	}
 	return info
 }
 
+// describe returns the infos of records, at the time now.
+func (b *books) describe(ctx context.Context, now sqldb.Time, records ...record) (infos []Info, err error) {
+	var owners map[int64]string
+	if slices.ContainsFunc(records, func(r record) bool { return r.slot == work.Running }) {
+		if owners, err = b.engine.Owners(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for _, r := range records {
+		infos = append(infos, r.info(now, owners))
+	}
+	return infos, nil
+}
+
 // List returns up to limit sagas, with the stuck ones first. An empty name or standing stands for all. Those of
 // one name and standing come oldest first, or newest first if they have ended.
-func (i *Inspector) List(ctx context.Context, name string, standing Standing, limit int) (infos []Info, _ error) {
+func (i *Inspector) List(ctx context.Context, name string, standing Standing, limit int) ([]Info, error) {
 	if err := cmp.Or(check.Text("saga's name", name, check.MaxName), i.books.engine.Host.Err()); err != nil {
 		return nil, err
 	}
@@ -99,19 +135,25 @@ func (i *Inspector) List(ctx context.Context, name string, standing Standing, li
 	if limit < 1 {
 		return nil, errs.Invalid("the limit is %d: it must be at least 1", limit)
 	}
+	clock, err := i.books.clock.Start(ctx)
+	if err != nil {
+		return nil, errs.Wrap(err, "listing sagas")
+	}
+	now := clock()
+	var all []record
 	for _, s := range standings {
-		if standing != "" && s != standing || len(infos) == limit {
+		if standing != "" && s != standing || len(all) == limit {
 			continue
 		}
-		records, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]record, error) { return i.books.list(ctx, name, s, limit-len(infos)) })
+		room := limit - len(all)
+		records, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]record, error) { return i.books.list(ctx, name, s, room, now) })
 		if err != nil {
 			return nil, errs.Wrap(err, "listing sagas")
 		}
-		for _, r := range records {
-			infos = append(infos, r.info())
-		}
+		all = append(all, records...)
 	}
-	return infos, nil
+	infos, err := i.books.describe(ctx, now, all...)
+	return infos, errs.Wrap(err, "listing sagas")
 }
 
 // Stats is the sagas of one name that have one standing.
@@ -128,7 +170,11 @@ func (i *Inspector) Stats(ctx context.Context) ([]Stats, error) {
 	if err := i.books.engine.Host.Err(); err != nil {
 		return nil, err
 	}
-	stats, err := sqldb.Fetch(ctx, i.books.stats)
+	now, err := i.books.clock.Start(ctx)
+	if err != nil {
+		return nil, errs.Wrap(err, "counting sagas")
+	}
+	stats, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]Stats, error) { return i.books.stats(ctx, now()) })
 	return stats, errs.Wrap(err, "counting sagas")
 }
 
@@ -141,7 +187,15 @@ func (i *Inspector) History(ctx context.Context, name, id string) (Info, []Entry
 	if err != nil || !r.exists {
 		return Info{}, nil, cmp.Or(errs.Wrap(err, "reading the saga"), errNoSaga(name, id))
 	}
-	return r.info(), r.progress.entries(), nil
+	now, err := i.books.clock.Start(ctx)
+	if err != nil {
+		return Info{}, nil, errs.Wrap(err, "reading the saga")
+	}
+	infos, err := i.books.describe(ctx, now(), r)
+	if err != nil {
+		return Info{}, nil, errs.Wrap(err, "reading the saga")
+	}
+	return infos[0], r.progress.entries(), nil
 }
 
 // Abort is [Saga.Abort].
@@ -149,14 +203,19 @@ func (i *Inspector) Abort(ctx context.Context, name, id string) error {
 	return i.books.abort(ctx, name, id)
 }
 
-// Retry ends a saga's pause, so that its next call is made now. It gives [dblock.ErrConflict] if the saga has ended.
+// Retry ends a saga's pause, so that its next call is made now. It gives [dblock.ErrConflict] if the saga has ended, or
+// if its Local step has committed its own transaction, and [dblock.ErrHeld] if it is stuck in a call that has not returned.
 func (i *Inspector) Retry(ctx context.Context, name, id string) error {
 	return i.books.post(ctx, name, id, func(_ *sqldb.Session, r *record, now sqldb.Time) (bool, error) {
 		switch {
 		case r.progress.over():
 			return false, fmt.Errorf("%w: the saga %q has ended", errs.ErrConflict, id)
-		case r.slot == work.Running:
+		case r.slot == work.Running && r.overdue(now):
+			return false, fmt.Errorf("%w: the last call of the saga %q has not returned: abort the saga, or restart the process that has it", errs.ErrHeld, id)
+		case r.slot == work.Running, r.overdue(now): // it is due already, and a write would only hide for how long
 			return false, nil
+		case r.progress.committedItself():
+			return false, fmt.Errorf("%w: another attempt would repeat what the saga %q has committed: mark the call as done, or abort the saga", errs.ErrConflict, id)
 		case r.progress.Due > now:
 			r.progress, r.version = r.progress.note(r.progress.action(), Retried, i.books.engine.Host.Owner(), now), r.version+1
 			r.progress.Due = 0
@@ -173,8 +232,8 @@ func (i *Inspector) MarkDone(ctx context.Context, name, id, step string, action 
 		return err
 	}
 	mark := func(_ *sqldb.Session, r *record, now sqldb.Time) (bool, error) {
-		switch at, p := r.info(), r.progress; {
-		case !p.inStep() || at.Step != step || p.action() != action:
+		switch p := r.progress; {
+		case !p.inStep() || p.Steps[p.At].Name != step || p.action() != action:
 			return false, fmt.Errorf("%w: the next call of the saga %q is not the %s of %q", errs.ErrConflict, id, action, step)
 		case r.aborted && p.Phase == doing && p.Steps[p.At].Pivot:
 			return false, fmt.Errorf("%w: the saga %q has been aborted", errs.ErrConflict, id)

@@ -3,6 +3,7 @@ package saga
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dblock/dblock/internal/sqldb"
@@ -19,6 +20,9 @@ type spec struct {
 	Await   bool   `json:"await,omitempty"`
 	Undo    bool   `json:"undo,omitempty"`
 	Confirm bool   `json:"confirm,omitempty"`
+	// AwaitTimeout is for a process whose step no longer has Await. It is noAwaitTimeout if the wait
+	// has no bound, and 0 if that is not known, because an earlier release has written the row.
+	AwaitTimeout time.Duration `json:"await_timeout,omitempty"`
 }
 
 // A phase is which way a saga is going.
@@ -35,6 +39,8 @@ const (
 // progress is how far a saga has come. It is stored as JSON.
 type progress struct {
 	Steps []spec `json:"steps"`
+	// First is the fingerprint of the first state. It is empty if an earlier release has written the row.
+	First string `json:"first,omitempty"`
 	// Deadline counts from the saga's start.
 	Deadline time.Duration `json:"deadline,omitempty"`
 	Phase    phase         `json:"phase"`
@@ -55,7 +61,7 @@ type position struct {
 	Errors int `json:"errors,omitempty"`
 	// Cuts counts the transactions of a Local step that were cut short.
 	Cuts int `json:"cuts,omitempty"`
-	// Unknown is set if one of them may have had an effect.
+	// Unknown is set if one of them may have had an effect. For a Local step, that means that it has committed its own transaction.
 	Unknown bool `json:"unknown,omitempty"`
 	// Since is when it began to wait for its signal, and Signalled is set once that has been seen.
 	Since     sqldb.Time `json:"since,omitempty"`
@@ -78,12 +84,29 @@ func (p progress) awaiting() bool {
 	return p.Phase == doing && p.inStep() && p.Steps[p.At].Await && !p.Signalled
 }
 
+func (p progress) mayRollBack() bool { return p.Phase == doing && !p.Bound }
+
+// committedItself reports whether the current step is a Local one that has committed its own transaction.
+func (p progress) committedItself() bool { return p.inStep() && p.Steps[p.At].Local && p.Unknown }
+
+// unaccounted reports whether a Local step has ended its own transaction under an earlier release, which did not find out
+// whether that was a commit. An Undo and the lack of one may each be wrong then, so only a person can move the saga on.
+func (p progress) unaccounted() bool {
+	return p.inStep() && p.Steps[p.At].Local && !p.Unknown && strings.HasSuffix(p.Stuck, unaccountedText)
+}
+
+// unaccountedText is what earlier releases stored.
+const unaccountedText = "it has ended Call.Tx itself, so nobody knows whether it has had its effect"
+
 // A world is what a saga's next move depends on, besides its progress.
 type world struct {
 	now, started sqldb.Time
 	aborted      bool
-	signalled    func(step string) bool
-	awaitTimeout func(step string) time.Duration
+	// committed is set if the driver that died had a Local step which had committed its own transaction.
+	committed bool
+	signalled func(step string) bool
+	// awaitTimeout answers as spec.AwaitTimeout does.
+	awaitTimeout func(step spec) time.Duration
 }
 
 // A move is what to do next: make the call, or else rest until a time, which is 0 if there is none.
@@ -102,6 +125,10 @@ func (p progress) next(w world) (progress, move) {
 		late := deadline != 0 && w.now >= deadline
 		confirms := slices.ContainsFunc(p.Steps, func(s spec) bool { return s.Confirm })
 		switch {
+		case p.unaccounted() && p.Due > w.now:
+			return p, move{until: p.Due}
+		case p.unaccounted(): // an operator has asked for another attempt, and so has seen to the last one
+			p.Stuck = ""
 		case p.Phase == doing && !p.Bound && w.aborted:
 			p = p.rollBack("it was aborted", w.now)
 		case late && (p.inStep() || confirms):
@@ -176,8 +203,12 @@ func (p progress) await(w world) (_ progress, until sqldb.Time) {
 	if p.Since == 0 {
 		p.Since = w.now
 	}
-	timeout := w.awaitTimeout(name)
-	if timeout == 0 || p.Stuck != "" {
+	timeout := w.awaitTimeout(p.Steps[p.At])
+	if timeout == noAwaitTimeout || p.Stuck != "" {
+		return p, 0
+	}
+	if timeout == 0 {
+		p.Stuck = fmt.Sprintf("step %q: a deploy has removed its Await, and the saga has no record of its timeout: signal it, or abort it", name)
 		return p, 0
 	}
 	if until = p.Since.Add(timeout); w.now < until {
@@ -199,27 +230,34 @@ type result struct {
 	outcome   Outcome
 	text      string
 	permanent bool
-	// escaped is set if a Local step has ended its own transaction.
-	escaped bool
+	// escaped is set if a Local step has ended its own transaction, and committed if that was by a commit.
+	escaped, committed bool
+	// stopped is set if a stop of its process has interrupted it, which uses no attempt.
+	stopped bool
 }
 
 // after returns the progress that follows a call. pauses are its step's.
 func (p progress) after(r result, pauses []time.Duration, now sqldb.Time) progress {
 	s := p.Steps[p.At]
-	p.Calls++
+	if !r.stopped {
+		p.Calls++
+	}
 	p = p.note(p.action(), r.outcome, r.text, now)
 	cause := fmt.Sprintf("step %q: %s", s.Name, r.text)
-	mayRollBack := p.Phase == doing && !p.Bound
+	mayRollBack := p.mayRollBack()
 	switch {
 	case r.outcome == Succeeded, r.outcome == MarkedDone:
 		p.Pivoted = p.Pivoted || p.Phase == doing && s.Pivot
 		p.Bound = p.Bound || p.Pivoted
 		return p.advance()
-	case r.escaped: // another attempt might repeat its effect, and a rollback might leave that, so it waits for a person
+	case r.escaped: // another attempt would do the same, and might repeat its effect, so it waits for a person
 		p.Stuck, p.Due = cause, now.Add(work.LongestDelay)
+		p.Unknown = p.Unknown || r.committed
 		return p
 	case r.outcome == Interrupted && !s.Local:
 		p.Unknown = true
+		return p
+	case r.stopped:
 		return p
 	case r.outcome == Interrupted:
 		if p.Cuts++; p.Cuts > mostCuts {
@@ -251,6 +289,9 @@ func (p progress) interrupted(w world, crashes int64) progress {
 	// The other calls cannot have been made, since what they need is stored first.
 	if !p.inStep() || p.awaiting() || p.Phase == doing && p.Steps[p.At].Pivot && !p.Bound {
 		return p
+	}
+	if w.committed {
+		return p.after(committedItself, nil, w.now)
 	}
 	if crashes > 2 {
 		p.Stuck = fmt.Sprintf("step %q: the process that had it has died %d times in a row", p.Steps[p.At].Name, crashes)

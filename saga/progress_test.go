@@ -56,7 +56,7 @@ func (m model) world(s scene) world {
 	}
 	return world{
 		now: present, started: started, aborted: s.aborted,
-		signalled: func(step string) bool { return s.signalled[step[0]-'0'] }, awaitTimeout: func(string) time.Duration { return time.Minute },
+		signalled: func(step string) bool { return s.signalled[step[0]-'0'] }, awaitTimeout: func(spec) time.Duration { return time.Minute },
 	}
 }
 
@@ -112,6 +112,8 @@ func (m model) end(s scene, r result) scene {
 		s.undone[p.At] = true
 	case r.outcome == Succeeded:
 		s.confirmed[p.At] = true
+	case r.committed && p.Phase == doing:
+		s.touched[p.At], s.pivotOpen = true, s.pivotOpen || step.Pivot
 	case r.outcome != Refused:
 		s = m.unknown(s)
 	case p.Phase == doing && step.Pivot: // its refusal is final
@@ -138,6 +140,10 @@ func (m model) following(s scene) (next []scene) {
 	} else {
 		for _, r := range []result{{outcome: Succeeded}, {outcome: Refused}, {outcome: Failed}, {outcome: Failed, permanent: true}, {outcome: Interrupted}} {
 			next = append(next, m.end(s, r))
+		}
+		next = append(next, m.end(s, result{outcome: Interrupted, stopped: true}))
+		if m.steps[s.calling.At].Local && len(m.steps) != 2 { // there are too many sagas of two steps
+			next = append(next, m.end(s, committedItself))
 		}
 	}
 	with(func(n *scene) { n.stored.Due = 0 })

@@ -1,11 +1,8 @@
 package saga
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"time"
 
@@ -27,20 +24,17 @@ type flight struct {
 	sent bool
 }
 
-func (k *kind) newRecord(id string, state []byte) record {
-	first := sha256.Sum256(state)
-	return record{
-		name: k.name, id: id, nonce: rand.Text(), first: first[:], state: state, expires: forever,
-		progress: progress{Steps: k.specs, Deadline: k.deadline, Phase: doing},
-	}
-}
-
-// follow waits for a saga's end. With a first record, it also starts the saga if need be, and drives it whenever it is due and nobody else does.
-func (k *kind) follow(ctx context.Context, id string, first *record) (record, error) {
+// follow waits for a saga's end. With a start, it also starts the saga if need be, and drives it whenever it is due and nobody else does.
+func (k *kind) follow(ctx context.Context, id string, first *start) (record, error) {
 	if err := ctx.Err(); err != nil {
 		return record{}, err
 	}
-	f := follower{kind: k, id: id, first: first, absent: first != nil}
+	f := follower{kind: k, id: id, first: first, absent: first != nil && first.loss == nil}
+	defer func() {
+		if f.responsible && f.row.slot != work.Done && ctx.Err() != nil {
+			k.abandon(ctx, id)
+		}
+	}()
 	bell, leave := k.attend(refOf(k.name, id))
 	defer leave()
 	for interval, pause := firstLook, loop.OutagePauses(); ; interval = min(2*interval, lastLook) {
@@ -79,10 +73,12 @@ func (k *kind) follow(ctx context.Context, id string, first *record) (record, er
 type follower struct {
 	*kind
 	id    string
-	first *record
+	first *start
 	// absent spares the first look its read. seen is set once the saga is known to be this call's, and sent once it may have been started.
 	absent, seen, sent bool
-	row                record
+	// responsible is set once this call of Run has tried to drive the saga, or has joined it.
+	responsible bool
+	row         record
 }
 
 // look does what the saga needs of this caller now, and returns how long to rest.
@@ -98,8 +94,10 @@ func (f *follower) look(ctx context.Context, interval time.Duration) (rest time.
 	switch f.absent = false; {
 	case !g.exists && (f.first == nil || f.seen):
 		return 0, errNoSaga(f.name, f.id)
+	case !g.exists && f.first.loss != nil:
+		return 0, f.first.errLoss()
 	case !g.exists:
-		return f.fly(ctx, save{to: *f.first}, rest)
+		return f.fly(ctx, save{to: f.first.record}, rest)
 	}
 
 	free := false
@@ -118,23 +116,33 @@ func (f *follower) look(ctx context.Context, interval time.Duration) (rest time.
 		return rest, nil
 	}
 	r, err := fetch(ctx, &f.records, key)
-	switch {
-	case err != nil || r.glance != g:
+	if err != nil || r.glance != g {
 		return 0, err
-	case f.first != nil && !bytes.Equal(r.first, f.first.first):
-		return 0, errOtherState(f.id)
+	}
+	if joined := f.seen && r.nonce == f.row.nonce; f.first != nil && !joined {
+		if err := f.join(f.first, f.first.repeats(r)); err != nil {
+			return 0, err
+		}
+		f.responsible = true
 	}
 	if f.seen, f.row = true, r; !free {
 		return rest, nil
 	}
+	return f.fly(ctx, takeOver(r), max(rest, firstLook))
+}
+
+// takeOver returns the save by which a driver takes a row that is due, or whose holder has gone.
+func takeOver(r record) save {
+	from := r.stamp
 	if r.slot == work.Running {
 		r.crashes++
 	}
-	return f.fly(ctx, save{&g.stamp, r}, max(rest, firstLook))
+	return save{&from, r}
 }
 
 // fly has a driver make the save, as its own, and go on from there. If another call has a driver on the saga, it only returns rest.
 func (f *follower) fly(ctx context.Context, s save, rest time.Duration) (time.Duration, error) {
+	f.responsible = true
 	landed := f.launch(ctx, s)
 	if landed == nil {
 		return rest, nil

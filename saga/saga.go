@@ -6,7 +6,7 @@
 //
 // An error is an unknown outcome. The call is tried again, and when the pauses run out, or the error is [dblock.Permanent], the
 // saga rolls back, this step included. [Refuse] is a definite no. A call may come twice, late, or after its
-// own Undo, so each participant needs package barrier, or something like it.
+// own Undo or refusal, so each participant needs package barrier, or something like it, and must make a refusal final.
 //
 // What must finish is never given up: an Undo, a Confirm, a pivot whose outcome is unknown, and the steps
 // after a pivot. Past its pauses such a call is reported as stuck, and goes on at the last pause. See [Inspect].
@@ -15,13 +15,10 @@
 package saga
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/dblock/dblock"
@@ -44,7 +41,7 @@ type Step[S any] struct {
 	Await bool
 	// AwaitTimeout bounds that wait, after which the saga rolls back. 0 is no bound.
 	AwaitTimeout time.Duration
-	// Timeout ends the context of one call. 0 is no bound.
+	// Timeout ends the context of one call. 0 is no bound, but a call that takes over 15 minutes then shows as stuck.
 	Timeout time.Duration
 	// Backoff lists the pauses between attempts. If it is nil, they double from a second to two minutes, and add up to about ten minutes.
 	Backoff []time.Duration
@@ -57,11 +54,12 @@ type Call[S any] struct {
 	// Key is for the participant's barrier. It is up to 64 ASCII bytes, is unique to
 	// this step of this start of the saga, and is the same in Do, Undo and Confirm.
 	Key string
-	// Attempt counts from 1.
+	// Attempt counts from 1. A call that a stop of its process cuts short is made again with the same number.
 	Attempt int
 	// State is decoded afresh for each attempt. If the function returns nil it is stored, as up to 1 MiB of JSON.
+	// Stored fields that S lacks are kept. A value that JSON loses, as in an unexported field, is logged as a warning.
 	State *S
-	// Tx is set under Local, and commits together with the saga's progress. A function that ends it and returns nil leaves the saga stuck.
+	// Tx is set under Local, and commits together with the saga's progress. A function that commits it leaves the saga stuck, and is not called again.
 	Tx *sql.Tx
 	// Signal is the payload of the signal that an Await step has had.
 	Signal []byte
@@ -77,6 +75,9 @@ func Refuse(err error) error { return refusal{cmp.Or(err, errors.New("refused"))
 
 // ErrAborted means that a saga has been rolled back, and every Undo has finished. The error has the text of the cause.
 var ErrAborted = errors.New("dblock: the saga was rolled back")
+
+// ErrSignalDiffers means that a step has had its signal already, with another payload. The first payload stands, and the saga goes on with it.
+var ErrSignalDiffers = errors.New("dblock: the step has had a signal with a different payload")
 
 // A Saga is the definition of one kind of saga, on one store. It is safe for concurrent use, and ends with the store.
 type Saga[S any] struct{ kind *kind }
@@ -105,15 +106,18 @@ func Open[S any](ctx context.Context, store *dblock.Store, name string, steps []
 // Run starts a saga, drives it in this process, and waits for its end. It returns the last state that was stored, and nil or [ErrAborted].
 //
 // An id starts once, until [KeepFor] after its end. A repeat joins the first, and gives [dblock.ErrConflict] if its first
-// state is different. An id is 1 to 512 bytes of UTF-8 without NUL.
+// state is different. A field that a deploy has added makes no difference while it is zero. An id is 1 to 512 bytes of UTF-8 without NUL.
 //
-// ctx bounds only the wait. After any other error the saga may have started, and stays for any [Saga.Work], or for a repeat.
+// A state that JSON would change gives [dblock.ErrInvalid], which names the field. Tag a field json:"-" if it need not be stored.
+//
+// ctx bounds only the wait: if it ends, this process still finishes the saga, unless the store is closed first.
+// After any other error the saga may have started, and stays for any [Saga.Work], or for a repeat.
 func (s *Saga[S]) Run(ctx context.Context, id string, state S) (S, error) {
 	first, err := begin(s.kind, id, state)
 	if err != nil {
 		return *new(S), err
 	}
-	return outcome[S](s.kind.follow(ctx, id, &first))
+	return outcome[S](s.kind.follow(ctx, id, first))
 }
 
 // Start adds a saga to tx, which is on the store's database. If that commits, any [Saga.Work] drives it.
@@ -122,7 +126,7 @@ func (s *Saga[S]) Start(ctx context.Context, tx dblock.Tx, id string, state S) e
 	return optin.Guest(tx, func() error {
 		first, err := begin(s.kind, id, state)
 		if err == nil {
-			err = s.kind.insertIn(ctx, tx, first)
+			err = s.kind.startIn(ctx, tx, first)
 			s.kind.engine.Expect(s.kind.queue, work.CommitPoll)
 		}
 		return errs.Wrap(err, "starting the saga")
@@ -144,87 +148,16 @@ func (s *Saga[S]) Wait(ctx context.Context, id string) (S, error) {
 	return outcome[S](s.kind.follow(ctx, id, nil))
 }
 
-// Signal lets an Await step start, with a payload of up to 1 MiB. One that comes early is kept, and a repeated one is ignored. It
-// gives [dblock.ErrNotFound] for an unknown saga, [dblock.ErrInvalid] for a step that awaits
+// Signal lets an Await step start, with a payload of up to 1 MiB. One that comes early is kept, and an exact repeat is ignored. It gives
+// [ErrSignalDiffers] if the step has had another payload, [dblock.ErrNotFound] for an unknown saga, [dblock.ErrInvalid] for a step that awaits
 // nothing, and [dblock.ErrConflict] if the saga has begun to roll back without it.
 func (s *Saga[S]) Signal(ctx context.Context, id, step string, payload []byte) error {
 	return s.kind.signal(ctx, s.kind.name, id, step, payload)
 }
 
-// Abort has a saga roll back, once any call that is under way has returned. It does not wait for that. It gives
+// Abort has a saga roll back. It ends the context of a call that is under way, in whichever process, within about
+// a second. The rollback starts once that call has returned, and Abort does not wait for that. It gives
 // [dblock.ErrConflict] once a pivot or a Confirm may have been called, or the saga is done, and [dblock.ErrNotFound] for an unknown one.
 func (s *Saga[S]) Abort(ctx context.Context, id string) error {
 	return s.kind.abort(ctx, s.kind.name, id)
-}
-
-func begin[S any](k *kind, id string, state S) (record, error) {
-	if err := k.check(k.name, id); err != nil {
-		return record{}, err
-	}
-	encoded, err := encode(&state)
-	if err != nil {
-		return record{}, err
-	}
-	return k.newRecord(id, encoded), nil
-}
-
-func outcome[S any](r record, err error) (S, error) {
-	if err != nil {
-		return *new(S), errs.Wrap(err, "waiting for the saga")
-	}
-	state, err := decode[S](r.state)
-	if r.progress.Phase == undone {
-		err = errs.Join(fmt.Errorf("%w: %s", ErrAborted, r.progress.Cause), err)
-	}
-	return *state, err
-}
-
-// encode refuses a state that could not be read back, since no step could then be called, not even to undo it.
-func encode[S any](state *S) ([]byte, error) {
-	encoded, err := json.Marshal(state)
-	if err == nil {
-		err = json.Unmarshal(encoded, new(S))
-	}
-	if err != nil {
-		return nil, errs.Invalid("the saga's state does not encode: %s", withoutValues(err))
-	}
-	return encoded, check.Value("saga's state", encoded)
-}
-
-func decode[S any](encoded []byte) (*S, error) {
-	state := new(S)
-	if err := json.Unmarshal(encoded, state); err != nil {
-		return state, errors.New("dblock: the saga's stored state does not decode: " + withoutValues(err))
-	}
-	return state, nil
-}
-
-// withoutValues describes an error of package json's, whose own text may quote a part of the state.
-func withoutValues(err error) string {
-	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Sprintf("the field %q is not a %v", e.Field, e.Type)
-	}
-	if e, ok := errors.AsType[*json.UnsupportedTypeError](err); ok {
-		return fmt.Sprint("JSON has no form for a ", e.Type)
-	}
-	return fmt.Sprintf("a value gave a %T", err)
-}
-
-// erase returns fn as a function of a state in JSON.
-func erase[S any](fn func(context.Context, *Call[S]) error) function {
-	if fn == nil {
-		return nil
-	}
-	return func(ctx context.Context, c Call[[]byte]) ([]byte, error) {
-		state, err := decode[S](*c.State)
-		if err != nil {
-			return nil, err
-		}
-		call := &Call[S]{ID: c.ID, Key: c.Key, Attempt: c.Attempt, State: state, Tx: c.Tx, Signal: bytes.Clone(c.Signal)}
-		if err := fn(ctx, call); err != nil {
-			return nil, err
-		}
-		encoded, err := encode(cmp.Or(call.State, state))
-		return encoded, errs.Permanent(err)
-	}
 }

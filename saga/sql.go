@@ -1,6 +1,7 @@
 package saga
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"database/sql"
@@ -35,7 +36,8 @@ type stamp struct {
 type glance struct {
 	stamp
 	exists bool
-	due    sqldb.Time
+	// due is when a row that is ready may be taken. In one that is running, it is about when the call began.
+	due sqldb.Time
 }
 
 // A record is a saga's row.
@@ -49,6 +51,7 @@ type record struct {
 	aborted bool
 	crashes int64
 	// obstacle says why the last process that took it could not drive it, and blocked is since when that has been so.
+	// With no obstacle, blocked is 0, or else the time until which the call that is under way may run: see calling.
 	obstacle string
 	blocked  sqldb.Time
 	expires  sqldb.Time
@@ -167,8 +170,14 @@ func (b *books) statement(s save) (string, []any) {
 	if s.from == nil {
 		return b.start(s.to)
 	}
+	template, args := updateOf(s)
+	return b.db.SQL(template), args
+}
+
+// updateOf returns the template for a save of a row that exists. It ends with its condition.
+func updateOf(s save) (template string, args []any) {
 	key, from := s.to.ref(), s.from
-	return b.db.SQL(`UPDATE {sagas} SET ` + strings.ReplaceAll(changing, ",", " = ?,") + ` = ?` + unchanged),
+	return `UPDATE {sagas} SET ` + strings.ReplaceAll(changing, ",", " = ?,") + ` = ?` + unchanged,
 		append(s.to.changingValues(), key[:], int64(from.slot), from.holder, from.claims, from.version, from.mail)
 }
 
@@ -223,28 +232,26 @@ func (b *books) saveAll(ctx context.Context, saves []save) ([]saved, error) {
 	})
 }
 
-// insertIn starts a saga in the caller's transaction, unless it has been started with the same state.
-func (b *books) insertIn(ctx context.Context, tx sqldb.Execer, r record) error {
+// insertIn starts a saga in the caller's transaction, unless its id is taken. It reports whether that is by a first state with other JSON.
+func (b *books) insertIn(ctx context.Context, tx sqldb.Execer, r record) (differs bool, err error) {
 	query, args := b.start(r)
-	key, differs := r.ref(), false
 	if b.db.Engine == sqldb.MySQL {
 		// An insert that is ignored would share its lock, and two that then updated would deadlock. A row that is changed counts as 2.
 		n, err := b.db.In(tx).Exec(ctx, strings.Replace(query, "INSERT IGNORE", "INSERT", 1)+` ON DUPLICATE KEY UPDATE size = size + (first_hash <> VALUES(first_hash))`, args...)
-		if differs = n == 2; err != nil {
-			return err
-		}
-	} else if n, err := b.db.In(tx).Exec(ctx, query, args...); err != nil {
-		return err
-	} else if n == 0 {
-		if n, err = b.db.In(tx).Exec(ctx, b.db.SQL(`UPDATE {sagas} SET size = size + 1 WHERE ref = ? AND first_hash <> ?`), key[:], r.first); err != nil {
-			return err
-		}
-		differs = n > 0
+		return n == 2, err
 	}
-	if differs { // the rollback takes the change back
-		return errOtherState(r.id)
+	if n, err := b.db.In(tx).Exec(ctx, query, args...); n > 0 || err != nil {
+		return false, err
 	}
-	return nil
+	return b.probeIn(ctx, tx, r.ref(), `first_hash <> ?`, r.first)
+}
+
+// probeIn reports whether a saga's row meets a condition. The caller's transaction can only execute, so the answer is
+// the count of an update. That always changes the row, so the count is the same under MySQL's clientFoundRows.
+func (b *books) probeIn(ctx context.Context, tx sqldb.Execer, key ref, condition string, args ...any) (bool, error) {
+	query := b.db.SQL(`UPDATE {sagas} SET size = CASE WHEN size = 0 THEN 1 ELSE 0 END WHERE ref = ? AND (` + condition + `)`)
+	n, err := b.db.In(tx).Exec(ctx, query, append([]any{key[:]}, args...)...)
+	return n > 0, err
 }
 
 func errOtherState(id string) error {
@@ -289,6 +296,13 @@ func (b *books) addSignal(s *sqldb.Session, nonce, step string, payload []byte) 
 	return n > 0, err
 }
 
+// hasSignal reports whether a step's signal has this payload.
+func (b *books) hasSignal(s *sqldb.Session, nonce, step string, payload []byte) (bool, error) {
+	var stored []byte
+	_, err := s.Row(b.db.SQL(`SELECT payload FROM {saga_signals} WHERE nonce = ? AND step = ?`), []any{[]byte(nonce), []byte(step)}, &stored)
+	return bytes.Equal(stored, payload), err
+}
+
 func (b *books) addQueue(ctx context.Context, queue int64) error {
 	_, err := sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
 		return b.db.Exec(ctx, b.db.SQL(`{insert_new} INTO {saga_queues} (id) VALUES (?) {if_absent}`), queue)
@@ -296,19 +310,14 @@ func (b *books) addQueue(ctx context.Context, queue int64) error {
 	return err
 }
 
-// sweep deletes a saga's signals before its row. They go by its nonce, so a later start of the same id keeps its own.
+// sweep deletes a saga's signals and markers before its row. They go by its nonce, so a later start of the same id keeps its own.
 func (b *books) sweep() sqldb.Sweep {
 	return sqldb.Sweep{
 		Table: "{sagas}", Key: []string{"ref"}, Stamps: []string{"nonce", "mail"}, Bytes: []string{"ref", "nonce"}, Dead: "true", Expiry: "expires",
 		Before: func(ctx context.Context, dead sqldb.List) error {
 			nonces := sqldb.List{Columns: []string{"nonce"}}
 			for _, row := range dead.Rows {
-				if row[2].(int64) > 0 {
-					nonces.Rows = append(nonces.Rows, row[1:2])
-				}
-			}
-			if len(nonces.Rows) == 0 {
-				return nil
+				nonces.Rows = append(nonces.Rows, row[1:2])
 			}
 			keys, err := sqldb.Find(ctx, b.db, func(rows *sql.Rows) ([]any, error) {
 				var nonce, step []byte
@@ -323,20 +332,30 @@ func (b *books) sweep() sqldb.Sweep {
 	}
 }
 
-// list reads the sagas that have a standing, with no state: of one name, unless that is empty. Those that have ended come newest first.
-func (b *books) list(ctx context.Context, name string, standing Standing, limit int) ([]record, error) {
+// list reads the sagas that have a standing at the time now, with no state: of one name, unless that is empty. Those that have ended come newest first.
+func (b *books) list(ctx context.Context, name string, standing Standing, limit int, now sqldb.Time) ([]record, error) {
 	where, args, direction := `standing = ?`, []any{int64(slices.Index(standings, standing))}, ""
+	switch standing {
+	case Done, Aborted:
+		direction = " DESC"
+	case Stuck:
+		where = isOpen + ` AND (standing = ? OR ` + isOverdue + `)`
+		args = append(args, overdueArgs(now)...)
+	default:
+		where += ` AND NOT ` + isOverdue
+		args = append(args, overdueArgs(now)...)
+	}
 	if name != "" {
 		where, args = where+` AND queue = ?`, append(args, work.QueueID(name, ""))
-	}
-	if standing == Done || standing == Aborted {
-		direction = " DESC"
 	}
 	return sqldb.Query(ctx, b.db, scanRecord, b.db.SQL(`SELECT `+infoColumns+`, NULL FROM `+b.engine.By("standing")+` WHERE `+where+`
 		ORDER BY queue`+direction+`, `+b.engine.Seq()+direction+` LIMIT ?`), append(args, int64(limit))...)
 }
 
-func (b *books) stats(ctx context.Context) ([]Stats, error) {
+// isOpen is the condition that a saga has not ended.
+const isOpen = `standing IN (0, 1, 2, 3)`
+
+func (b *books) stats(ctx context.Context, now sqldb.Time) ([]Stats, error) {
 	return sqldb.Query(ctx, b.db, func(rows *sql.Rows) (s Stats, err error) {
 		var standing int
 		var oldest sqldb.Time
@@ -344,5 +363,6 @@ func (b *books) stats(ctx context.Context) ([]Stats, error) {
 			s.Standing, s.Oldest = standings[standing], oldest.UTC()
 		}
 		return s, err
-	}, b.db.SQL(`SELECT name, standing, COUNT(*), MIN(created) FROM `+b.engine.By("standing")+` WHERE standing < 4 GROUP BY name, standing ORDER BY name, standing`))
+	}, b.db.SQL(`SELECT name, CASE WHEN `+isOverdue+` THEN 0 ELSE standing END AS shown, COUNT(*), MIN(created)
+		FROM `+b.engine.By("standing")+` WHERE `+isOpen+` GROUP BY name, shown ORDER BY name, shown`), overdueArgs(now)...)
 }

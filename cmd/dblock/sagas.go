@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +25,8 @@ type sagaJSON struct {
 	Error    string        `json:"error,omitempty"`
 	Started  time.Time     `json:"started"`
 	Next     time.Time     `json:"next,omitzero"`
+	Holder   string        `json:"holder,omitempty"`
+	Since    time.Time     `json:"since,omitzero"`
 }
 
 // entryJSON has the fields of saga.Entry.
@@ -45,6 +48,36 @@ func call(action saga.Action, step string) string {
 	return cmp.Or(strings.TrimSpace(string(action)+" "+step), "-")
 }
 
+// heldBy says which process has a saga, and since when.
+func heldBy(info saga.Info) string {
+	if info.Since.IsZero() {
+		return "-"
+	}
+	return cmp.Or(info.Holder, "a dead process") + " since " + clock(info.Since)
+}
+
+// checkSagaName gives an error if no saga at all has the name, since an empty table would look like good news.
+func checkSagaName(ctx context.Context, i *saga.Inspector, name string) error {
+	named, err := i.List(ctx, name, "", 1)
+	if err != nil || len(named) > 0 {
+		return err
+	}
+	const sample = 200
+	others, err := i.List(ctx, "", "", sample)
+	if err != nil {
+		return err
+	}
+	if len(others) == 0 {
+		return fmt.Errorf("%w: no saga has the name %q, or any other (check the URL and --prefix)", dblock.ErrNotFound, name)
+	}
+	var names []string
+	for _, other := range others {
+		names = append(names, other.Name)
+	}
+	slices.Sort(names)
+	return fmt.Errorf("%w: no saga has the name %q: the names in use include %q", dblock.ErrNotFound, name, slices.Compact(names))
+}
+
 func timeline(ctx context.Context, i *saga.Inspector, args []string) (report[historyJSON], error) {
 	info, entries, err := i.History(ctx, args[0], args[1])
 	if err != nil {
@@ -57,6 +90,9 @@ func timeline(ctx context.Context, i *saga.Inspector, args []string) (report[his
 	for _, e := range entries {
 		r.value.History = append(r.value.History, entryJSON(e))
 		r.rows = append(r.rows, []string{clock(e.Time), call(e.Action, e.Step), string(e.Outcome), attempts(e.Attempts), e.Detail})
+	}
+	if !info.Since.IsZero() {
+		r.rows = append(r.rows, []string{clock(info.Since), call(info.Action, info.Step), "under way", "", "held by " + heldBy(info)})
 	}
 	if info.Standing != saga.Done && info.Standing != saga.Aborted {
 		r.rows = append(r.rows, []string{clock(info.Next), call(info.Action, info.Step), "next: " + string(info.Standing), attempts(info.Attempts), info.Error})
@@ -76,8 +112,11 @@ func sagasCommand(t *target) *cobra.Command {
 	limit := cmd.Flags().Int("limit", 20, "the most to show")
 	reporting(t, cmd, migrations.Saga, open, func(ctx context.Context, i *saga.Inspector, args []string) (report[[]sagaJSON], error) {
 		infos, err := i.List(ctx, strings.Join(args, ""), saga.Standing(strings.ToLower(*standing)), *limit)
-		return listing(infos, err, []string{"NAME", "ID", "STANDING", "NEXT CALL", "ATTEMPTS", "STARTED", "ERROR"}, func(s saga.Info) (sagaJSON, []string) {
-			return sagaJSON(s), []string{s.Name, s.ID, string(s.Standing), call(s.Action, s.Step), fmt.Sprint(s.Attempts), clock(s.Started), s.Error}
+		if err == nil && len(infos) == 0 && len(args) > 0 {
+			err = checkSagaName(ctx, i, args[0])
+		}
+		return listing(infos, err, []string{"NAME", "ID", "STANDING", "NEXT CALL", "ATTEMPTS", "STARTED", "HELD BY", "ERROR"}, func(s saga.Info) (sagaJSON, []string) {
+			return sagaJSON(s), []string{s.Name, s.ID, string(s.Standing), call(s.Action, s.Step), fmt.Sprint(s.Attempts), clock(s.Started), heldBy(s), s.Error}
 		})
 	})
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -42,6 +44,22 @@ func (h *Holders) Hold(ctx context.Context, ttl time.Duration, fn func(ctx conte
 func (h *Holders) Ours(holder int64) bool {
 	_, ours := h.ours.Load(holder)
 	return ours
+}
+
+// Owners returns the owner of each holder whose lock is live.
+func (h *Holders) Owners(ctx context.Context) (map[int64]string, error) {
+	claims, err := h.Host.Namespace(h.Name).List(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	owners := make(map[int64]string, len(claims))
+	for _, claim := range claims {
+		number := strings.TrimPrefix(claim.Name, h.Name+" worker ")
+		if holder, err := strconv.ParseInt(number, 10, 64); err == nil {
+			owners[holder] = claim.Owner
+		}
+	}
+	return owners, nil
 }
 
 // Gone returns those of the holders whose locks have ended. It takes each one's lock to

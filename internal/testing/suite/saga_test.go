@@ -254,11 +254,11 @@ func (s *Suite) TestASignalIsKeptAndComesOnce() {
 		s.ErrorIs(sg.Signal(s.ctx, "1", step, nil), dblock.ErrInvalid)
 	}
 	s.ErrorIs(sg.Signal(s.ctx, "1", "a", make([]byte, 1<<20+1)), dblock.ErrInvalid)
-	for _, signal := range [][2]string{{"b", " early"}, {"b", " repeated"}, {"a", " late"}} {
+	for _, signal := range [][2]string{{"b", " early"}, {"b", " early"}, {"a", " late"}} {
 		s.NoError(sg.Signal(s.ctx, "1", signal[0], []byte(signal[1])))
 	}
 	s.Equal([]string{"do a late", "do b early", "undo b early", "undo a late"}, await(s, ended))
-	s.NoError(sg.Signal(s.ctx, "1", "a", nil))
+	s.NoError(sg.Signal(s.ctx, "1", "a", []byte(" late")))
 	s.advance(2*time.Hour, s.b)
 	s.reap()
 	s.Zero(s.rows("dblock_sagas") + s.rows("dblock_saga_signals"))
