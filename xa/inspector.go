@@ -4,11 +4,13 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // An Inspector is for operators' tools. It begins no transaction, and unlike a [Coordinator] it ends no branch unless it is asked to.
@@ -30,8 +32,23 @@ func Inspect(ctx context.Context, store *dblock.Store, databases map[string]*sql
 		}
 		c.unreached = errors.Join(c.unreached, err)
 	}
+	for _, p := range c.participants {
+		c.unreached = errors.Join(c.unreached, c.blindSpot(p))
+	}
 	context.AfterFunc(c.host.Stopping(), c.closeParticipants)
 	return &Inspector{c}, nil
+}
+
+// blindSpot gives an error if p's user cannot list branches, although some coordinator prepares them there. The store's own database needs no such grant otherwise.
+func (c *Coordinator) blindSpot(p *participant) error {
+	if p.listable || p.engine != sqldb.MySQL {
+		return nil
+	}
+	databases := slices.Collect(maps.Values(c.registry.last.Load().databases))
+	if !slices.Contains(databases, digest(p.db.Prefix.Schema())) {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", p.name, errCannotList)
 }
 
 // InDoubt is [Coordinator.InDoubt]. It only reads.

@@ -93,6 +93,19 @@ func TestAnInspectorOnlyReads(t *testing.T) {
 	})
 }
 
+func TestAnInspectorSaysIfItCannotSeeTheBranchesInTheStoresDatabase(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		open(env, env.Store(), pools{"own": env.Pool(4)})
+		_, limited := env.Database.WithoutDDL(env.T)
+		pool := limited.Open(env.T)
+		inspector, err := xa.Inspect(env.Ctx, env.StoreOn(pool), pools{"own": pool})
+		env.NoError(err)
+		_, err = inspector.InDoubt(env.Ctx)
+		env.ErrorContains(err, "XA_RECOVER_ADMIN")
+	}, testdb.MySQL)
+}
+
 func TestABranchThatEndsDuringAListingIsNotShown(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

@@ -89,6 +89,8 @@ func (p *participant) tagFor(name string) string {
 	return digest(name)
 }
 
+var errCannotList = errs.Invalid("the user cannot list prepared transactions: GRANT XA_RECOVER_ADMIN ON *.* to it")
+
 // openParticipant returns a participant whose db the caller must close.
 func openParticipant(ctx context.Context, host optin.Host, name string, pool *sql.DB) (_ *participant, err error) {
 	if err := check.Name("database's name", name); err != nil {
@@ -142,7 +144,7 @@ func openParticipant(ctx context.Context, host optin.Host, name string, pool *sq
 		_, obstacle = p.list(ctx)
 	}
 	if obstacle != nil && (strings.Contains(obstacle.Error(), "XA_RECOVER_ADMIN") || strings.Contains(obstacle.Error(), "XAER_RMERR")) {
-		obstacle = errs.Invalid("the user cannot list prepared transactions: GRANT XA_RECOVER_ADMIN ON *.* to it")
+		obstacle = errCannotList
 	}
 	if p.listable = obstacle == nil; p.own && errors.Is(obstacle, errs.ErrInvalid) {
 		return p, nil

@@ -161,7 +161,8 @@ func nameOfCopy(firstName string, here location) string {
 
 // registerTag records which database a MySQL participant's branches are in, so that they are still found after it has been renamed.
 func (r *registry) registerTag(ctx context.Context, p *participant) error {
-	if _, registered := r.last.Load().databases[p.tag]; registered || p.engine != sqldb.MySQL {
+	_, registered := r.last.Load().databases[p.tag]
+	if registered || p.engine != sqldb.MySQL || p.carriesDecision() {
 		return nil
 	}
 	_, err := r.insert(ctx, rowID(p.tag), fmt.Sprintf("tag %s %s", p.tag, digest(p.db.Prefix.Schema())))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
 
 	"github.com/dblock/dblock/internal/testing/faults"
@@ -47,25 +46,14 @@ func TestACopyOfTheStoreLeavesALiveBranchAlone(t *testing.T) {
 		original := open(env, env.Store(), pools{"a": pool, "b": b.pool()})
 		copied := copyOfStore(env)
 
-		// The commit is lost once, so that the branch is free for anybody to end.
-		committing, goOn := make(chan struct{}), make(chan struct{})
-		var first sync.Once
-		tap.Intercept(at(commits, func(st faults.Statement) error {
-			select {
-			case <-goOn:
-				return st.Run()
-			default:
-				first.Do(func() { close(committing) })
-				return faults.ErrCut
-			}
-		}))
+		// The coordinator lives, but for a while cannot commit, so the branch is free for anybody to end.
+		tap.Intercept(at(commits, faults.DropRequest))
 		env.NoError(original.Do(env.Ctx, transfer(1, "a", "b")))
-		harness.Await(env, committing)
 
 		c := open(copied, copied.Store(), pools{"a": a.pool(), "b": b.pool()})
 		recoverThoroughly(copied, c)
 		env.NoError(c.Do(env.Ctx, transfer(2, "a", "b")), "the copy can do work of its own")
-		close(goOn)
+		tap.Intercept(nil)
 		settle(env, original)
 		env.Equal([]int{1, 2}, a.transfers())
 		env.Equal([]int{1, 2}, b.transfers())

@@ -153,8 +153,7 @@ func TestAPhysicalCopyOfAParticipantReapsNoDecision(t *testing.T) {
 
 		misled := env.Store()
 		c := open(env, misled, pools{"a": impostor.Open(env.T), "b": b.pool()})
-		_, err = c.InDoubt(env.Ctx)
-		standbyErr := err
+		_, standbyErr := c.InDoubt(env.Ctx)
 
 		env.NoError(impostor.Exec(`SELECT pg_promote()`))
 		env.NoError(leaveHalfCommitted(env, 2, a, b).Close())
