@@ -80,8 +80,10 @@ func (k *kind) finishAbandoned(done func()) {
 			continue
 		}
 		pause = loop.OutagePauses()
-		// However many sagas there are, reading them takes a tenth of the time at most.
-		_ = k.pacer.Sleep(ctx, max(lastLook, 9*time.Since(began)), advanced) // the loop's condition sees a stop
+		// With many sagas the rests grow, so that reading them takes about a tenth of the time.
+		const longestRest = 10 * time.Second
+		rest := min(max(lastLook, 9*time.Since(began)), longestRest)
+		_ = k.pacer.Sleep(ctx, rest, advanced) // the loop's condition sees a stop
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"reflect"
 	"strings"
+	"sync"
 )
 
 // A Document is stored JSON that has been decoded in order to be changed. Its writer may have had fields that T lacks.
@@ -39,7 +40,11 @@ func (d Document[T]) Update(value *T, limit int) ([]byte, *Loss, error) {
 	if err := json.Compact(&stored, d.stored); err != nil {
 		return nil, nil, err
 	}
-	var m merger
+	m := merger{fieldNames: sync.OnceValue(func() map[string]bool {
+		names := map[string]bool{}
+		collectFieldNames(reflect.ValueOf(value), names, map[visit]bool{})
+		return names
+	})}
 	merged := m.merge(parse(stored.Bytes()), parse(d.known), parse(encoded), "")
 	result := writeHarmless[T](merged, m.kept, encoded)
 	if err := checkSize(result, limit); err != nil {
@@ -99,6 +104,8 @@ type merger struct {
 	// kept are the unknown members that it has carried over.
 	kept []*node
 	loss *Loss
+	// fieldNames returns the names that a path may show. JSON alone does not tell a field from a key that is the user's data.
+	fieldNames func() map[string]bool
 }
 
 func (m *merger) lose(path, reason string) {
@@ -108,7 +115,7 @@ func (m *merger) lose(path, reason string) {
 }
 
 // merge returns updated with what only stored has. known is nil if the encoder left the value out.
-// The path has the names of the lists on the way, and no others, since JSON does not tell a field from a key that is the user's data.
+// path leads to the value.
 func (m *merger) merge(stored, known, updated *node, path string) *node {
 	switch {
 	case known != nil && bytes.Equal(stored.text, known.text):
@@ -120,7 +127,7 @@ func (m *merger) merge(stored, known, updated *node, path string) *node {
 	case stored.isArray() && updated.isArray() && known.isArray() && len(stored.children) == len(known.children):
 		return m.mergeElements(stored, known, updated, path)
 	case stored.isNumber() && known.isNumber() && !sameNumber(stored.text, known.text):
-		m.lose(lastName(path, updated), "has a stored number that its type rounds: use a typed field, or a string")
+		m.lose(path, "has a stored number that its type rounds: use a typed field, or a string")
 		if bytes.Equal(known.text, updated.text) {
 			return &node{name: updated.name, text: stored.text}
 		}
@@ -128,19 +135,19 @@ func (m *merger) merge(stored, known, updated *node, path string) *node {
 	return updated
 }
 
-// lastName returns path, with n's name if it has one.
-func lastName(path string, n *node) string {
-	if n.name == nil {
-		return path
+// memberPath returns the path to a member of the object at path.
+func (m *merger) memberPath(path string, member *node) string {
+	if m.fieldNames()[member.key()] {
+		return joinPath(path, member.key())
 	}
-	return joinPath(path, n.key())
+	return joinPath(path, anyKey)
 }
 
 func (m *merger) mergeMembers(stored, known, updated *node, path string) *node {
 	storedMembers, knownMembers := stored.members(), known.members()
 	for i, member := range updated.children {
 		if old, ok := storedMembers[member.key()]; ok {
-			updated.children[i] = m.merge(old, knownMembers[member.key()], member, path)
+			updated.children[i] = m.merge(old, knownMembers[member.key()], member, m.memberPath(path, member))
 		}
 	}
 
@@ -162,7 +169,6 @@ func (m *merger) mergeMembers(stored, known, updated *node, path string) *node {
 }
 
 func (m *merger) mergeElements(stored, known, updated *node, path string) *node {
-	path = lastName(path, updated)
 	origins, doubtful := match(known.children, updated.children)
 	for i, origin := range origins {
 		if origin != noOrigin {

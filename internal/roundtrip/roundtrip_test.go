@@ -230,7 +230,7 @@ func TestUpdateKeepsUnknownFields(t *testing.T) {
 			lines, func(o *order) { o.Lines[0] = line{SKU: "c"} }, `{"Address":null,"Lines":[{"SKU":"c","Count":0,"Reserved":false},` + b + `]}`, "Lines[0]",
 		},
 		"a number that is rounded": {
-			`{"Extra":{"account":1234567890123456789}}`, func(o *order) { o.Note = "y" }, `{"Note":"y","Address":null,"Extra":{"account":1234567890123456789}}`, "account",
+			`{"Extra":{"account":1234567890123456789}}`, func(o *order) { o.Note = "y" }, `{"Note":"y","Address":null,"Extra":{"account":1234567890123456789}}`, "Extra.account",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -243,6 +243,11 @@ func TestUpdateKeepsUnknownFields(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALossNamesNoKeyThatIsData(t *testing.T) {
+	_, loss := update(t, `{"V":{"alice@example.com":0.123456789012}}`, func(*box[map[string]float32]) {})
+	require.Equal(t, "V[*]", loss.Path)
 }
 
 // renamed also reads its field's former name.

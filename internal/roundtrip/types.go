@@ -160,6 +160,33 @@ func parts(v reflect.Value) iter.Seq2[string, reflect.Value] {
 	}
 }
 
+// collectFieldNames adds the JSON names of the fields in v, and the keys of its maps of interfaces.
+// visited is for cycles, which a field that is not encoded may have.
+func collectFieldNames(v reflect.Value, names map[string]bool, visited map[visit]bool) {
+	s := shapeOf(v.Type())
+	if s.marshals {
+		return
+	}
+	if v.Kind() == reflect.Pointer || v.Kind() == reflect.Map || v.Kind() == reflect.Slice {
+		here := visit{a: v.Pointer(), kind: v.Type()}
+		if visited[here] {
+			return
+		}
+		visited[here] = true
+	}
+	for name := range s.byName {
+		names[name] = true
+	}
+	for step, part := range parts(v) {
+		if v.Kind() == reflect.Map {
+			names[step] = true
+		}
+		if part.CanInterface() {
+			collectFieldNames(part, names, visited)
+		}
+	}
+}
+
 func indexStep(i int) string { return fmt.Sprintf("[%d]", i) }
 
 // anyKey stands in a path for a key that is the user's data.
