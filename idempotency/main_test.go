@@ -22,8 +22,8 @@ func TestMain(m *testing.M) { harness.Main(m) }
 type wrapper = func(http.Handler) http.Handler
 
 // middleware returns the middleware on store, with every request in one user's scope.
-func middleware(env *harness.Env, store *dblock.Store, opts ...idempotency.Option) wrapper {
-	once, err := idempotency.Middleware(store, func(*http.Request) string { return "ada" }, opts...)
+func middleware(env *harness.Env, store *dblock.Store) wrapper {
+	once, err := idempotency.Middleware(store, func(*http.Request) string { return "ada" })
 	env.NoError(err)
 	return once
 }
