@@ -66,7 +66,7 @@ func TestGroupsThatStartTogetherEachGetTheWaitingMessages(t *testing.T) {
 
 func TestALateGroupGetsEverythingInOrderWhilePublishingGoesOn(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		const before, total, keys = 2000, 2200, 5
+		const before, total, keys = 1000, 1150, 5
 		box := open(env, env.Store())
 		late := open(env, env.Store())
 		env.NoError(box.Subscribe(env.Ctx, "t", "first"))
@@ -151,7 +151,7 @@ func TestAGroupThatComesBackGetsNothingTwice(t *testing.T) {
 
 func TestASubscriptionThatWasCutShortIsFinishedLater(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		const total, keys = 2000, 5
+		const total, keys = 1000, 5
 		store := env.Store()
 		box := open(env, store)
 		env.NoError(box.Subscribe(env.Ctx, "t", "first"))

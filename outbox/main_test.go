@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -55,7 +56,9 @@ func messages(ids ...string) []outbox.Message {
 
 func publish(env *harness.Env, box *outbox.Box, ids ...string) {
 	env.T.Helper()
-	env.NoError(box.PublishNow(env.Ctx, messages(ids...)...))
+	for some := range slices.Chunk(messages(ids...), 50) { // SQLite is slow with many arguments under the race detector
+		env.NoError(box.PublishNow(env.Ctx, some...))
+	}
 }
 
 // background runs fn until the test ends, or stop is called. stop waits for fn, and returns its error.

@@ -241,6 +241,11 @@ func (s *Suite) messagesUnderSession() {
 	s.Equal([]string{"k/1", "k/2\xbf'\\\x00"}, s.next(got, 2))
 	s.settles(box, 0, 0)
 	s.ErrorIs(stop(), context.Canceled)
+	s.NoError(box.Subscribe(s.ctx, "t", "late"))
+	s.Equal(3, s.stats(box)[1].Pending)
+	_, err = box.Purge(s.ctx, "t", "late")
+	s.NoError(err)
+	s.NoError(box.Unsubscribe(s.ctx, "t", "late"))
 	s.NoError(box.Unsubscribe(s.ctx, "t", "g"))
 
 	s.Equal([]string{"true", "false", "true", "false", "dblock: the key has been confirmed"}, s.passes(gate, "key", "try", "try", "confirm", "confirm", "cancel"))
