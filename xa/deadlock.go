@@ -2,6 +2,7 @@ package xa
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -31,7 +32,7 @@ func (t *Tx) watchWait(p *participant) (done func()) {
 		for waiting.Err() == nil && !t.c.othersNeedStore(waiting) {
 			async.Sleep(waiting, deadlockPoll)
 		}
-		if waiting.Err() != context.Canceled { //nolint:errorlint // a context returns its error bare
+		if !errors.Is(waiting.Err(), context.Canceled) {
 			t.cut(fmt.Errorf("dblock: the transaction was rolled back to end a likely deadlock: it waited for %s while it had the store's only "+
 				"writer (SQLite's file, or a pool of one connection), which other transactions and lock renewals need: "+
 				"have every transaction call On for the store's database first, or give the store a database or a pool of its own", p.name))

@@ -15,7 +15,7 @@ import (
 )
 
 // fill has more requests than the pool has connections wait for the row of transfer 1. Each fails once that has committed.
-func fill(env *harness.Env, ctx context.Context, pool *sql.DB) (requests []<-chan error) {
+func fill(ctx context.Context, env *harness.Env, pool *sql.DB) (requests []<-chan error) {
 	size := pool.Stats().MaxOpenConnections
 	for range 2 * size {
 		requests = append(requests, env.Go(func() error {
@@ -49,7 +49,7 @@ func TestRecoveryFreesARowWhoseWaitersHaveFilledThePool(t *testing.T) {
 
 				ctx, cancel := context.WithTimeout(env.Ctx, hang)
 				defer cancel()
-				requests := fill(env, ctx, pool)
+				requests := fill(ctx, env, pool)
 				doubts, err := c.InDoubt(ctx)
 				env.NoError(err)
 				env.Equal("a commit", decisionsOf(doubts))
@@ -71,7 +71,7 @@ func TestADecisionIsStoredWhileItsBranchsWaitersFillTheStoresPool(t *testing.T) 
 		var requests []<-chan error
 		env.NoError(c.Do(ctx, func(inside context.Context, tx *xa.Tx) error {
 			err := transfer(1, "a", "b")(inside, tx)
-			requests = fill(env, ctx, pool)
+			requests = fill(ctx, env, pool)
 			return err
 		}))
 		expectDuplicates(env, requests)

@@ -185,9 +185,9 @@ func readPacket(from io.Reader) ([]byte, error) {
 	if _, err := io.ReadFull(from, header); err != nil {
 		return nil, err
 	}
-	packet := append(header, make([]byte, binary.LittleEndian.Uint32(header)&0xffffff)...)
-	_, err := io.ReadFull(from, packet[len(header):])
-	return packet, err
+	payload := make([]byte, binary.LittleEndian.Uint32(header)&0xffffff)
+	_, err := io.ReadFull(from, payload)
+	return append(header, payload...), err
 }
 
 const closingFault = "connection closed during recovery"
