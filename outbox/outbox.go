@@ -102,8 +102,12 @@ func (b *Box) PublishNow(ctx context.Context, messages ...Message) error {
 	if err != nil || len(messages) == 0 {
 		return err
 	}
+	if err := b.db.MayWrite(ctx); err != nil {
+		return errs.Wrap(err, "publishing")
+	}
 	err = optin.Once(ctx, func(ctx context.Context) error {
-		return b.db.Transact(ctx, func(s *sqldb.Session) error { return s.Insert(in) })
+		// An insert waits for no row, and its caller may hold a lock and one of the pool's last connections.
+		return b.db.Transact(sqldb.Brief(ctx), func(s *sqldb.Session) error { return s.Insert(in) })
 	})
 	if err == nil {
 		b.published(messages, true)

@@ -104,3 +104,26 @@ func TestClosingTheStoreAndThenItsPoolHandsMessagesBack(t *testing.T) {
 		env.Equal([]int{1, 1, 1, 1, 1, 1, 1, 1, 1, 1}, attempts(env, successor, 10))
 	})
 }
+
+func TestCloseKillsNoMessageWhicheverOfItsLocksEndsFirst(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		box := open(env, store)
+		ids := []string{"1", "2", "3", "4", "5", "6", "7", "8"}
+		started := make(chan string, len(ids))
+		stop := consume(env, box, "g", func(_ context.Context, d *outbox.Delivery) error {
+			inner, err := store.Acquire(env.Ctx, "inner "+d.ID)
+			if err != nil {
+				return err
+			}
+			started <- d.ID
+			<-inner.Context().Done()
+			return dblock.Permanent(errBoom)
+		})
+		publish(env, box, ids...)
+		next(env, started, len(ids))
+		env.NoError(store.Close())
+		env.ErrorIs(stop(), dblock.ErrClosed)
+		env.Zero(statsOf(env, open(env, env.Store()), "g").Dead)
+	})
+}

@@ -197,6 +197,9 @@ func (p *participant) exec(ctx context.Context, on sqldb.Execer, x xid, statemen
 		var err error
 		if p.engine == sqldb.SQLite && statement == `COMMIT` { // a reader can refuse it, which leaves the transaction open
 			err = sqldb.WhileLocked(ctx, send)
+			if err == nil {
+				err = p.db.MakeCommitDurable()
+			}
 		} else {
 			err = send()
 		}

@@ -128,11 +128,12 @@ func (db *DB) stopAbandoned(err error) error {
 func (db *DB) kill(tag string) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	conn, err := db.pool.Conn(ctx)
+	session, err := db.take(Brief(ctx)) // the pool may be full of statements that wait for the same row
 	if err != nil {
 		return false
 	}
-	defer func() { _ = conn.Close() }()
+	defer func() { db.giveBack(session, err) }()
+	conn := session.conn
 	var thread int64
 	var state string
 	err = conn.QueryRowContext(ctx, `SELECT id, state FROM information_schema.processlist
@@ -141,6 +142,6 @@ func (db *DB) kill(tag string) bool {
 		return false
 	}
 	// The comment keeps a proxy from taking the number for that of one of its own sessions.
-	_, _ = conn.ExecContext(ctx, "/* dblock */ KILL QUERY "+strconv.FormatInt(thread, 10)) // if this fails, the lock wait times out
+	_, err = conn.ExecContext(ctx, "/* dblock */ KILL QUERY "+strconv.FormatInt(thread, 10)) // if this fails, the lock wait times out
 	return true
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-// The values of PRAGMA synchronous.
-const syncFull, syncExtra = 2, 3
+// syncFull is the value of PRAGMA synchronous for FULL.
+const syncFull = 2
 
 func (e sqlite) inspect(ctx context.Context, db *DB) error {
 	var version, path, journal, locking string
@@ -44,9 +44,11 @@ func (e sqlite) inspect(ctx context.Context, db *DB) error {
 	switch {
 	case journal == "off" || journal == "memory":
 		db.unsafe("PRAGMA journal_mode is "+journal, "set it to WAL")
-	case journal != "wal" && synchronous < syncExtra:
-		db.unsafe("a rollback journal without synchronous=EXTRA can undo its last commit after a power cut",
-			"set PRAGMA journal_mode to WAL, or synchronous to EXTRA")
+	case journal == "delete" && synchronous == syncFull:
+		if !db.file.syncFolderAfterCommits() {
+			db.unsafe("the file's folder cannot be synced, so a power cut can undo the last commit of a rollback journal",
+				"set PRAGMA journal_mode to WAL")
+		}
 	case journal == "wal" && hasWALResetBug(version):
 		db.unsafe("SQLite "+version+" has the WAL-reset bug, by which a checkpoint can lose commits",
 			"upgrade the driver to one with SQLite 3.51.3 or later")

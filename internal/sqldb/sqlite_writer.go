@@ -18,6 +18,8 @@ type file struct {
 	// identity tells the file from another at the same path. It is nil if the path is not the system's.
 	identity os.FileInfo
 	gate     *gate
+	// folderToSync is set if a commit is durable only once that folder has been synced.
+	folderToSync string
 	// calm is set while lone writes go through with no transaction around them.
 	calm atomic.Bool
 }
@@ -91,7 +93,10 @@ func (f *file) writeAlone(ctx context.Context, fn func(*Session) error, queries 
 		if prepared, all := f.db.prepare(ctx, queries); all && f.gate.writers.TryEnter() {
 			err := func() error {
 				defer f.gate.writers.Leave()
-				return fn(&Session{db: f.db, ctx: ctx, prepared: prepared})
+				if err := fn(&Session{db: f.db, ctx: ctx, prepared: prepared}); err != nil {
+					return err
+				}
+				return f.db.MakeCommitDurable()
 			}()
 			if f.calm.Store(err == nil); KindOf(err) != Starved && !namesUnknown(err) {
 				return err
@@ -128,5 +133,8 @@ func (f *file) transact(ctx context.Context, fn func(*Session) error, queries []
 	}
 	defer f.gate.writers.Leave()
 	// Renewals wait for whoever is inside the gate, so it may as well have their connection, and must not wait for the pool.
-	return f.patiently(Urgent(ctx), func(s *Session) error { return s.transact(fn, prepared, waited) })
+	if err := f.patiently(Urgent(ctx), func(s *Session) error { return s.transact(fn, prepared, waited) }); err != nil {
+		return err
+	}
+	return f.db.MakeCommitDurable()
 }

@@ -239,9 +239,10 @@ func (s *Suite) TestLoadServersThatCanLoseLocksAreWarnedOf() {
 func (s *Suite) TestJournalsThatCanLoseLocksAreWarnedOf() {
 	s.only(dialect.SQLite)
 	s.storeOn(s.engine.New(s.T()).With("_pragma", "journal_mode(DELETE)").With("_pragma", "synchronous(EXTRA)").Open(s.T()))
+	s.storeOn(s.engine.New(s.T()).With("_pragma", "journal_mode(DELETE)").Open(s.T())) // the store syncs the folder itself
 	s.Empty(s.log.String())
-	s.storeOn(s.engine.New(s.T()).With("_pragma", "journal_mode(DELETE)").Open(s.T()))
-	s.Contains(s.log.String(), "synchronous=EXTRA")
+	s.storeOn(s.engine.New(s.T()).With("_pragma", "journal_mode(MEMORY)").Open(s.T()))
+	s.Contains(s.log.String(), "journal_mode is memory")
 	s.storeOn(s.engine.New(s.T()).With("_pragma", "locking_mode(EXCLUSIVE)").With("_pragma", "read_uncommitted(1)").Open(s.T()))
 	s.Contains(s.log.String(), "locking_mode")
 	s.Contains(s.log.String(), "read_uncommitted")
