@@ -25,7 +25,7 @@ type caller struct{ values context.Context }
 
 // abandon has this process finish a saga, whose caller had the context ctx.
 func (k *kind) abandon(ctx context.Context, id string) {
-	if k.working.Load() > 0 || k.pacer.Stopping.Err() != nil {
+	if k.pacer.Stopping.Err() != nil {
 		return
 	}
 	a := &k.abandoned
@@ -99,14 +99,17 @@ func (k *kind) driveDue(ctx context.Context, callers map[ref]*caller) error {
 		if err != nil {
 			return err
 		}
-		free, err := k.free(ctx, glances)
-		if err != nil {
-			return err
-		}
 		for _, key := range keys {
 			if g := glances[key]; !g.exists || g.slot == work.Done {
 				k.abandoned.forget(key, callers[key])
 			}
+		}
+		if k.working.Load() > 0 {
+			continue // Work drives them, within its limit on workers, for as long as it runs
+		}
+		free, err := k.free(ctx, glances)
+		if err != nil {
+			return err
 		}
 		for _, key := range free {
 			r, err := fetch(ctx, &k.records, key)

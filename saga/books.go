@@ -200,8 +200,10 @@ func (b *books) signal(ctx context.Context, name, id, step string, payload []byt
 }
 
 func (b *books) abort(ctx context.Context, name, id string) error {
-	return b.post(ctx, name, id, func(_ *sqldb.Session, r *record, _ sqldb.Time) (bool, error) {
+	return b.post(ctx, name, id, func(_ *sqldb.Session, r *record, now sqldb.Time) (bool, error) {
 		switch p := r.progress; {
+		case p.Phase == undoing && r.hangs(now):
+			return false, r.errHangs()
 		case r.aborted || p.Phase == undoing || p.Phase == undone:
 			return false, nil
 		case p.Bound:

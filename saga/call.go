@@ -127,5 +127,6 @@ func (d *driver) stoppedBy(err error) bool {
 	if d.held.Err() != nil {
 		return !errors.Is(context.Cause(d.held), errs.ErrLost)
 	}
-	return d.pacer.Stopping.Err() != nil && errors.Is(err, errs.ErrClosed)
+	// Close ends the locks in no order, so one of the step's own may have ended before the driver's.
+	return d.pacer.Closed.Err() != nil || d.pacer.RefusedByStop(err)
 }

@@ -38,6 +38,7 @@ type kind struct {
 	// working counts the calls of Work.
 	working   atomic.Int64
 	abandoned abandoned
+	levels    stepLevels
 }
 
 // A function returns the state that is to be stored, and the first value that storing it loses.

@@ -166,3 +166,25 @@ func TestASignalWithAnotherPayloadIsRefused(t *testing.T) {
 		env.Equal(len("pending"), length)
 	})
 }
+
+func TestTheProcessFinishesASagaWhoseCallerLeftWhileWorkWasRunning(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		failOnce := func(_ context.Context, c *call) error {
+			if c.Attempt == 1 {
+				return errBoom
+			}
+			return nil
+		}
+		orders := open(env, env.Store(), []step{{Name: "a", Do: failOnce, Backoff: []time.Duration{time.Minute}}})
+		stopWork := work(env, orders)
+		ctx, leave := context.WithCancel(env.Ctx)
+		ended := run(ctx, env, orders, "1")
+		rests(env, "1")
+		leave()
+		env.ErrorIs(harness.Await(env, ended), context.Canceled)
+		stopWork()
+
+		env.Advance(2 * time.Minute)
+		stands(env, inspect(env), "1", saga.Done)
+	})
+}

@@ -74,3 +74,21 @@ func TestACallIsNotStuckWithinItsTimeout(t *testing.T) {
 		listed(env, inspector, saga.Stuck)
 	})
 }
+
+func TestAbortSaysThatItCannotEndAnUndoThatHangs(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		hang, entered := hanging()
+		refuse := func(context.Context, *call) error { return saga.Refuse(errBoom) }
+		orders := open(env, env.Store(), []step{{Name: "a", Do: nothing[int], Undo: hang}, {Name: "b", Do: refuse}})
+		inspector := inspect(env)
+		run(env.Ctx, env, orders, "1")
+		harness.Await(env, entered)
+		env.NoError(inspector.Abort(env.Ctx, "order", "1"), "it is rolling back already")
+
+		env.Advance(16 * time.Minute)
+		for _, err := range []error{inspector.Abort(env.Ctx, "order", "1"), inspector.Retry(env.Ctx, "order", "1")} {
+			env.ErrorIs(err, dblock.ErrHeld)
+			env.ErrorContains(err, "has not returned: restart the process")
+		}
+	})
+}

@@ -210,8 +210,8 @@ func (i *Inspector) Retry(ctx context.Context, name, id string) error {
 		switch {
 		case r.progress.over():
 			return false, fmt.Errorf("%w: the saga %q has ended", errs.ErrConflict, id)
-		case r.slot == work.Running && r.overdue(now):
-			return false, fmt.Errorf("%w: the last call of the saga %q has not returned: abort the saga, or restart the process that has it", errs.ErrHeld, id)
+		case r.hangs(now):
+			return false, r.errHangs()
 		case r.slot == work.Running, r.overdue(now): // it is due already, and a write would only hide for how long
 			return false, nil
 		case r.progress.committedItself():

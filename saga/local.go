@@ -67,7 +67,12 @@ func (d *driver) callLocal(p progress, now optin.Now) error {
 
 	a, end := d.begin(seated, p, now)
 	defer end()
-	ended, to, err := d.transact(a, now)
+	var ended *ending
+	var to record
+	d.levels.findFitting(stepFunction{p.Steps[p.At].Name, p.action()}, func(level sql.IsolationLevel) bool {
+		ended, to, err = d.transact(a, level, now)
+		return !errors.Is(err, errStepFailed) || !asksForAnotherLevel(ended.err)
+	})
 	leave()
 	if err == nil {
 		d.ended = ended
@@ -78,12 +83,12 @@ func (d *driver) callLocal(p progress, now optin.Now) error {
 }
 
 // transact runs an attempt in a transaction, with the write of the row that follows it. ended is nil if the step was not called.
-func (d *driver) transact(a *attempt, now optin.Now) (ended *ending, to record, err error) {
+func (d *driver) transact(a *attempt, level sql.IsolationLevel, now optin.Now) (ended *ending, to record, err error) {
 	// The step may take as long as it likes, but not the statements around it.
 	watchdog := time.AfterFunc(sqldb.Timeout, a.cancel)
 	defer watchdog.Stop()
 	marker := d.markerKey(a.from)
-	err = d.db.Transact(a.ctx, func(s *sqldb.Session) error {
+	err = d.db.TransactAt(a.ctx, level, func(s *sqldb.Session) error {
 		ended = nil
 		// As the transaction's first statement, this also leaves SQLite no read to upgrade.
 		inserted, err := s.Exec(d.db.SQL(`{insert_new} INTO {saga_signals} (nonce, step, payload) VALUES (?, ?, ?) {if_absent}`), marker[0], marker[1], []byte{})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/work"
 )
@@ -20,6 +21,18 @@ func overdueArgs(now sqldb.Time) []any { return []any{int64(now.Add(-longestSile
 
 func (r record) overdue(now sqldb.Time) bool {
 	return (r.slot == work.Ready || r.slot == work.Running) && r.due <= now.Add(-longestSilence) && r.blocked <= now
+}
+
+// hangs reports whether the saga is stuck in a call that has not returned.
+func (r record) hangs(now sqldb.Time) bool { return r.slot == work.Running && r.overdue(now) }
+
+// errHangs is the answer to an operator whose request can do nothing for a saga that hangs.
+func (r record) errHangs() error {
+	cure := "restart the process that has it, or start one that calls Work if that process has died"
+	if r.progress.mayRollBack() {
+		cure = "abort the saga, or " + cure
+	}
+	return fmt.Errorf("%w: the last call of the saga %q has not returned: %s", errs.ErrHeld, r.id, cure)
 }
 
 // whyOverdue explains a row that is overdue. alive says whether a process has it.

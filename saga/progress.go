@@ -290,6 +290,9 @@ func (p progress) interrupted(w world, crashes int64) progress {
 	if !p.inStep() || p.awaiting() || p.Phase == doing && p.Steps[p.At].Pivot && !p.Bound {
 		return p
 	}
+	if p.committedItself() || p.unaccounted() && p.Due > w.now {
+		return p // it waits for a person, so the driver has made no call
+	}
 	if w.committed {
 		return p.after(committedItself, nil, w.now)
 	}

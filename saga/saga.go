@@ -155,9 +155,11 @@ func (s *Saga[S]) Signal(ctx context.Context, id, step string, payload []byte) e
 	return s.kind.signal(ctx, s.kind.name, id, step, payload)
 }
 
-// Abort has a saga roll back. It ends the context of a call that is under way, in whichever process, within about
-// a second. The rollback starts once that call has returned, and Abort does not wait for that. It gives
-// [dblock.ErrConflict] once a pivot or a Confirm may have been called, or the saga is done, and [dblock.ErrNotFound] for an unknown one.
+// Abort has a saga roll back. It ends the context of a Do that is under way, in whichever process, within about a second.
+// The rollback starts once that call has returned, and Abort does not wait for that. On SQLite, Abort itself waits for a Local step.
+//
+// It gives [dblock.ErrConflict] once a pivot or a Confirm may have been called, or the saga is done,
+// [dblock.ErrHeld] if the saga is stuck in an Undo that has not returned, and [dblock.ErrNotFound] for an unknown one.
 func (s *Saga[S]) Abort(ctx context.Context, id string) error {
 	return s.kind.abort(ctx, s.kind.name, id)
 }

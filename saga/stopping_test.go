@@ -124,3 +124,49 @@ func TestALocalStepThatWaitsForRoomDoesNotStartDuringShutdown(t *testing.T) {
 		env.Equal(1, finishElsewhere(env, "second", true))
 	})
 }
+
+func TestCloseRollsNoSagaBackWhicheverOfItsLocksEndsFirst(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		entered := make(chan struct{})
+		refuseOnLoss := func(ctx context.Context, c *call) error {
+			lock, err := store.Acquire(ctx, "account "+c.ID)
+			if err != nil {
+				return err
+			}
+			entered <- struct{}{}
+			<-lock.Context().Done()
+			return saga.Refuse(lock.Context().Err())
+		}
+		for i := range 20 {
+			sagas, err := saga.Open(env.Ctx, store, fmt.Sprint("kind ", i), []step{{Name: "a", Do: refuseOnLoss, Undo: nothing[int]}})
+			env.NoError(err)
+			run(env.Ctx, env, sagas, fmt.Sprint(i))
+			harness.Await(env, entered)
+		}
+		env.NoError(store.Close())
+
+		running, err := inspect(env).List(env.Ctx, "", saga.Running, 100)
+		env.NoError(err)
+		env.Len(running, 20)
+	})
+}
+
+func TestARefusalThatKeepsOnlyTheTextOfErrClosedCausesNoRollback(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		entered := make(chan struct{})
+		lockUntilRefused := func(context.Context, *call) error {
+			close(entered)
+			for {
+				if err := store.Do(env.Ctx, "account", noWork); err != nil {
+					return saga.Refuse(errors.New("locking: " + err.Error()))
+				}
+			}
+		}
+		run(env.Ctx, env, open(env, store, []step{{Name: "a", Do: lockUntilRefused, Undo: nothing[int]}}), "1")
+		harness.Await(env, entered)
+		env.NoError(store.Shutdown(env.Ctx))
+		listed(env, inspect(env), saga.Running)
+	})
+}

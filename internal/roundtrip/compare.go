@@ -6,14 +6,16 @@ import (
 	"math"
 	"math/big"
 	"reflect"
+	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 )
 
 // The reasons for a loss.
 const (
 	reasonUnexported = `is unexported, so JSON leaves it out: export it, give its type MarshalJSON and UnmarshalJSON, or tag it json:"-"`
-	reasonChanged    = "comes back from JSON with another value: look for two fields with one JSON name, or a marshaler that leaves it out"
+	reasonChanged    = "comes back from JSON with another value: look for two fields with one JSON name, or a marshaler that rounds it or leaves it out"
 	reasonNotUTF8    = "is not valid UTF-8, which JSON would replace: use a []byte"
 	reasonRounded    = "has a number that an interface rounds to a float64: use a typed field, or a string"
 )
@@ -223,7 +225,7 @@ func (c *comparison) compareFields(a, b reflect.Value) *Loss {
 		if hidden && private {
 			continue
 		}
-		loss := c.compare(a.Field(field.Index[0]), b.Field(field.Index[0]))
+		loss := c.compareField(field, a, b)
 		if loss == nil {
 			continue
 		}
@@ -233,6 +235,33 @@ func (c *comparison) compareFields(a, b reflect.Value) *Loss {
 		return loss.under(field.Name)
 	}
 	return nil
+}
+
+// compareField compares one field of the structs a and b.
+func (c *comparison) compareField(field reflect.StructField, a, b reflect.Value) *Loss {
+	original, copied := a.Field(field.Index[0]), b.Field(field.Index[0])
+	switch {
+	case c.untyped > 0 && isQuoted(field):
+		return nil // the number is a string in the JSON, so no float64 rounds it
+	case field.Anonymous && original.Kind() == reflect.Pointer && !original.IsNil() && copied.IsNil() && original.Elem().IsZero():
+		return nil // none of its fields was in the JSON, so the decoder had no need to make it
+	case embedsStruct(field) && !field.IsExported() && shapeOf(field.Type).private && a.CanInterface():
+		// Reflection may not call this field's marshaler, but the struct has it by promotion.
+		if sameJSON(a, b) {
+			return nil
+		}
+	}
+	return c.compare(original, copied)
+}
+
+// isQuoted reports whether a field is an integer that its tag has written as a string.
+func isQuoted(field reflect.StructField) bool {
+	value := reflect.Zero(field.Type)
+	if field.Type.Kind() == reflect.Pointer {
+		value = reflect.Zero(field.Type.Elem())
+	}
+	options := strings.Split(field.Tag.Get("json"), ",")[1:]
+	return (value.CanInt() || value.CanUint()) && slices.Contains(options, "string")
 }
 
 // embedsStruct reports whether package json looks inside a field, even if that is unexported.

@@ -177,7 +177,7 @@ func (m *merger) mergeElements(stored, known, updated *node, path string) *node 
 	}
 	for _, i := range doubtful {
 		if !bytes.Equal(stored.children[i].text, known.children[i].text) {
-			m.lose(joinPath(path, indexStep(i)), "had fields that this process does not know, and has changed too much for them to be kept")
+			m.lose(joinPath(path, indexStep(i)), "had fields that this process does not know, and cannot be recognised after the step, so they were not kept")
 		}
 	}
 	return updated

@@ -3,6 +3,7 @@ package roundtrip
 import (
 	"bytes"
 	"slices"
+	"strings"
 )
 
 // noOrigin is the origin of an element that is new.
@@ -23,11 +24,16 @@ func match(before, after []*node) (origins, doubtful []int) {
 	m.byContent()
 	m.byDistinctValues()
 	m.byPosition()
-	if slices.Contains(m.origins, noOrigin) {
-		for i, claimed := range m.claimed {
-			if !claimed {
-				doubtful = append(doubtful, i)
-			}
+
+	hasNew := slices.Contains(m.origins, noOrigin)
+	remaining := map[string]bool{}
+	for _, element := range after {
+		remaining[string(element.text)] = true
+	}
+	for i, claimed := range m.claimed {
+		// If an element's twin remains, it may have been the twin that was removed.
+		if !claimed && (hasNew || remaining[string(before[i].text)]) {
+			doubtful = append(doubtful, i)
 		}
 	}
 	return m.origins, doubtful
@@ -101,11 +107,34 @@ func (m *matching) byDistinctValues() {
 				continue
 			}
 			t := traits[i][rank]
-			if len(before[t]) == 1 && len(after[t]) == 1 && !m.claimed[before[t][0]] {
-				m.pair(i, before[t][0])
+			if len(before[t]) != 1 || len(after[t]) != 1 {
+				continue
+			}
+			origin := before[t][0]
+			if !m.claimed[origin] && (t.identifies(rank) || mostlyAlike(traitsOf(m.before[origin]), traits[i])) {
+				m.pair(i, origin)
 			}
 		}
 	}
+}
+
+// identifies reports whether a trait is enough by itself to recognise an element, as an id is and a quantity is not.
+// rank is its place among the element's traits.
+func (t trait) identifies(rank int) bool {
+	name := strings.Trim(t.name, `"`)
+	namedAsID := strings.EqualFold(name, "id") || strings.HasSuffix(name, "ID") || strings.HasSuffix(name, "Id") || strings.HasSuffix(name, "_id")
+	return namedAsID || rank == 0 && strings.HasPrefix(t.value, `"`)
+}
+
+// mostlyAlike reports whether more than half of an element's old traits are among its new ones.
+func mostlyAlike(old, now []trait) bool {
+	shared := 0
+	for _, t := range old {
+		if slices.Contains(now, t) {
+			shared++
+		}
+	}
+	return 2*shared > len(old)
 }
 
 // byPosition pairs the elements that were changed where they stand. It needs a list in which nothing has moved, and some likeness.

@@ -103,6 +103,11 @@ func outcome[T any](value T) string {
 	return ""
 }
 
+// Optional is exported, since package json cannot make an embedded pointer to any other struct.
+type Optional struct {
+	Note string `json:",omitempty"`
+}
+
 func TestEncodeAcceptsWhatSurvives(t *testing.T) {
 	cyclic := &family{}
 	cyclic.Child = &family{Parent: cyclic}
@@ -124,6 +129,9 @@ func TestEncodeAcceptsWhatSurvives(t *testing.T) {
 		"bytes":                     outcome([]byte{0xff, 0}),
 		"a pointer to nil":          outcome(box[*[]int]{&noList}),
 		"an embedded struct":        outcome(struct{ left }{left{1}}),
+		"an embedded marshaler":     outcome(struct{ amount }{amount{4999, "49.99"}}),
+		"an embedded zero":          outcome(struct{ *Optional }{&Optional{}}),
+		"a quoted number in an any": outcome(map[string]any{"tags": &tags{Quoted: math.MaxInt64}}),
 		"a shadowed zero":           outcome(shadowing{ID: 1}),
 		"interfaces": outcome(map[string]any{
 			"int": 7, "safe": int64(1 << 53), "float": 1e300, "short": float32(0.1), "nil": nil, "list": []string{"a"}, "no list": noList,
@@ -228,6 +236,14 @@ func TestUpdateKeepsUnknownFields(t *testing.T) {
 		},
 		"a replaced element": {
 			lines, func(o *order) { o.Lines[0] = line{SKU: "c"} }, `{"Address":null,"Lines":[{"SKU":"c","Count":0,"Reserved":false},` + b + `]}`, "Lines[0]",
+		},
+		"a new element with the count of a removed one": {
+			lines, func(o *order) { o.Lines = append(o.Lines[1:], line{SKU: "c", Count: 1}) },
+			`{"Address":null,"Lines":[` + b + `,{"SKU":"c","Count":1,"Reserved":false}]}`, "Lines[0]",
+		},
+		"one of two twins is removed": {
+			`{"Lines":[{"SKU":"a","Gift":1},{"SKU":"a","Gift":2}]}`, func(o *order) { o.Lines = o.Lines[1:] },
+			`{"Address":null,"Lines":[{"SKU":"a","Count":0,"Reserved":false,"Gift":1}]}`, "Lines[1]",
 		},
 		"a number that is rounded": {
 			`{"Extra":{"account":1234567890123456789}}`, func(o *order) { o.Note = "y" }, `{"Note":"y","Address":null,"Extra":{"account":1234567890123456789}}`, "Extra.account",

@@ -22,6 +22,14 @@ func (db *DB) Transact(ctx context.Context, fn func(*Session) error, prepared ..
 	return db.transactAt(ctx, sql.LevelDefault, fn)
 }
 
+// TransactAt is Transact at an isolation level. SQLite has only one.
+func (db *DB) TransactAt(ctx context.Context, level sql.IsolationLevel, fn func(*Session) error) error {
+	if db.file != nil {
+		return db.file.transact(ctx, fn, nil)
+	}
+	return db.transactAt(ctx, level, fn)
+}
+
 // pgByIndex has a transaction's statements planned as if every table were large, since a plan that is cached while one
 // is small outlives that. It also bounds how long a host that freezes can keep the transaction's rows locked.
 const pgByIndex = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('enable_sort', 'off', true),

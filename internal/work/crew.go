@@ -146,7 +146,7 @@ func (c *crew) perform(of call) (r result) {
 	switch {
 	case errors.Is(context.Cause(of.jobs[0].lock.Context()), errs.ErrLost):
 		r.cutShort = Crashed
-	case of.ctx.Err() != nil, w.pacer.CutShort(of.ctx, r.Err):
+	case of.ctx.Err() != nil, w.pacer.Closed.Err() != nil, w.pacer.RefusedByStop(r.Err): // Close ends the locks in no order
 		r.cutShort = Stopped
 	}
 	if r.Ending == Failed {
