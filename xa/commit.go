@@ -124,6 +124,8 @@ func (t *Tx) decide(ctx context.Context, branches []*Branch) error {
 	for _, b := range branches {
 		if !b.on.carriesDecision() {
 			d.servers[b.on.name] = b.server.identity
+			// On Postgres this coordinator's own commit is the hazard, and a pin that followed it might never be stored.
+			d.pinned = d.pinned || b.on.engine == sqldb.Postgres && b.server.mayUndoCommit
 		}
 	}
 	// The time is taken before the lock is looked at: see lateness.

@@ -2,11 +2,13 @@ package xa
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/dblock/dblock/internal/async"
+	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // On SQLite, and in a pool of one connection, a branch in the store's own database shuts out every other write of the store's.
@@ -20,8 +22,16 @@ const (
 	deadlockPoll = 250 * time.Millisecond
 )
 
+// A wait is what a transaction waits for in another database.
+type wait int
+
+const (
+	forConnection wait = iota
+	forStatement
+)
+
 // watchWait is called before a transaction waits for p. The caller calls done when the wait is over.
-func (t *Tx) watchWait(p *participant) (done func()) {
+func (t *Tx) watchWait(p *participant, what wait) (done func()) {
 	if p.own || !t.blocksStore.Load() {
 		return func() {}
 	}
@@ -29,7 +39,7 @@ func (t *Tx) watchWait(p *participant) (done func()) {
 	// A renewal is due after a third of the TTL, so a wait of half of it costs no lock yet.
 	waiting, cancel := context.WithTimeout(context.Background(), ttl/2)
 	timer := time.AfterFunc(min(suspiciousWait, ttl/4), func() {
-		for waiting.Err() == nil && !t.c.othersNeedStore(waiting) {
+		for waiting.Err() == nil && !t.c.seemsDeadlocked(waiting, p, what) {
 			async.Sleep(waiting, deadlockPoll)
 		}
 		if !errors.Is(waiting.Err(), context.Canceled) {
@@ -42,6 +52,20 @@ func (t *Tx) watchWait(p *participant) (done func()) {
 		timer.Stop()
 		cancel()
 	}
+}
+
+// seemsDeadlocked reports whether a wait for p may be for a transaction that needs the store. A statement that is merely slow is not.
+func (c *Coordinator) seemsDeadlocked(ctx context.Context, p *participant, what wait) bool {
+	return c.othersNeedStore(ctx) && (what == forConnection || p.mayHaveLockWaits(ctx))
+}
+
+// mayHaveLockWaits reports false only if the server says that no session waits for a lock. MySQL says so only to a user with PROCESS.
+func (p *participant) mayHaveLockWaits(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(sqldb.Brief(ctx), suspiciousWait)
+	defer cancel()
+	var waits int
+	err := p.db.WithConn(ctx, func(conn *sql.Conn) error { return conn.QueryRowContext(ctx, p.lockWaits).Scan(&waits) })
+	return waits > 0 || err != nil
 }
 
 // othersNeedStore reports whether some transaction keeps rows locked, and cannot end without a write to the store's database.

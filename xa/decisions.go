@@ -24,8 +24,9 @@ type decision struct {
 	commits bool
 	// servers has the identity of each database that has a prepared branch, by its name.
 	servers map[string]string
-	// until is set in a decision that is to be stored, and created in one that has been read.
+	// until and pinned are for a decision that is to be stored. created is set in one that has been read.
 	until   sqldb.Time
+	pinned  bool
 	created int64
 }
 
@@ -61,10 +62,10 @@ func oldAborts() sqldb.Sweep {
 
 // statement inserts decisions to commit, except those that are late or have been forestalled.
 func (ds *decisions) statement(all []decision) (string, []any) {
-	query, args := ds.db.Over(sqldb.ListOf(all, "id, participants, deadline", func(d decision) []any {
+	query, args := ds.db.Over(sqldb.ListOf(all, "id, participants, deadline, pin", func(d decision) []any {
 		servers, _ := json.Marshal(d.servers) // it has only text
-		return []any{[]byte(d.id), servers, int64(d.until)}
-	}), `c.id, 1, {time}, c.participants`)
+		return []any{[]byte(d.id), servers, int64(d.until), sqldb.Flag(d.pinned) * pinOffset}
+	}), `c.id, 1, {time} + c.pin, c.participants`)
 	return ds.db.SQL(`{insert_new} INTO {xa_decisions} (id, commits, created, participants) `) + query + ds.db.SQL(` WHERE {time} < c.deadline {if_absent}`), args
 }
 
@@ -104,7 +105,7 @@ func (ds *decisions) carry(ctx context.Context, branch sqldb.Execer, d decision)
 func (ds *decisions) abort(ctx context.Context, tx id) (commits bool, err error) {
 	return sqldb.Within(ctx, sqldb.Timeout/2, func(ctx context.Context) (bool, error) {
 		for {
-			n, err := ds.db.Exec(ctx, ds.db.SQL(`{insert_new} INTO {xa_decisions} (id, commits, created, participants) VALUES (?, 0, {time}, ?) {if_absent}`), []byte(tx), []byte("{}"))
+			n, err := ds.insertAbort(ctx, tx)
 			if n > 0 || err != nil {
 				return false, err
 			}
@@ -114,6 +115,23 @@ func (ds *decisions) abort(ctx context.Context, tx id) (commits bool, err error)
 			}
 		}
 	})
+}
+
+// insertAbort fails at once if a branch has written the decision and has not committed yet. To wait for
+// that branch, whose coordinator may be frozen, would keep the reserved connection from the store's renewals.
+func (ds *decisions) insertAbort(ctx context.Context, tx id) (inserted int64, _ error) {
+	row := `VALUES (?, 0, {time}, ?)`
+	switch ds.db.Engine {
+	case sqldb.Postgres:
+		row = `SELECT ?, 0, {time}, ? FROM set_config('lock_timeout', '100ms', true)`
+	case sqldb.MySQL:
+		probe := ds.db.SQL(`SELECT 1 FROM {xa_decisions} WHERE id = ? LIMIT 1 FOR UPDATE NOWAIT`)
+		if _, err := sqldb.First(ctx, ds.db, sqldb.Scalar[int64], probe, []byte(tx)); err != nil {
+			return 0, err
+		}
+	}
+	query := ds.db.SQL(`{insert_new} INTO {xa_decisions} (id, commits, created, participants) ` + row + ` {if_absent}`)
+	return ds.db.Exec(ctx, query, []byte(tx), []byte("{}"))
 }
 
 const decisionColumns = `t.id, t.commits, t.created, t.participants`

@@ -28,6 +28,8 @@ type protocol struct {
 	xid string
 	// identify reads the fields of a server.
 	identify string
+	// lockWaits counts the sessions that wait for a lock.
+	lockWaits string
 }
 
 var (
@@ -38,13 +40,15 @@ var (
 		verify: `SAVEPOINT dblock`,
 		identify: `SELECT concat_ws(' ', system_identifier, current_database(), (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint),
 			pg_is_in_recovery(), current_setting('synchronous_standby_names') <> '' FROM pg_control_system()`,
+		lockWaits: `SELECT COUNT(*) FROM pg_locks WHERE NOT granted`,
 	}
 	// Inside XA START, a transaction that a deadlock has rolled back refuses further statements, rather than committing each.
 	mysql = protocol{
 		begin: []string{`XA START {xid}`}, prepare: []string{`XA END {xid}`, `XA PREPARE {xid}`}, onePhase: []string{`XA END {xid}`, `XA COMMIT {xid} ONE PHASE`},
 		abandon: []string{`XA END {xid}`, `XA ROLLBACK {xid}`}, commit: `XA COMMIT {xid}`, rollBack: `XA ROLLBACK {xid}`, xid: `'%s', '%s'`,
 		// The upper bits of UUID_SHORT are the server's id and the time at which it started.
-		identify: `SELECT CONCAT_WS(' ', @@hostname, @@port, @@datadir, UUID_SHORT() >> 24), false, true LIMIT 1`,
+		identify:  `SELECT CONCAT_WS(' ', @@hostname, @@port, @@datadir, UUID_SHORT() >> 24), false, true LIMIT 1`,
+		lockWaits: `SELECT COUNT(*) FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT' LIMIT 1`,
 	}
 	sqlite = protocol{begin: []string{`BEGIN IMMEDIATE`, `SAVEPOINT dblock`}, verify: `RELEASE dblock`, onePhase: []string{`COMMIT`}, abandon: []string{`ROLLBACK`}}
 )

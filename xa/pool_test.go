@@ -184,3 +184,56 @@ func TestASlowStatementBesideSQLitesBranchIsNoDeadlock(t *testing.T) {
 		env.ErrorIs(err, dblock.ErrInvalid, "a transaction that would wait for itself is told so")
 	}, testdb.SQLite)
 }
+
+func TestASlowStatementIsNoDeadlockEvenWhileAnotherTransactionNeedsTheStore(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		// No other test's lock waits may show on the server.
+		_, private := testdb.Postgres.Private(env.T)
+		a, b, c := bankOn(env, env.Database), bankOn(env, private), newBank(env)
+		pool := a.pool()
+		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": b.pool(), "c": c.pool()})
+		var other <-chan error
+		env.NoError(coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+			env.NoError(transfer(1, "a")(ctx, tx))
+			other = env.Go(func() error { return coordinator.Do(env.Ctx, transfer(2, "b", "c")) })
+			return write(ctx, tx, `SELECT pg_sleep(2)`, "b")
+		}))
+		env.NoError(harness.Await(env, other))
+	}, testdb.SQLite)
+}
+
+func TestRecoveryDoesNotWaitForAFrozenCoordinatorOnTheReservedConnection(t *testing.T) {
+	t.Parallel()
+	harness.Servers(t, func(env *harness.Env) {
+		a, b := bankOn(env, env.Database), newBank(env)
+		leaveUndecided(env, 1, b, newBank(env))
+		doubts, err := inspect(env, pools{"b": b.pool()}).InDoubt(env.Ctx)
+		env.NoError(err)
+		// This is the frozen coordinator's own branch, which has written a row of the application's and the decision.
+		frozen := env.Begin()
+		_, err = frozen.ExecContext(env.Ctx, insert(1))
+		env.NoError(err)
+		decide := env.Engine.Rebind(`INSERT INTO dblock_xa_decisions (id, commits, created, participants) VALUES (?, 1, 0, ?)`)
+		_, err = frozen.ExecContext(env.Ctx, decide, []byte(doubts[0].ID), []byte(`{"a": "the branch that is prepared"}`))
+		env.NoError(err)
+
+		pool := a.poolOf(4)
+		store := env.StoreOn(pool)
+		const ttl = 3 * time.Second
+		unrelated, err := store.Acquire(env.Ctx, "unrelated", dblock.TTL(ttl))
+		env.NoError(err)
+		c := open(env, store, pools{"a": pool, "b": b.pool()})
+		requests := fill(env.Ctx, env, pool)
+		for began := time.Now(); time.Since(began) < ttl; {
+			_, err := c.Recover(env.Ctx)
+			env.Error(err, "the decision cannot be read yet")
+		}
+		env.NoError(context.Cause(unrelated.Context()))
+
+		env.NoError(frozen.Commit())
+		expectDuplicates(env, requests)
+		settle(env, c)
+		env.Equal([]int{1}, b.transfers())
+	})
+}

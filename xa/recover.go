@@ -28,18 +28,15 @@ func (c *Coordinator) Recover(ctx context.Context) (int, error) {
 }
 
 func (c *Coordinator) recover(ctx context.Context) (recovered int, failures error) {
-	ctx = sqldb.Brief(ctx) // the pools may be full of requests that wait for the rows of a branch in doubt
-	if err := c.decisions.flush(ctx); err != nil {
-		return 0, err
-	}
-	abandoned, err := c.abandonedDecisions(ctx)
-	if err != nil {
-		return 0, err
-	}
+	// The pools may be full of requests that wait for the rows of a branch in doubt. So
+	// every statement below may run on the reserved connection, and none may wait long for a row.
+	ctx = sqldb.Brief(ctx)
+	flushErr := c.decisions.flush(ctx)
+	abandoned, abandonedErr := c.abandonedDecisions(ctx)
 	l := c.list(ctx)
 
 	orphans, err := c.orphans(ctx, l.transactions())
-	failures = errors.Join(l.err, err)
+	failures = errors.Join(flushErr, abandonedErr, l.err, err)
 	branches := map[id][]xid{}
 	for x := range l.ours {
 		branches[x.id] = append(branches[x.id], x)

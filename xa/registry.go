@@ -122,7 +122,8 @@ func (r *registry) rehome(ctx context.Context, name string) error {
 	return err
 }
 
-// registerName returns the name for the branches that are made at this location. It reports whether it has just found the tables to be a copy.
+// registerName returns the name for the branches that are made at this location, which always owns that name.
+// It reports whether it has just found the tables to be a copy.
 func (r *registry) registerName(ctx context.Context) (name string, newCopy bool, err error) {
 	found := r.last.Load()
 	if found.firstName == "" {
@@ -138,7 +139,8 @@ func (r *registry) registerName(ctx context.Context) (name string, newCopy bool,
 			return "", false, err
 		}
 	}
-	if !found.owns(name) {
+	// A name that was once derived here may since have been adopted by another location.
+	for found.knows(name) && !found.owns(name) {
 		name = nameOfCopy(name, r.here)
 	}
 
@@ -154,8 +156,8 @@ func (r *registry) registerName(ctx context.Context) (name string, newCopy bool,
 }
 
 // nameOfCopy is the same in every process that opens the copy.
-func nameOfCopy(firstName string, here location) string {
-	sum := sha256.Sum256([]byte(firstName + here.name))
+func nameOfCopy(original string, here location) string {
+	sum := sha256.Sum256([]byte(original + here.name))
 	return base32.StdEncoding.EncodeToString(sum[:])[:storeNameLength]
 }
 

@@ -106,3 +106,36 @@ func TestARenamedParticipantsBranchesAreEnded(t *testing.T) {
 		env.NoError(err, "the undecided branch's row is free")
 	})
 }
+
+func TestACopyAtAPlaceThatTheStoreHasLeftTakesANameOfItsOwn(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(home *harness.Env) {
+		a, b := newBank(home), newBank(home)
+		register := func(at *harness.Env) {
+			store := at.Store()
+			open(at, store, pools{"a": a.pool(), "b": b.pool()})
+			at.NoError(store.Close())
+		}
+		overwrite := func(from, to *harness.Env) {
+			to.Exec(`DELETE FROM dblock_xa_store`)
+			copyRows(from, to, "dblock_xa_store", "?, ?")
+		}
+		// The store moves away and back again, and is then copied to the place that it has left.
+		register(home)
+		away := copyOfStore(home)
+		register(away)
+		overwrite(away, home)
+		home.NoError(inspect(home, pools{"a": a.pool()}).Adopt(home.Ctx))
+		overwrite(home, away)
+
+		original := open(home, home.Store(), pools{"a": a.pool(), "b": b.pool()})
+		pool, tap := a.tapped()
+		tap.Intercept(at(commits, faults.DropRequest))
+		copied := open(away, away.Store(), pools{"a": pool, "b": b.pool()})
+		home.NoError(copied.Do(home.Ctx, transfer(1, "a", "b")))
+		recoverThoroughly(home, original)
+		tap.Intercept(nil)
+		settle(away, copied)
+		home.Equal([]int{1}, a.transfers())
+	})
+}

@@ -15,7 +15,8 @@ import (
 //
 // The second proof fails once a commit has been sent that a server may hide and yet undo. MariaDB does that to a commit
 // that comes while the coordinator's connection is closing, and Postgres to one whose wait for a standby is cancelled.
-// Such a decision is pinned, and stays for good. So the table grows only by the transactions that a failure has caught.
+// Such a decision is pinned, and then only the first proof deletes it.
+// So the table grows only by the transactions that a failure has caught.
 
 // pinOffset is added to the time of a decision to pin it. No release takes a decision from the far future for an old one.
 const pinOffset int64 = 1 << 62

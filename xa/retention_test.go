@@ -223,3 +223,24 @@ func addDecisions(env *harness.Env, idStart string, n int, participants string) 
 		return nil
 	}))
 }
+
+func TestWithSynchronousStandbysOnlyItsCoordinatorDeletesADecision(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		// The server names a standby, and its commits do not wait for one.
+		_, d := env.Engine.Private(env.T, "-c", "synchronous_standby_names=standby", "-c", "synchronous_commit=local")
+		a, b := bankOn(env, d), newBank(env)
+		pool, tap := tapped(env, env.Database)
+		dying := env.StoreOn(pool)
+		c := open(env, dying, pools{"a": a.pool(), "b": b.pool()})
+		env.NoError(c.Do(env.Ctx, transfer(1, "a", "b")))
+		env.Until("the decision has been deleted", func() bool { return storedDecisions(env) == 0 })
+
+		// A successor cannot know whether the coordinator's commit was one that a failover may undo.
+		tap.Intercept(at(deletesDecisions, faults.DropRequest))
+		env.NoError(c.Do(env.Ctx, transfer(2, "a", "b")))
+		env.NoError(dying.Close())
+		recoverThoroughly(env, open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()}))
+		env.EqualValues(1, storedDecisions(env))
+	}, testdb.Postgres)
+}

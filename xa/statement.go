@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -12,34 +13,51 @@ import (
 // A *sql.Stmt talks straight to its driver, so a branch cannot check or watch its calls. Where that
 // is needed, the user gets a statement of the small driver in this file, which passes each call on through the branch.
 
-// guardStatement returns a statement that runs inner by way of b, and the pool that must be closed with it.
-func guardStatement(ctx context.Context, b *Branch, inner *sql.Stmt) (*sql.Stmt, *sql.DB, error) {
-	pool := sql.OpenDB(guardedStatement{branch: b, inner: inner})
-	stmt, err := pool.PrepareContext(ctx, "")
-	if err != nil {
-		return nil, nil, errors.Join(err, pool.Close())
+// statementPool returns the pool on that driver, which the transaction's end closes.
+func (b *Branch) statementPool() (*sql.DB, error) {
+	b.using.RLock()
+	defer b.using.RUnlock()
+	if b.tx.open.Err() != nil {
+		return nil, context.Cause(b.tx.open)
 	}
-	return stmt, pool, nil
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.guarded == nil {
+		b.guarded = sql.OpenDB(guardedConn{b})
+		b.statements = append(b.statements, b.guarded)
+	}
+	return b.guarded, nil
 }
 
-// A guardedStatement is a driver, its connection and its only statement, all in one.
+// A guardedConn is a driver, its connector and its connection, all in one. Each stands for the branch's own connection.
+type guardedConn struct{ branch *Branch }
+
+var errOnlyStatements = errors.New("dblock: a branch's statement can only be run with a context")
+
+func (c guardedConn) Connect(context.Context) (driver.Conn, error) { return c, nil }
+func (c guardedConn) Driver() driver.Driver                        { return c }
+func (c guardedConn) Open(string) (driver.Conn, error)             { return c, nil }
+func (guardedConn) Prepare(string) (driver.Stmt, error)            { return nil, errOnlyStatements }
+func (guardedConn) Begin() (driver.Tx, error)                      { return nil, errOnlyStatements }
+func (guardedConn) Close() error                                   { return nil }
+
+func (c guardedConn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	inner, err := c.branch.prepare(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return guardedStatement{branch: c.branch, inner: inner}, nil
+}
+
+// A guardedStatement runs inner by way of its branch.
 type guardedStatement struct {
 	branch *Branch
 	inner  *sql.Stmt
 }
 
-var errOnlyStatements = errors.New("dblock: a branch's statement can only be run with a context")
-
-func (g guardedStatement) Connect(context.Context) (driver.Conn, error) { return g, nil }
-func (g guardedStatement) Driver() driver.Driver                        { return g }
-func (g guardedStatement) Open(string) (driver.Conn, error)             { return g, nil }
-func (g guardedStatement) Prepare(string) (driver.Stmt, error)          { return g, nil }
-func (guardedStatement) Begin() (driver.Tx, error)                      { return nil, errOnlyStatements }
-func (guardedStatement) Exec([]driver.Value) (driver.Result, error)     { return nil, errOnlyStatements }
-func (guardedStatement) Query([]driver.Value) (driver.Rows, error)      { return nil, errOnlyStatements }
-
-// Close does nothing, since the transaction's end closes the inner statement.
-func (guardedStatement) Close() error { return nil }
+func (guardedStatement) Exec([]driver.Value) (driver.Result, error) { return nil, errOnlyStatements }
+func (guardedStatement) Query([]driver.Value) (driver.Rows, error)  { return nil, errOnlyStatements }
+func (g guardedStatement) Close() error                             { return g.inner.Close() }
 
 // NumInput and CheckNamedValue leave the arguments for the real driver to check and convert.
 func (guardedStatement) NumInput() int                            { return -1 }
@@ -67,7 +85,7 @@ func (g guardedStatement) QueryContext(ctx context.Context, args []driver.NamedV
 		return nil, err
 	}
 	columns, err := rows.ColumnTypes()
-	guarded := guardedRows{inner: rows, columns: columns, cancel: cancel}
+	guarded := &guardedRows{inner: rows, columns: columns, cancel: cancel}
 	if err != nil {
 		return nil, errors.Join(err, guarded.Close())
 	}
@@ -90,9 +108,11 @@ type guardedRows struct {
 	inner   *sql.Rows
 	columns []*sql.ColumnType
 	cancel  context.CancelFunc
+	// atNextSet is set once inner has moved on to a result set that the caller has not asked for yet.
+	atNextSet bool
 }
 
-func (r guardedRows) Columns() []string {
+func (r *guardedRows) Columns() []string {
 	names := make([]string, len(r.columns))
 	for i, column := range r.columns {
 		names[i] = column.Name()
@@ -100,12 +120,12 @@ func (r guardedRows) Columns() []string {
 	return names
 }
 
-func (r guardedRows) Next(values []driver.Value) error {
-	if !r.inner.Next() {
-		if err := r.inner.Err(); err != nil {
-			return err
-		}
+func (r *guardedRows) Next(values []driver.Value) error {
+	if r.atNextSet {
 		return io.EOF
+	}
+	if !r.inner.Next() {
+		return r.advance()
 	}
 	into := make([]any, len(values))
 	for i := range values {
@@ -114,16 +134,37 @@ func (r guardedRows) Next(values []driver.Value) error {
 	return r.inner.Scan(into...)
 }
 
-func (r guardedRows) Close() error {
+// advance moves inner on to its next result set, since only that shows whether there is one. It returns io.EOF unless inner has failed.
+func (r *guardedRows) advance() error {
+	r.atNextSet = r.inner.NextResultSet()
+	return cmp.Or(r.inner.Err(), io.EOF)
+}
+
+func (r *guardedRows) HasNextResultSet() bool { return r.atNextSet }
+
+func (r *guardedRows) NextResultSet() (err error) {
+	if !r.atNextSet {
+		if err := r.advance(); !r.atNextSet {
+			return err
+		}
+	}
+	r.atNextSet = false
+	r.columns, err = r.inner.ColumnTypes()
+	return err
+}
+
+func (r *guardedRows) Close() error {
 	defer r.cancel()
 	return r.inner.Close()
 }
 
-func (r guardedRows) ColumnTypeDatabaseTypeName(i int) string { return r.columns[i].DatabaseTypeName() }
-func (r guardedRows) ColumnTypeScanType(i int) reflect.Type   { return r.columns[i].ScanType() }
-func (r guardedRows) ColumnTypeLength(i int) (int64, bool)    { return r.columns[i].Length() }
-func (r guardedRows) ColumnTypeNullable(i int) (bool, bool)   { return r.columns[i].Nullable() }
+func (r *guardedRows) ColumnTypeDatabaseTypeName(i int) string {
+	return r.columns[i].DatabaseTypeName()
+}
+func (r *guardedRows) ColumnTypeScanType(i int) reflect.Type { return r.columns[i].ScanType() }
+func (r *guardedRows) ColumnTypeLength(i int) (int64, bool)  { return r.columns[i].Length() }
+func (r *guardedRows) ColumnTypeNullable(i int) (bool, bool) { return r.columns[i].Nullable() }
 
-func (r guardedRows) ColumnTypePrecisionScale(i int) (precision, scale int64, ok bool) {
+func (r *guardedRows) ColumnTypePrecisionScale(i int) (precision, scale int64, ok bool) {
 	return r.columns[i].DecimalSize()
 }

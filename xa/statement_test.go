@@ -3,6 +3,7 @@ package xa_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"testing"
 
 	"github.com/dblock/dblock/internal/testing/harness"
@@ -82,4 +83,36 @@ func TestABranchsStatementsBehaveAsTheDriversOwn(t *testing.T) {
 		env.NoError(err)
 		env.Equal([]int{1, 2}, committed)
 	})
+}
+
+func TestABranchsStatementGivesEveryResultSetAndIsFreedByClose(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		env.Exec(`CREATE PROCEDURE two() BEGIN SELECT 1; SELECT 2, 3; END`)
+		_, err := onOwnBranch(env, func(ctx context.Context, branch *xa.Branch) {
+			closedStatements := func() (n int) {
+				env.NoError(branch.QueryRowContext(ctx, `SHOW SESSION STATUS LIKE 'Com_stmt_close'`).Scan(new(string), &n))
+				return n
+			}
+			call, err := branch.PrepareContext(ctx, `CALL two()`)
+			env.NoError(err)
+			rows, err := call.QueryContext(ctx)
+			env.NoError(err)
+			var got [3]int
+			env.True(rows.Next())
+			env.NoError(rows.Scan(&got[0]))
+			env.False(rows.Next())
+			env.True(rows.NextResultSet())
+			env.True(rows.Next())
+			env.NoError(rows.Scan(&got[1], &got[2]))
+			env.False(rows.NextResultSet())
+			env.NoError(errors.Join(rows.Err(), rows.Close()))
+			env.Equal([3]int{1, 2, 3}, got)
+
+			before := closedStatements()
+			env.NoError(call.Close())
+			env.Equal(before+1, closedStatements())
+		})
+		env.NoError(err)
+	}, testdb.MySQL, testdb.MariaDB)
 }

@@ -54,8 +54,9 @@ type Branch struct {
 	// oneCall keeps another goroutine's error from ending SQLite's transaction between a call's check and its statement.
 	oneCall sync.Mutex
 	mu      sync.Mutex
-	// statements has what PrepareContext has opened.
+	// statements has what PrepareContext has opened. guarded is among them, if there is one: see statement.go.
 	statements []io.Closer
+	guarded    *sql.DB
 	leaveSeat  func()
 
 	// finished is set once the database has acknowledged the branch's end.
@@ -84,7 +85,7 @@ func (t *Tx) On(ctx context.Context, name string) (*Branch, error) {
 	}
 	ctx, cancel := async.Until(ctx, t.open)
 	defer cancel()
-	defer t.watchWait(p)()
+	defer t.watchWait(p, forConnection)()
 	if p.own && len(t.branches) > 0 {
 		defer t.c.awaitStore()()
 	}
@@ -150,7 +151,7 @@ func (b *Branch) use(ctx context.Context) (_ context.Context, cancel context.Can
 	b.using.RLock()
 	ctx, cancel = async.Until(ctx, b.tx.open)
 	if b.on.engine != sqldb.SQLite {
-		waited := b.tx.watchWait(b.on)
+		waited := b.tx.watchWait(b.on, forStatement)
 		return ctx, cancel, func() {
 			waited()
 			b.using.RUnlock()
@@ -213,6 +214,19 @@ func (b *Branch) QueryRowContext(ctx context.Context, query string, args ...any)
 
 // PrepareContext prepares a statement, which is closed when the transaction ends. Give its calls the transaction's context.
 func (b *Branch) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	if !b.tx.c.host.DB().HasOneWriter() {
+		return b.prepare(ctx, query)
+	}
+	// Each call must pass through use, which checks SQLite's transaction and watches for a deadlock through the store.
+	pool, err := b.statementPool()
+	if err != nil {
+		return nil, err
+	}
+	return pool.PrepareContext(ctx, query)
+}
+
+// prepare returns the driver's own statement.
+func (b *Branch) prepare(ctx context.Context, query string) (*sql.Stmt, error) {
 	ctx, cancel, done := b.use(ctx)
 	defer done()
 	defer cancel()
@@ -223,23 +237,10 @@ func (b *Branch) PrepareContext(ctx context.Context, query string) (*sql.Stmt, e
 	if err != nil {
 		return nil, err
 	}
-	b.closeAtEnd(stmt)
-	if !b.tx.c.host.DB().HasOneWriter() {
-		return stmt, nil
-	}
-	// Each call must pass through use, which checks SQLite's transaction and watches for a deadlock through the store.
-	guarded, pool, err := guardStatement(ctx, b, stmt)
-	if err != nil {
-		return nil, err
-	}
-	b.closeAtEnd(pool)
-	return guarded, nil
-}
-
-func (b *Branch) closeAtEnd(statement io.Closer) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.statements = append(b.statements, statement)
+	b.statements = append(b.statements, stmt)
+	return stmt, nil
 }
 
 // run calls the user's function. When it returns, or panics, no statement of the user's can run any more.
@@ -247,9 +248,9 @@ func (t *Tx) run(ctx context.Context, fn func(context.Context, *Tx) error) (err 
 	t.seats.Store(new(context.WithoutCancel(ctx)))
 	t.open, t.end = context.WithCancelCause(seatedContext{ctx, t})
 	// Only closing a connection ends its branch safely while the function may be using it.
-	cut := make(chan struct{})
-	uncut := context.AfterFunc(ctx, func() {
-		defer close(cut)
+	discarded := make(chan struct{})
+	unhook := context.AfterFunc(ctx, func() {
+		defer close(discarded)
 		_ = t.each(func(b *Branch) error {
 			b.discard()
 			return nil
@@ -257,8 +258,8 @@ func (t *Tx) run(ctx context.Context, fn func(context.Context, *Tx) error) (err 
 	})
 	defer func() {
 		t.end(sql.ErrTxDone)
-		if !uncut() {
-			<-cut
+		if !unhook() {
+			<-discarded
 			err = errs.Join(err, errs.Join(ctx.Err(), context.Cause(ctx)))
 		}
 		for _, b := range t.all() {

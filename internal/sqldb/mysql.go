@@ -57,7 +57,7 @@ func (mysql) Classify(err error) error {
 		return Mark(Unknown, err)
 	case "1020": // snapshot conflict
 		return Mark(Busy, staleError{err})
-	case "1213", "1205": // deadlock, lock timeout
+	case "1213", "1205", "3572": // deadlock, lock timeout, NOWAIT
 		return Mark(Busy, err)
 	case "1467": // AUTO_INCREMENT failed: over a deadlock, which will pass, or because it has run out, which will not
 		return Mark(Unreached, err)
