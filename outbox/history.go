@@ -36,6 +36,8 @@ type audience struct {
 	joins  []join
 	// historyEnd is 0 unless the topic is keeping a history.
 	historyEnd sqldb.Time
+	// takesJoins is set until historyEnd. After that the history is kept only for the joins that have begun.
+	takesJoins bool
 }
 
 // A join is a group that is being given its topic's history.
@@ -47,14 +49,16 @@ type join struct {
 
 // readAudience takes one statement, since it comes before every delivery.
 func (b *Box) readAudience(tx work.Tx, topic string) (audience, error) {
-	query := b.db.SQL(`SELECT id, 0 AS expires, NULL AS copied FROM {outbox_groups} WHERE topic = ? AND id <> ?
-		UNION ALL SELECT id, expires, copied FROM {outbox_joins} WHERE queue = ? AND (expires > {time} OR copied IS NOT NULL)`)
+	query := b.db.SQL(`SELECT id, 0 AS expires, NULL AS copied, 0 AS live FROM {outbox_groups} WHERE topic = ? AND id <> ?
+		UNION ALL SELECT id, expires, copied, CASE WHEN expires > {time} THEN 1 ELSE 0 END FROM {outbox_joins}
+		WHERE queue = ? AND (expires > {time} OR copied IS NOT NULL)`)
 	var a audience
 	err := tx.Each(query, []any{[]byte(topic), topicID(topic), topicID(topic)}, func(rows *sql.Rows) error {
 		var group int64
 		var historyEnd sqldb.Time
 		var copied sql.NullInt64
-		if err := rows.Scan(&group, &historyEnd, &copied); err != nil {
+		var live bool
+		if err := rows.Scan(&group, &historyEnd, &copied, &live); err != nil {
 			return err
 		}
 		if historyEnd == 0 {
@@ -62,6 +66,7 @@ func (b *Box) readAudience(tx work.Tx, topic string) (audience, error) {
 			return nil
 		}
 		a.historyEnd = historyEnd
+		a.takesJoins = live
 		if copied.Valid {
 			a.joins = append(a.joins, join{group, copied.Int64})
 		}
@@ -70,17 +75,19 @@ func (b *Box) readAudience(tx work.Tx, topic string) (audience, error) {
 	return a, err
 }
 
-// admit subscribes a group. If the group is to get the topic's history, admit only begins its join.
-func (b *Box) admit(tx work.Tx, topic, group string, a audience) error {
+// admit is called after each page that a new group has waited for. A group that is to get the topic's history begins its join with
+// the first page, since a backlog may take longer than the history lasts. Any other group is subscribed after the last page.
+func (b *Box) admit(tx work.Tx, topic, group string, p page) error {
 	id := work.QueueID(topic, group)
+	joining := slices.ContainsFunc(p.joins, func(j join) bool { return j.group == id })
 	switch {
-	case slices.Contains(a.groups, id):
+	case joining, slices.Contains(p.groups, id):
 		return nil
-	case len(a.groups) == 0:
+	case len(p.groups) == 0:
 		if err := b.beginHistory(tx, topic, group); err != nil {
 			return err
 		}
-	case a.historyEnd != 0:
+	case p.takesJoins:
 		// A group that has left may have handled some of the history, and must not get that again.
 		known, err := tx.Row(b.db.SQL(`SELECT 1 FROM {outbox_joins} WHERE queue = ? AND id = ?`), []any{topicID(topic), id}, new(int64))
 		if err != nil {
@@ -88,9 +95,12 @@ func (b *Box) admit(tx work.Tx, topic, group string, a audience) error {
 		}
 		if !known {
 			_, err := tx.Exec(b.db.SQL(`INSERT INTO {outbox_joins} (queue, id, expires, copied, name) VALUES (?, ?, ?, 0, ?)`),
-				topicID(topic), id, int64(a.historyEnd), []byte(group))
+				topicID(topic), id, int64(p.historyEnd), []byte(group))
 			return err
 		}
+	}
+	if p.more {
+		return nil
 	}
 	_, err := tx.Exec(b.db.SQL(addGroup), id, []byte(topic), []byte(group))
 	return err

@@ -184,3 +184,27 @@ func TestASubscriptionThatWasCutShortIsFinishedLater(t *testing.T) {
 		settle(env, box, "late", 0, 0)
 	})
 }
+
+func TestAGroupThatAsksInTimeGetsEverythingHoweverLongTheBacklogTakes(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		const total = 2000
+		publisher := env.Store()
+		publish(env, open(env, publisher), numbered(0, total, 5)...)
+		env.NoError(publisher.Close()) // or it would give the messages out itself
+		pool, tap := tapped(env)
+		box := open(env, env.StoreOn(pool))
+		env.NoError(box.Subscribe(env.Ctx, "t", "billing"))
+
+		var pages atomic.Int64
+		tap.Intercept(func(st faults.Statement) error {
+			if strings.Contains(st.SQL, "INSERT") && strings.Contains(st.SQL, "dblock_outbox_history") && pages.Add(1) == 2 {
+				env.Advance(time.Hour)
+			}
+			return st.Run()
+		})
+		env.NoError(box.Subscribe(env.Ctx, "t", "shipping"))
+		env.GreaterOrEqual(pages.Load(), int64(2))
+		env.Equal(total, statsOf(env, box, "billing").Pending)
+		env.Equal(total, statsOf(env, box, "shipping").Pending)
+	})
+}

@@ -94,15 +94,16 @@ func (b *Box) copyToGroup(tx work.Tx, table string, seqs sqldb.IDs, group int64)
 	return err
 }
 
-// drain gives out all of a topic's messages, and finishes its joins. With the last of them it calls then, if that is not nil, and reports how many there were.
-func (b *Box) drain(ctx context.Context, topic string, then func(work.Tx, audience) error) (messages int, _ error) {
+// drain gives out all of a topic's messages, and finishes its joins. It reports how many there were.
+// afterPage, if it is not nil, is called at the end of each transaction.
+func (b *Box) drain(ctx context.Context, topic string, afterPage func(work.Tx, page) error) (messages int, _ error) {
 	for p := (page{more: true}); p.more; {
 		var err error
 		p, err = sqldb.Fetch(ctx, func(ctx context.Context) (page, error) {
 			return work.Turn(ctx, b.engine, topicID(topic), func(tx work.Tx) (page, error) {
 				p, err := b.fanOut(tx, topic)
-				if err == nil && !p.more && then != nil {
-					err = then(tx, p.audience)
+				if err == nil && afterPage != nil {
+					err = afterPage(tx, p)
 				}
 				return p, err
 			})
@@ -165,7 +166,7 @@ func (b *Box) subscribe(ctx context.Context, topic, group string) error {
 		if err != nil {
 			return err
 		}
-		_, err = b.drain(ctx, topic, func(tx work.Tx, a audience) error { return b.admit(tx, topic, group, a) })
+		_, err = b.drain(ctx, topic, func(tx work.Tx, p page) error { return b.admit(tx, topic, group, p) })
 		if err != nil && !errors.Is(err, work.ErrNoQueue) { // which means that the last group has just left
 			return err
 		}
@@ -175,7 +176,10 @@ func (b *Box) subscribe(ctx context.Context, topic, group string) error {
 func (b *Box) unsubscribe(ctx context.Context, topic, group string) error {
 	id := work.QueueID(topic, group)
 	var backlog atomic.Bool // a transaction that has timed out may still be running
-	_, err := b.drain(ctx, topic, func(tx work.Tx, a audience) error {
+	_, err := b.drain(ctx, topic, func(tx work.Tx, p page) error {
+		if p.more {
+			return nil
+		}
 		if _, err := b.engine.Lock(tx.Session, id); err != nil {
 			return err
 		}
@@ -190,14 +194,14 @@ func (b *Box) unsubscribe(ctx context.Context, topic, group string) error {
 		if err := b.forgetPurge(tx, id); err != nil {
 			return err
 		}
-		if err := b.rememberName(tx, topic, group, a); err != nil {
+		if err := b.rememberName(tx, topic, group, p.audience); err != nil {
 			return err
 		}
 		if _, err := tx.Exec(b.db.SQL(`DELETE FROM {outbox_deliveries} WHERE queue = ?`), id); err != nil {
 			return err
 		}
 		leaving := sqldb.IDs{id}
-		if len(a.groups) == 1 {
+		if len(p.groups) == 1 {
 			leaving = append(leaving, topicID(topic))
 		}
 		_, err = tx.Exec(b.db.SQL(`DELETE FROM {outbox_groups} WHERE id {among}`), leaving)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/host"
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/outbox"
 )
@@ -125,5 +126,23 @@ func TestCloseKillsNoMessageWhicheverOfItsLocksEndsFirst(t *testing.T) {
 		env.NoError(store.Close())
 		env.ErrorIs(stop(), dblock.ErrClosed)
 		env.Zero(statsOf(env, open(env, env.Store()), "g").Dead)
+	})
+}
+
+func TestAHandlerCanTakeLocksDuringShutdown(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		box := open(env, store)
+		started := make(chan string, 1)
+		stopping := host.Of(store).Stopping()
+		consume(env, box, "g", func(ctx context.Context, d *outbox.Delivery) error {
+			started <- d.ID
+			<-stopping.Done()
+			return store.Do(ctx, "account", func(context.Context, *dblock.Lock) error { return nil })
+		})
+		publish(env, box, "1")
+		next(env, started, 1)
+		env.NoError(store.Shutdown(env.Ctx))
+		env.Zero(statsOf(env, open(env, env.Store()), "g").Pending)
 	})
 }

@@ -56,7 +56,7 @@ var serviceBreaks = map[string]serviceBreak{
 		{"internal/optin/holders.go", "		if live == nil {", "		if gone = append(gone, holder); live == nil {"},
 	}},
 	"a late group that starts from the present": {"messages", "joined late", nil, true, []edit{
-		{"outbox/history.go", "case a.historyEnd != 0:", "case false:"},
+		{"outbox/history.go", "case p.takesJoins:", "case false:"},
 	}},
 	"a stop that refuses a job its next lock": {"locks", "graceful stop failed", []string{"graceful stop"}, false, []edit{
 		{"shutdown.go", "if !startsWork && ctx", "if false && !startsWork && ctx"},
