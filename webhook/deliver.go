@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -63,19 +62,17 @@ func (s *Sender) Deliver(ctx context.Context, lookup func(ctx context.Context, e
 		defer client.CloseIdleConnections()
 	}
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	watched := newWatchedClient(&client)
 
 	w := &set.Worker
+	d := &deliverer{worker: w, lookup: lookup, client: newWatchedClient(&client), stopping: s.engine.Host.Stopping()}
+	if w.Spare > 0 {
+		d.hosts = new(hostLimiter)
+	}
 	w.Engine, w.Queue, w.Name, w.CallSize, w.PerKey = s.engine, queue, "webhooks", 1, (w.Workers+3)/4
+	w.HandlerTimesItself = true
 	w.Handle = func(ctx context.Context, jobs []*work.Job) work.Outcome {
-		endpoint, err := lookup(ctx, jobs[0].Key)
-		if err != nil {
-			return work.Outcome{Err: fmt.Errorf("looking up the endpoint: %w", err)}
-		}
-		done := w.AwaitReceiver(jobs[0])
-		defer done()
-		code, err := post(ctx, watched, endpoint, jobs[0].ID, jobs[0].Payload)
-		return work.Outcome{Code: int64(code), Err: err}
+		status, err := d.attempt(ctx, jobs[0])
+		return work.Outcome{Code: int64(status), Err: err}
 	}
 	w.Event = func(j *work.Job) dblock.Event { return dblock.Event{Kind: dblock.EventNotice, Name: j.Key, Run: j.ID} }
 	return w.Run(ctx)
@@ -118,7 +115,8 @@ func Timeout(d time.Duration) Option {
 // has at most a quarter of them, and the endpoints whose last attempt hung have at most half between them.
 //
 // By default there are 10, and a request that has waited 50 ms for its answer no longer counts, up to 2,000
-// such requests. So even many endpoints that begin to hang at once hardly slow the others. Workers makes the limit strict.
+// such requests. So even many endpoints that begin to hang at once hardly slow the others. A host
+// gets 10 at once, not counting those that take far longer than its other answers. Workers makes the limit strict.
 func Workers(n int) Option {
 	return option(func(s *settings) error {
 		s.Workers = n

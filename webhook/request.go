@@ -26,15 +26,15 @@ const (
 )
 
 // post makes one attempt, and returns the reply's status. Its error is stored, so it has nothing of the URL, the secrets or the reply's body.
-func post(ctx context.Context, client *watchedClient, to Endpoint, id string, body []byte) (code int, _ error) {
+func post(ctx context.Context, client *watchedClient, to *url.URL, secrets []string, id string, body []byte) (code int, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimSpace(to.URL), bytes.NewReader(body))
-	if err != nil || request.URL.Hostname() == "" || request.URL.Scheme != "https" && request.URL.Scheme != "http" {
-		return 0, errs.Invalid("the endpoint's URL is malformed: it must be https:// or http://, and then a host")
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, to.String(), bytes.NewReader(body))
+	if err != nil {
+		return 0, errMalformedURL
 	}
 	now := time.Now()
-	signatures, err := sign(to.Secrets, id, now, body)
+	signatures, err := sign(secrets, id, now, body)
 	if err != nil {
 		return 0, err
 	}

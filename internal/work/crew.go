@@ -160,7 +160,11 @@ func (r result) failure() Ending { return cmp.Or(r.cutShort, Failed) }
 
 func (c *crew) protected(of call) (o Outcome) {
 	w := c.worker
-	ctx, cancel := optin.Bind(of.ctx, w.Timeout)
+	timeout := w.Timeout
+	if w.HandlerTimesItself {
+		timeout = 0
+	}
+	ctx, cancel := optin.Bind(of.ctx, timeout)
 	defer cancel()
 	defer func() {
 		if r := recover(); r != nil {

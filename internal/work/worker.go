@@ -43,6 +43,8 @@ type Worker struct {
 	Spare int
 	// Timeout and TTL may be 0, for none and for the store's.
 	Timeout, TTL time.Duration
+	// HandlerTimesItself is set if Handle applies Timeout, because a part of its call is not to count.
+	HandlerTimesItself bool
 	// Prepare, if set, is called first, and again until it succeeds.
 	Prepare func(context.Context) error
 	// Handle's outcome is a failure if it has an error.

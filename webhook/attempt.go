@@ -1,0 +1,73 @@
+package webhook
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/work"
+)
+
+// A deliverer makes the attempts of one call of Deliver.
+type deliverer struct {
+	worker *work.Worker
+	lookup func(ctx context.Context, endpoint string) (Endpoint, error)
+	client *watchedClient
+	// hosts is nil if the user has set a strict limit on requests.
+	hosts *hostLimiter
+	// stopping ends when the store starts to shut down.
+	stopping context.Context
+}
+
+// attempt sends one notice, and returns the reply's status. The lookup and the request share the timeout. A wait for the host is no part of it.
+func (d *deliverer) attempt(ctx context.Context, job *work.Job) (status int, err error) {
+	began := time.Now()
+	lookupCtx, cancel := optin.Bind(ctx, d.worker.Timeout)
+	defer cancel()
+	endpoint, err := d.lookup(lookupCtx, job.Key)
+	if err != nil {
+		return 0, fmt.Errorf("looking up the endpoint: %w", err)
+	}
+	address, err := parseURL(endpoint.URL)
+	if err != nil {
+		return 0, err
+	}
+	timeLeft := d.worker.Timeout - time.Since(began)
+
+	done := d.worker.AwaitReceiver(job)
+	defer done()
+	if d.hosts != nil {
+		slot, err := d.awaitHost(ctx, address.Host)
+		if err != nil {
+			return 0, err
+		}
+		defer func() { slot.leave(status) }()
+	}
+	ctx, cancel = context.WithTimeout(ctx, timeLeft)
+	defer cancel()
+	return post(ctx, d.client, address, endpoint.Secrets, job.ID, job.Payload)
+}
+
+// awaitHost gives ErrClosed at a shutdown, so that a notice which has not been sent is handed back.
+func (d *deliverer) awaitHost(ctx context.Context, host string) (*slot, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	unhook := context.AfterFunc(d.stopping, func() { cancel(errs.ErrClosed) })
+	defer unhook()
+	return d.hosts.enter(ctx, host)
+}
+
+// parseURL has nothing of the URL in its error, since that is stored.
+func parseURL(text string) (*url.URL, error) {
+	address, err := url.Parse(strings.TrimSpace(text))
+	if err != nil || address.Hostname() == "" || address.Scheme != "https" && address.Scheme != "http" {
+		return nil, errMalformedURL
+	}
+	return address, nil
+}
+
+var errMalformedURL = errs.Invalid("the endpoint's URL is malformed: it must be https:// or http://, and then a host")
