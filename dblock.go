@@ -50,7 +50,7 @@ type Store struct {
 	// attached has what opt-in packages keep for this store.
 	attached sync.Map
 	// See loop.Pacer for these.
-	bell     async.Bell
+	bell     async.Broadcaster
 	underway async.Tasks
 
 	// stopping ends at Shutdown or Close, and closed at Close.

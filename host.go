@@ -93,7 +93,7 @@ func (l lender) Settled() <-chan struct{} { return l.s.underway.Idle() }
 func (l lender) Advance(d time.Duration) {
 	l.s.db.Advance(d)
 	l.s.claims.Age(d)
-	l.s.bell.Ring()
+	l.s.bell.Broadcast()
 }
 
 func (l lender) AgeLocks(ctx context.Context, d time.Duration) error {

@@ -101,5 +101,5 @@ func (s *Store) WatchHolders(ctx context.Context, name string, fn func([]Claim))
 }
 
 func (s *Store) pacer() loop.Pacer {
-	return loop.Pacer{Stopping: s.stopping, Closed: s.closed, Warn: s.events.warn, Bell: &s.bell, Underway: &s.underway}
+	return loop.Pacer{Stopping: s.stopping, Closed: s.closed, Warn: s.events.warn, Wakeups: &s.bell, Underway: &s.underway}
 }

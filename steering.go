@@ -69,7 +69,7 @@ func (s *Store) newBoard() *jobs.Board {
 			}
 			return holders[0].Fence, err
 		}},
-		Schedules: s.tables.Schedules, Bell: &s.bell,
+		Schedules: s.tables.Schedules, Wakeups: &s.bell,
 		Clock: &batch.Reader[struct{}, sqldb.Time]{Read: func(ctx context.Context, _ []struct{}) (map[struct{}]sqldb.Time, error) {
 			now, err := s.db.Now(ctx)
 			return map[struct{}]sqldb.Time{{}: now}, err

@@ -149,7 +149,7 @@ func (r row) end(to, other state, tooLate error) (bool, error) {
 
 func (b *Barrier) pass(ctx context.Context, tx dblock.Tx, scope, id string, invalid error, decide func(row) (bool, error)) (work bool, err error) {
 	r := row{ctx: ctx, db: b.host.DB(), tx: tx, scope: []byte(scope), id: []byte(id), keepFor: b.keepFor}
-	err = optin.Guest(tx, func() (err error) {
+	err = optin.RollbackOnError(tx, func() (err error) {
 		if err = cmp.Or(invalid, b.host.Err()); err == nil {
 			work, err = decide(r)
 		}

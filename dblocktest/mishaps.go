@@ -87,7 +87,7 @@ func (d *database) settle() {
 	stores := slices.Collect(maps.Keys(d.pools))
 	d.mu.Unlock()
 	for _, store := range stores {
-		host.Of(store).Pacer().Bell.Ring() // work that has only just been committed is found now
+		host.Of(store).Pacer().Wakeups.Broadcast() // work that has only just been committed is found now
 	}
 	time.Sleep(10 * time.Millisecond) // for a goroutine that has only just been started to make its call
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)

@@ -24,7 +24,7 @@ type recorderKey struct{}
 // A response that invites a retry, such as a 429 or a 5xx, is [dblock.ErrInvalid]. For a request that has no key
 // Complete does nothing. On any error it rolls tx back.
 func Complete(ctx context.Context, tx dblock.Tx, response Response) error {
-	return optin.Guest(tx, func() error {
+	return optin.RollbackOnError(tx, func() error {
 		status := cmp.Or(response.Status, http.StatusOK)
 		if status < http.StatusOK || status >= http.StatusInternalServerError {
 			return errs.Invalid("a response with the status %d cannot be stored", status)

@@ -34,7 +34,7 @@ type Delivery struct {
 // Of all the transactions that call it for one message and group, at most one commits. The
 // others get [dblock.ErrConflict] or [dblock.ErrLost]. On any error it rolls tx back.
 func (d *Delivery) Complete(ctx context.Context, tx dblock.Tx) error {
-	return optin.Guest(tx, func() error {
+	return optin.RollbackOnError(tx, func() error {
 		if d.job == nil {
 			return errs.Invalid("the Delivery did not come from Consume")
 		}

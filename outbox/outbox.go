@@ -83,7 +83,7 @@ const maxHeaders = 64 << 10
 //
 // On any error it rolls tx back, so that nothing commits without its messages.
 func (b *Box) Publish(ctx context.Context, tx dblock.Tx, messages ...Message) error {
-	return optin.Guest(tx, func() error {
+	return optin.RollbackOnError(tx, func() error {
 		in, err := b.insertion(messages)
 		if err == nil {
 			_, err = b.db.In(tx).Insert(ctx, in)

@@ -66,7 +66,7 @@ func (k *kind) finishAbandoned(done func()) {
 		if callers == nil {
 			return
 		}
-		advanced := k.pacer.Bell.Next()
+		advanced := k.pacer.Wakeups.Next()
 		began := time.Now()
 		k.pacer.Underway.Add()
 		err := k.driveDue(ctx, callers)

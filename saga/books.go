@@ -31,7 +31,7 @@ type books struct {
 	glances batch.Reader[ref, glance]
 	records batch.Reader[ref, record]
 	gone    batch.Reader[int64, bool]
-	crew    batch.Crew
+	crew    batch.Group
 	saves   batch.Sender[save, saved]
 
 	mu sync.Mutex
@@ -40,7 +40,7 @@ type books struct {
 }
 
 type following struct {
-	async.Bell
+	async.Broadcaster
 	callers int
 }
 
@@ -96,7 +96,7 @@ func (b *books) save(s save, alone bool) (bool, error) {
 const saveTimeout = 5 * time.Second
 
 // attend returns a bell that rings when this process changes a saga, until leave is called.
-func (b *books) attend(key ref) (bell *async.Bell, leave func()) {
+func (b *books) attend(key ref) (bell *async.Broadcaster, leave func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	f := b.followers[key]
@@ -105,7 +105,7 @@ func (b *books) attend(key ref) (bell *async.Bell, leave func()) {
 		b.followers[key] = f
 	}
 	f.callers++
-	return &f.Bell, func() {
+	return &f.Broadcaster, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if f.callers--; f.callers == 0 {
@@ -118,7 +118,7 @@ func (b *books) ring(key ref) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if f := b.followers[key]; f != nil {
-		f.Ring()
+		f.Broadcast()
 	}
 }
 

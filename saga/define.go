@@ -33,7 +33,7 @@ type kind struct {
 	workers                int
 
 	// Calls of Run share a lock, and driving has the refs of their sagas.
-	shared  optin.Shared
+	shared  optin.SharedLeases
 	driving sync.Map
 	// working counts the calls of Work.
 	working   atomic.Int64

@@ -38,7 +38,7 @@ func (k *kind) follow(ctx context.Context, id string, first *start) (record, err
 	bell, leave := k.attend(refOf(k.name, id))
 	defer leave()
 	for interval, pause := firstLook, loop.OutagePauses(); ; interval = min(2*interval, lastLook) {
-		changed, advanced := bell.Next(), k.pacer.Bell.Next()
+		changed, advanced := bell.Next(), k.pacer.Wakeups.Next()
 		k.pacer.Underway.Add()
 		rest, err := f.look(ctx, interval)
 		k.pacer.Underway.Done()

@@ -99,7 +99,7 @@ func Open[S any](ctx context.Context, store *dblock.Store, name string, steps []
 	if err != nil {
 		return nil, err
 	}
-	k.shared.Holders, k.shared.TTL = k.engine.Holders, k.ttl
+	k.shared.Leases, k.shared.TTL = k.engine.WorkerLeases, k.ttl
 	return &Saga[S]{k}, nil
 }
 
@@ -123,7 +123,7 @@ func (s *Saga[S]) Run(ctx context.Context, id string, state S) (S, error) {
 // Start adds a saga to tx, which is on the store's database. If that commits, any [Saga.Work] drives it.
 // A repeat is as for [Saga.Run]. On any error it rolls tx back.
 func (s *Saga[S]) Start(ctx context.Context, tx dblock.Tx, id string, state S) error {
-	return optin.Guest(tx, func() error {
+	return optin.RollbackOnError(tx, func() error {
 		first, err := begin(s.kind, id, state)
 		if err == nil {
 			err = s.kind.startIn(ctx, tx, first)

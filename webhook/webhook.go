@@ -80,7 +80,7 @@ func isPrintableASCII(text string) bool {
 //
 // On any error it rolls tx back, so that nothing commits without its notices.
 func (s *Sender) Send(ctx context.Context, tx dblock.Tx, notices ...Notice) error {
-	return optin.Guest(tx, func() error {
+	return optin.RollbackOnError(tx, func() error {
 		err := s.engine.Host.Err()
 		for _, n := range notices {
 			err = cmp.Or(err, n.check())

@@ -34,7 +34,7 @@ type decision struct {
 type decisions struct {
 	db *sqldb.DB
 
-	crew      batch.Crew
+	crew      batch.Group
 	proposals batch.Sender[decision, bool]
 
 	mu sync.Mutex

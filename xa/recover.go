@@ -79,10 +79,10 @@ func (c *Coordinator) orphans(ctx context.Context, ids []id) (map[id]bool, error
 	}
 	bounded, cancel := context.WithTimeout(ctx, perDatabase)
 	defer cancel()
-	gone, err := c.shared.Holders.Gone(bounded, slices.Collect(maps.Keys(holders)))
+	gone, err := c.shared.Leases.Gone(bounded, slices.Collect(maps.Keys(holders)))
 	orphans := map[id]bool{}
 	for _, tx := range ids {
-		if _, active := c.active.Load(tx); !active && (c.shared.Holders.Ours(tx.holder()) || slices.Contains(gone, tx.holder())) {
+		if _, active := c.active.Load(tx); !active && (c.shared.Leases.Ours(tx.holder()) || slices.Contains(gone, tx.holder())) {
 			orphans[tx] = true
 		}
 	}

@@ -42,7 +42,7 @@ type Coordinator struct {
 	// storeName starts the id of each transaction that begins here.
 	storeName string
 	clock     *optin.Clock
-	shared    optin.Shared
+	shared    optin.SharedLeases
 
 	// underWay counts the calls of Do, and active has the *Tx of each by its id.
 	underWay async.Tasks
@@ -50,7 +50,7 @@ type Coordinator struct {
 	// awaitingStore counts those that have a branch elsewhere, and are waiting for the store's database.
 	awaitingStore atomic.Int64
 	// left rings when a transaction has left a branch to recovery.
-	left              async.Bell
+	left              async.Broadcaster
 	warnedOfElsewhere atomic.Bool
 }
 
@@ -114,7 +114,7 @@ func newCoordinator(ctx context.Context, store *dblock.Store, databases map[stri
 	c.host = host
 	c.decisions = newDecisions(host.DB())
 	c.clock = optin.NewClock(host.DB())
-	c.shared.Holders = &optin.Holders{Host: host, Name: "xa"}
+	c.shared.Leases = &optin.WorkerLeases{Host: host, Name: "xa"}
 	c.registry, err = openRegistry(ctx, host.DB())
 	return c, errs.Wrap(err, "reading the store's name")
 }
@@ -227,7 +227,7 @@ func (c *Coordinator) Do(ctx context.Context, fn func(context.Context, *Tx) erro
 	c.active.Store(t.id, t)
 	defer func() {
 		if c.active.Delete(t.id); t.leftOver.Load() {
-			c.left.Ring()
+			c.left.Broadcast()
 		}
 	}()
 	defer t.rollBack()

@@ -56,14 +56,14 @@ func Linger(ctx context.Context, d time.Duration) (context.Context, context.Canc
 	}
 }
 
-// A Bell wakes those who are waiting for something that may have changed.
-type Bell struct {
+// A Broadcaster wakes those who are waiting for something that may have changed.
+type Broadcaster struct {
 	mu   sync.Mutex
 	next chan struct{}
 }
 
-// Next returns a channel that the next Ring closes. Call it before looking at what may change.
-func (b *Bell) Next() <-chan struct{} {
+// Next returns a channel that the next Broadcast closes. Call it before looking at what may change.
+func (b *Broadcaster) Next() <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.next == nil {
@@ -72,8 +72,8 @@ func (b *Bell) Next() <-chan struct{} {
 	return b.next
 }
 
-// Ring wakes everybody.
-func (b *Bell) Ring() {
+// Broadcast wakes everybody.
+func (b *Broadcaster) Broadcast() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.next != nil {

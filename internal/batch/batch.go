@@ -47,8 +47,8 @@ type Call[Q, R any] struct {
 	Err                error
 }
 
-// A Crew is what one client's senders share.
-type Crew struct {
+// A Group is what one client's senders share.
+type Group struct {
 	async.Tasks
 	// Context is the parent of every statement's.
 	Context context.Context
@@ -56,7 +56,7 @@ type Crew struct {
 
 // A Sender sends one kind of request.
 type Sender[Q, R any] struct {
-	crew            *Crew
+	crew            *Group
 	width, parallel int
 	run             func(context.Context, []Q) ([]R, error)
 	skipped         func(R) (again, doubtful bool)
@@ -71,7 +71,7 @@ type Sender[Q, R any] struct {
 // Init readies a sender whose groups are up to width long, with usually no more
 // than parallel out at once. run answers a group, on a context that is no
 // caller's. skipped, if not nil, picks out the results to be sent again alone.
-func (s *Sender[Q, R]) Init(crew *Crew, width, parallel int, run func(context.Context, []Q) ([]R, error), skipped func(R) (again, doubtful bool)) {
+func (s *Sender[Q, R]) Init(crew *Group, width, parallel int, run func(context.Context, []Q) ([]R, error), skipped func(R) (again, doubtful bool)) {
 	s.crew, s.width, s.parallel, s.run, s.skipped = crew, width, parallel, run, skipped
 	s.out = map[storage.Key]struct{}{}
 }

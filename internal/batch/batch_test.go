@@ -17,8 +17,8 @@ type (
 	call = batch.Call[step, struct{}]
 )
 
-func newSender() (*batch.Sender[step, struct{}], *batch.Crew) {
-	s, tasks := new(batch.Sender[step, struct{}]), &batch.Crew{Context: context.Background()}
+func newSender() (*batch.Sender[step, struct{}], *batch.Group) {
+	s, tasks := new(batch.Sender[step, struct{}]), &batch.Group{Context: context.Background()}
 	s.Init(tasks, 1, 1, func(ctx context.Context, steps []step) ([]struct{}, error) {
 		return make([]struct{}, 1), steps[0](ctx)
 	}, nil)

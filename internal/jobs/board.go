@@ -21,7 +21,7 @@ const nudgeEvery = 2 * time.Second
 type Board struct {
 	Book
 	Schedules storage.Schedules
-	Bell      *async.Bell
+	Wakeups   *async.Broadcaster
 	// Clock reads the database's time.
 	Clock *batch.Reader[struct{}, sqldb.Time]
 
@@ -115,7 +115,7 @@ func (b *Board) SetPaused(ctx context.Context, job, owner string, paused bool) e
 // Nudge has every scheduler look at its job again. If that fails, each still does within a minute.
 func (b *Board) Nudge(ctx context.Context, job string) {
 	_ = b.write(ctx, func(ctx context.Context) error { return b.Schedules.Nudge(ctx, job) })
-	b.Bell.Ring()
+	b.Wakeups.Broadcast()
 }
 
 // listen has the bell rung at each nudge, until leave is called. One goroutine does it for all of the schedulers.
@@ -146,7 +146,7 @@ func (b *Board) poll(ctx context.Context) {
 		n, err := read(ctx, b.Schedules.Nudges)
 		if err == nil && n != heard {
 			heard = n
-			b.Bell.Ring()
+			b.Wakeups.Broadcast()
 		}
 	}
 }

@@ -19,7 +19,7 @@ type Gates struct {
 
 type gate struct {
 	turn    chan struct{}
-	settled async.Bell
+	settled async.Broadcaster
 	callers int
 }
 

@@ -42,7 +42,7 @@ func (sch *Scheduler) Run(ctx context.Context) error {
 	defer sch.signOff(ctx)
 	sch.Fn = sch.recovering(sch.Fn)
 	for pause := loop.OutagePauses(); ; {
-		wake := sch.Bell.Next()
+		wake := sch.Wakeups.Next()
 		var rest time.Duration
 		err := sch.findCursor(ctx)
 		if started(); err == nil {

@@ -59,12 +59,12 @@ func (t *Task) Perform(ctx context.Context) (out Outcome) {
 	defer leave()
 	defer func() {
 		if out.Row.State.Final() && !Forgotten(out.Row) {
-			g.settled.Ring()
+			g.settled.Broadcast()
 		}
 	}()
 	for began := time.Now(); ; {
 		// Most callers come too late, and need no lock to learn it.
-		wake, news, lastErr := t.Bell.Next(), g.settled.Next(), out.Err
+		wake, news, lastErr := t.Wakeups.Next(), g.settled.Next(), out.Err
 		var settled bool
 		if out.Err = t.Patiently(ctx, func(ctx context.Context) error {
 			settled = t.settled(ctx, &out)

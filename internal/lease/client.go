@@ -39,7 +39,7 @@ func timeout(lease time.Duration) time.Duration {
 // A Client works on one table of claims.
 type Client struct {
 	table storage.Claims
-	crew  batch.Crew
+	crew  batch.Group
 	abort context.CancelFunc
 	// keep has a connection kept aside, so that a full pool costs no lease. See sqldb.DB.Keep.
 	keep func(context.Context) (release func())

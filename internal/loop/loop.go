@@ -18,8 +18,8 @@ type Pacer struct {
 	// Stopping ends when the store starts to shut down, and Closed when it starts to end the work that is under way.
 	Stopping, Closed context.Context
 	Warn             func(message string, args ...any)
-	// Bell rings when work may be due sooner than was thought: an operator has acted, or a test has moved the time.
-	Bell *async.Bell
+	// Wakeups broadcasts when work may be due sooner than was thought: an operator has acted, or a test has moved the time.
+	Wakeups *async.Broadcaster
 	// Underway counts the work that a test lets finish before it moves the time.
 	Underway *async.Tasks
 }

@@ -26,9 +26,9 @@ func Lend(ctx context.Context, store *dblock.Store, line migrations.Line) (Host,
 	return h, h.Migrate(ctx, migrate.Handle(line).Line())
 }
 
-// Guest calls fn, which works in the caller's transaction, and rolls that back on any error.
+// RollbackOnError calls fn, which works in the caller's transaction, and rolls that back on any error.
 // MySQL may already have ended it, and would commit the caller's next statements one by one.
-func Guest(tx dblock.Tx, fn func() error) error {
+func RollbackOnError(tx dblock.Tx, fn func() error) error {
 	if tx == nil {
 		return errs.ErrNilTx
 	}

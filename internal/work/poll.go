@@ -126,14 +126,14 @@ func (p *poller) run(ctx context.Context, nudge <-chan struct{}) {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	var nextBeat time.Time
-	for bell, failing := pacer.Bell.Next(), false; ; {
+	for bell, failing := pacer.Wakeups.Next(), false; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-nudge:
 		case <-alarm.C:
 		case <-bell:
-			bell, nextBeat = pacer.Bell.Next(), time.Time{}
+			bell, nextBeat = pacer.Wakeups.Next(), time.Time{}
 		}
 		all := !time.Now().Before(nextBeat)
 		if all {

@@ -100,7 +100,7 @@ type Tables struct {
 // An Engine works on one package's tables, for one store.
 type Engine struct {
 	Tables
-	*optin.Holders
+	*optin.WorkerLeases
 	DB *sqldb.DB
 
 	poller poller
@@ -111,7 +111,7 @@ type Engine struct {
 // New returns the store's engine for these tables.
 func New(h optin.Host, t Tables) *Engine {
 	return h.Attach(t.Name, func() any {
-		e := &Engine{Tables: t, Holders: &optin.Holders{Host: h, Name: t.Name}, DB: h.DB()}
+		e := &Engine{Tables: t, WorkerLeases: &optin.WorkerLeases{Host: h, Name: t.Name}, DB: h.DB()}
 		e.poller.engine = e
 		return e
 	}).(*Engine)

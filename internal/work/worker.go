@@ -176,7 +176,7 @@ func (w *Worker) serve(ctx context.Context, s shift) error {
 	defer alarm.Stop()
 	hungry, pause := true, loop.OutagePauses()
 	for retry := time.Now(); turns.Err() == nil && s.ctx.Err() == nil; {
-		bell := w.pacer.Bell.Next()
+		bell := w.pacer.Wakeups.Next()
 		fresh, active, waiting := w.crew.collect(time.Now().Add(-stale))
 		kicked, gone := w.news()
 		w.results, hungry = append(w.results, fresh...), hungry || kicked || w.last.more

@@ -53,7 +53,7 @@ var serviceBreaks = map[string]serviceBreak{
 	"a Complete that records nothing": {"messages", "wrote twice", nil, false, []edit{{"internal/work/sql.go", "SET completed = 1", "SET completed = 0"}}},
 	"giving messages out in reverse":  {"messages", "out of order", nil, false, []edit{{"outbox/sql.go", "{among} ORDER BY seq`", "{among} ORDER BY seq DESC`"}}},
 	"freeing a live consumer's messages": {"messages", "two handlers", nil, false, []edit{
-		{"internal/optin/holders.go", "		if live == nil {", "		if gone = append(gone, holder); live == nil {"},
+		{"internal/optin/leases.go", "		if live == nil {", "		if gone = append(gone, holder); live == nil {"},
 	}},
 	"a late group that starts from the present": {"messages", "joined late", nil, true, []edit{
 		{"outbox/history.go", "case p.takesJoins:", "case false:"},

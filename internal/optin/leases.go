@@ -14,8 +14,8 @@ import (
 	"github.com/dblock/dblock/internal/async"
 )
 
-// Holders are the locks by which one package's workers show that they are alive. A worker marks its work with its lock's number.
-type Holders struct {
+// WorkerLeases are the locks by which one package's workers show that they are alive. A worker marks its work with its lock's number.
+type WorkerLeases struct {
 	Host Host
 	// Name is that of the locks' namespace.
 	Name string
@@ -23,10 +23,10 @@ type Holders struct {
 	ours sync.Map // the numbers of those that are held here
 }
 
-func (h *Holders) lockName(holder int64) string { return fmt.Sprint(h.Name, " worker ", holder) }
+func (h *WorkerLeases) lockName(holder int64) string { return fmt.Sprint(h.Name, " worker ", holder) }
 
 // Hold calls fn with a new lock, which is never taken again by its holder. fn's context ends with ctx or the lock. A ttl of 0 is the store's.
-func (h *Holders) Hold(ctx context.Context, ttl time.Duration, fn func(ctx context.Context, lock *dblock.Lock, holder int64)) error {
+func (h *WorkerLeases) Hold(ctx context.Context, ttl time.Duration, fn func(ctx context.Context, lock *dblock.Lock, holder int64)) error {
 	holder := 1 + rand.Int64N(math.MaxInt64)
 	var opts []dblock.LockOption
 	if ttl > 0 {
@@ -41,13 +41,13 @@ func (h *Holders) Hold(ctx context.Context, ttl time.Duration, fn func(ctx conte
 }
 
 // Ours reports whether a holder's lock is held through h.
-func (h *Holders) Ours(holder int64) bool {
+func (h *WorkerLeases) Ours(holder int64) bool {
 	_, ours := h.ours.Load(holder)
 	return ours
 }
 
 // Owners returns the owner of each holder whose lock is live.
-func (h *Holders) Owners(ctx context.Context) (map[int64]string, error) {
+func (h *WorkerLeases) Owners(ctx context.Context) (map[int64]string, error) {
 	claims, err := h.Host.Namespace(h.Name).List(ctx, "")
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func (h *Holders) Owners(ctx context.Context) (map[int64]string, error) {
 
 // Gone returns those of the holders whose locks have ended. It takes each one's lock to
 // be sure, since a read can miss a renewal that is about to commit.
-func (h *Holders) Gone(ctx context.Context, holders []int64) (gone []int64, _ error) {
+func (h *WorkerLeases) Gone(ctx context.Context, holders []int64) (gone []int64, _ error) {
 	locks := h.Host.Namespace(h.Name)
 	var live map[string]bool
 	for _, holder := range holders {
@@ -92,10 +92,10 @@ func (h *Holders) Gone(ctx context.Context, holders []int64) (gone []int64, _ er
 	return gone, nil
 }
 
-// A Shared lock is one that short calls use together. Each takes on new calls for a few seconds, and is given up when the last of those has ended.
-type Shared struct {
-	Holders *Holders
-	TTL     time.Duration
+// SharedLeases are locks that short calls use together. Each takes on new calls for a few seconds, and is given up when the last of those has ended.
+type SharedLeases struct {
+	Leases *WorkerLeases
+	TTL    time.Duration
 
 	mu      sync.Mutex
 	current *Lease
@@ -115,12 +115,12 @@ type Lease struct {
 }
 
 // Join counts a call in, until it calls Leave.
-func (s *Shared) Join() *Lease {
+func (s *SharedLeases) Join() *Lease {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current == nil || s.current.lost() {
 		s.current = &Lease{ready: make(chan struct{})}
-		go s.hold(s.current, s.Holders.Host.Finish())
+		go s.hold(s.current, s.Leases.Host.Finish())
 	}
 	s.current.users.Add()
 	return s.current
@@ -149,12 +149,12 @@ func (l *Lease) Wait(ctx context.Context) error {
 func (l *Lease) Leave() { l.users.Done() }
 
 // hold has Close wait for the lock's release, since the pool may be closed next, unless that would be to wait for a call.
-func (s *Shared) hold(l *Lease, done func()) {
+func (s *SharedLeases) hold(l *Lease, done func()) {
 	defer done()
-	err := s.Holders.Hold(context.Background(), s.TTL, func(held context.Context, _ *dblock.Lock, holder int64) {
+	err := s.Leases.Hold(context.Background(), s.TTL, func(held context.Context, _ *dblock.Lock, holder int64) {
 		l.Context, l.Holder = held, holder
 		close(l.ready)
-		_ = s.Holders.Host.Pacer().Sleep(held, leaseLife, nil)
+		_ = s.Leases.Host.Pacer().Sleep(held, leaseLife, nil)
 		s.mu.Lock()
 		if s.current == l {
 			s.current = nil
