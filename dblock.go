@@ -40,17 +40,17 @@ import (
 type Store struct {
 	config
 	seam
-	db     *sqldb.DB
-	tables storage.Tables
-	claims *lease.Client
-	events events
-	board  *jobs.Board
-	gates  jobs.Gates
-	reaper *reap.Reaper
+	db        *sqldb.DB
+	tables    storage.Tables
+	claims    *lease.Client
+	events    events
+	schedules *jobs.ScheduleStore
+	gates     jobs.Gates
+	reaper    *reap.Reaper
 	// attached has what opt-in packages keep for this store.
 	attached sync.Map
 	// See loop.Pacer for these.
-	bell     async.Broadcaster
+	wakeups  async.Broadcaster
 	underway async.Tasks
 
 	// stopping ends at Shutdown or Close, and closed at Close.
@@ -96,8 +96,8 @@ func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	}
 	s.logWarnings()
 
-	s.seam = host.Lend[lentHost](lender{s})
-	s.claims, s.board = lease.New(s.db, s.tables.Claims), s.newBoard()
+	s.seam = host.Lend[lentHost](storeRuntime{s})
+	s.claims, s.schedules = lease.New(s.db, s.tables.Claims), s.newScheduleStore()
 	s.reaper = &reap.Reaper{DB: s.db, Tables: s.tables, Level: s.ownLevel}
 	s.reaper.Found(level)
 	s.events.start(s.logger, s.observers)

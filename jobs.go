@@ -75,7 +75,7 @@ func (s *Store) Schedule(ctx context.Context, job, spec string, fn func(context.
 		return errs.Invalid("%v", err)
 	}
 	return (&jobs.Scheduler{
-		Task: *t, Board: s.board, Text: strings.Join(strings.Fields(spec), " "), Ticks: ticks, CatchUp: set.catchUp, Jitter: set.jitter,
+		Task: *t, ScheduleStore: s.schedules, Text: strings.Join(strings.Fields(spec), " "), Ticks: ticks, CatchUp: set.catchUp, Jitter: set.jitter,
 	}).Run(ctx)
 }
 
@@ -122,9 +122,9 @@ func (s *Store) newTask(job storage.Name, fn jobFunc, opts []JobOption) (*jobs.T
 		return nil, nil, errs.ErrNilFunc
 	}
 	return &jobs.Task{
-		Wish:  jobs.Wish{Key: storage.RunKey{Job: job}, Owner: set.Owner, Retries: set.retries, AtMostOnce: set.atMostOnce},
-		Book:  jobs.Book{Runs: s.tables.Runs, KeepFor: cmp.Or(set.keepFor, defaultKeepFor)},
-		Pacer: s.pacer(), TTL: set.TTL, MaxWait: set.maxWait, Report: s.reportRun,
+		RunRequest: jobs.RunRequest{Key: storage.RunKey{Job: job}, Owner: set.Owner, Retries: set.retries, AtMostOnce: set.atMostOnce},
+		RunStore:   jobs.RunStore{Runs: s.tables.Runs, KeepFor: cmp.Or(set.keepFor, defaultKeepFor)},
+		Pacer:      s.pacer(), TTL: set.TTL, MaxWait: set.maxWait, Report: s.reportRun,
 		Gates: &s.gates,
 		WithLock: func(ctx context.Context, wait time.Duration, held func(context.Context, jobs.Lock)) error {
 			rest := *set
@@ -135,8 +135,10 @@ func (s *Store) newTask(job storage.Name, fn jobFunc, opts []JobOption) (*jobs.T
 			})
 			return failure
 		},
-		Patiently: func(ctx context.Context, op func(context.Context) error) error { return s.patiently(ctx, set, op) },
-		Fn:        func(ctx context.Context, a *jobs.Attempt) ([]byte, error) { return callJob(ctx, fn, a) },
+		WithBusyTimeout: func(ctx context.Context, op func(context.Context) error) error {
+			return s.withBusyTimeout(ctx, set, op)
+		},
+		Fn: func(ctx context.Context, a *jobs.Attempt) ([]byte, error) { return callJob(ctx, fn, a) },
 	}, set, s.open("job's name or key", job.Text)
 }
 

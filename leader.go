@@ -56,7 +56,7 @@ func (s *Store) Lead(ctx context.Context, name string, fn func(context.Context, 
 			if time.Since(elected) > afterError.Max {
 				afterError = campaignPauses()
 			}
-			if err := pacer.Sleep(ctx, afterError.Draw(), s.bell.Next()); err != nil {
+			if err := pacer.Sleep(ctx, afterError.Draw(), s.wakeups.Next()); err != nil {
 				return err
 			}
 		}
@@ -101,5 +101,5 @@ func (s *Store) WatchHolders(ctx context.Context, name string, fn func([]Claim))
 }
 
 func (s *Store) pacer() loop.Pacer {
-	return loop.Pacer{Stopping: s.stopping, Closed: s.closed, Warn: s.events.warn, Wakeups: &s.bell, Underway: &s.underway}
+	return loop.Pacer{Stopping: s.stopping, Closed: s.closed, Warn: s.events.warn, Wakeups: &s.wakeups, Underway: &s.underway}
 }

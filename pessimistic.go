@@ -153,7 +153,7 @@ func (s *Store) acquire(ctx context.Context, name storage.Name, set *settings, c
 	wait, cancel := async.Until(ctx, cutoff)
 	defer cancel()
 	var grant *lease.Lease
-	err := s.patiently(wait, set, func(ctx context.Context) (err error) {
+	err := s.withBusyTimeout(wait, set, func(ctx context.Context) (err error) {
 		grant, err = s.claims.Acquire(ctx, req)
 		return err
 	})

@@ -7,8 +7,8 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-func (l lender) StoredResponse(ctx context.Context, key string) ([]byte, error) {
-	book := jobs.Book{Runs: l.s.tables.Runs}
+func (l storeRuntime) StoredResponse(ctx context.Context, key string) ([]byte, error) {
+	book := jobs.RunStore{Runs: l.s.tables.Runs}
 	row, err := book.Read(ctx, storage.RunKey{Job: storage.Name{Space: storage.Idempotency, Text: key}})
 	if err != nil || jobs.Forgotten(row) {
 		return nil, err

@@ -61,7 +61,7 @@ func (s *Store) Runs(ctx context.Context, job string, limit int) ([]Run, error) 
 	if limit < 1 {
 		return nil, errs.Invalid("the limit is %d: it must be at least 1", limit)
 	}
-	rows, err := s.board.Recent(ctx, job, limit)
+	rows, err := s.schedules.Recent(ctx, job, limit)
 	return runsOf(rows), err
 }
 
@@ -83,7 +83,7 @@ func (s *Store) History(ctx context.Context, job string, limit int) ([]Run, erro
 	if err != nil {
 		return nil, err
 	}
-	reports, err := s.board.Reports(ctx, job, job+"\x00", limit)
+	reports, err := s.schedules.Reports(ctx, job, job+"\x00", limit)
 	switch {
 	case err != nil:
 		return nil, err
@@ -107,7 +107,7 @@ func (s *Store) ForgetRun(ctx context.Context, job, run string) error {
 	if err := errs.Join(check.Name("run's name", run), s.open("job's name", job)); err != nil {
 		return err
 	}
-	return s.board.Forget(ctx, storage.RunKey{Job: lockName(job), Run: run})
+	return s.schedules.Forget(ctx, storage.RunKey{Job: lockName(job), Run: run})
 }
 
 // RetryRun has a run that failed or was interrupted made again, with its name, its
@@ -119,9 +119,9 @@ func (s *Store) RetryRun(ctx context.Context, job, run string) error {
 	if err := errs.Join(check.Name("run's name", run), s.open("job's name", job)); err != nil {
 		return err
 	}
-	if err := s.board.Retry(ctx, storage.RunKey{Job: lockName(job), Run: run}); err != nil {
+	if err := s.schedules.Retry(ctx, storage.RunKey{Job: lockName(job), Run: run}); err != nil {
 		return err
 	}
-	s.board.Nudge(ctx, job)
+	s.schedules.Nudge(ctx, job)
 	return nil
 }

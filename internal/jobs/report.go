@@ -25,7 +25,7 @@ type Report struct {
 }
 
 // Reports returns one for each scheduled job from first up to but not including end, with up to limit of its runs.
-func (b *Board) Reports(ctx context.Context, first, end string, limit int) ([]Report, error) {
+func (b *ScheduleStore) Reports(ctx context.Context, first, end string, limit int) ([]Report, error) {
 	jobs, err := b.jobs(ctx, first, end)
 	if err != nil {
 		return nil, err

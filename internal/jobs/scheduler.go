@@ -20,7 +20,7 @@ const longestRest = time.Minute
 // A Scheduler performs a task at each tick.
 type Scheduler struct {
 	Task
-	Board *Board
+	ScheduleStore *ScheduleStore
 	// Text is the spec, with its zone unless that is UTC.
 	Text            string
 	Ticks           cronspec.Spec
@@ -38,7 +38,7 @@ func (sch *Scheduler) Run(ctx context.Context) error {
 	sch.Underway.Add()
 	started := sync.OnceFunc(sch.Underway.Done)
 	defer started()
-	defer sch.Board.listen()()
+	defer sch.ScheduleStore.listen()()
 	defer sch.signOff(ctx)
 	sch.Fn = sch.recovering(sch.Fn)
 	for pause := loop.OutagePauses(); ; {
@@ -79,7 +79,7 @@ func (sch *Scheduler) step(ctx context.Context) (time.Duration, error) {
 	if ran, err := sch.resume(ctx); ran || err != nil {
 		return 0, err
 	}
-	clock, err := sch.Board.now(ctx)
+	clock, err := sch.ScheduleStore.now(ctx)
 	if err == nil && clock.Sub(sch.spec.Seen) > noteEvery {
 		err = sch.note(ctx, clock)
 	}
@@ -136,7 +136,7 @@ func (sch *Scheduler) findCursor(ctx context.Context) error {
 	if !sch.cursor.IsZero() {
 		return nil
 	}
-	floor, err := sch.Board.floor(ctx, sch.job())
+	floor, err := sch.ScheduleStore.floor(ctx, sch.job())
 	if err != nil {
 		return err
 	}

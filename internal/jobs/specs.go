@@ -58,11 +58,11 @@ func currentSpec(known []storage.Spec) storage.Spec {
 
 // signOn puts the spec on the board, and returns the time.
 func (sch *Scheduler) signOn(ctx context.Context, slack time.Duration) (sqldb.Time, error) {
-	now, err := sch.Board.now(ctx)
+	now, err := sch.ScheduleStore.now(ctx)
 	if err != nil {
 		return 0, err
 	}
-	known, err := sch.Board.specs(ctx, sch.job())
+	known, err := sch.ScheduleStore.specs(ctx, sch.job())
 	if err != nil {
 		return 0, err
 	}
@@ -85,7 +85,7 @@ func (sch *Scheduler) signOn(ctx context.Context, slack time.Duration) (sqldb.Ti
 func (sch *Scheduler) note(ctx context.Context, now sqldb.Time) error {
 	spec := sch.spec
 	spec.Seen = now
-	err := sch.Board.write(ctx, func(ctx context.Context) error { return sch.Board.Schedules.NoteSpec(ctx, spec) })
+	err := sch.ScheduleStore.write(ctx, func(ctx context.Context) error { return sch.ScheduleStore.Schedules.NoteSpec(ctx, spec) })
 	if err == nil {
 		sch.spec = spec
 	}
@@ -99,7 +99,7 @@ func (sch *Scheduler) signOff(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	if now, err := sch.Board.now(ctx); err == nil {
+	if now, err := sch.ScheduleStore.now(ctx); err == nil {
 		_ = sch.note(ctx, now)
 	}
 }

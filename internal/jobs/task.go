@@ -25,17 +25,17 @@ type Lock interface {
 
 // A Task is one call's effort to have a run happen.
 type Task struct {
-	Wish
-	Book
+	RunRequest
+	RunStore
 	loop.Pacer
 	// MaxWait is negative if there is no bound.
 	TTL, MaxWait time.Duration
 	Gates        *Gates
 	// WithLock calls fn with the job's lock held. It waits up to wait, unless that is negative. Its error is why the lock was not acquired, or did not last.
 	WithLock func(ctx context.Context, wait time.Duration, fn func(context.Context, Lock)) error
-	// Patiently calls op, and ends its context when the caller would have given up waiting for the lock.
-	Patiently func(ctx context.Context, op func(context.Context) error) error
-	Fn        func(context.Context, *Attempt) ([]byte, error)
+	// WithBusyTimeout calls op, and ends its context when the caller would have given up waiting for the lock.
+	WithBusyTimeout func(ctx context.Context, op func(context.Context) error) error
+	Fn              func(context.Context, *Attempt) ([]byte, error)
 	// Report is told how each attempt has left the run.
 	Report func(row storage.Run, took time.Duration, err error)
 
@@ -66,13 +66,13 @@ func (t *Task) Perform(ctx context.Context) (out Outcome) {
 		// Most callers come too late, and need no lock to learn it.
 		wake, news, lastErr := t.Wakeups.Next(), g.settled.Next(), out.Err
 		var settled bool
-		if out.Err = t.Patiently(ctx, func(ctx context.Context) error {
+		if out.Err = t.WithBusyTimeout(ctx, func(ctx context.Context) error {
 			settled = t.settled(ctx, &out)
 			return out.Err
 		}); settled {
 			return out
 		}
-		if rest := Rest(out.Row); rest > 0 {
+		if rest := RetryDelayLeft(out.Row); rest > 0 {
 			if !out.Ran && t.MaxWait >= 0 && time.Since(began)+rest > t.MaxWait {
 				out.Err = fmt.Errorf("%w: the run is resting before a retry", errs.ErrHeld)
 				return out
@@ -149,7 +149,7 @@ func (t *Task) begin(held context.Context, l Lock) (out Outcome) {
 			return Outcome{Row: out.Row, Ran: true}
 		}
 		// With the lock still live after the read, the row's runner is an earlier holder.
-		if out.Err = cmp.Or(l.Err(), ended(held)); out.Err != nil || Rest(out.Row) > 0 {
+		if out.Err = cmp.Or(l.Err(), ended(held)); out.Err != nil || RetryDelayLeft(out.Row) > 0 {
 			return out
 		}
 		if t.permit != nil {

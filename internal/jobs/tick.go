@@ -28,7 +28,7 @@ func (sch *Scheduler) perform(ctx context.Context, tick sqldb.Time, standBack ti
 	}
 	t.Key.Run, t.Scheduled = cronspec.RunName(tick.UTC()), tick
 	t.permit = func(ctx context.Context, row storage.Run) error {
-		pauses, err := sch.Board.pauses(ctx, sch.job(), tick)
+		pauses, err := sch.ScheduleStore.pauses(ctx, sch.job(), tick)
 		switch {
 		case err != nil:
 			return err
@@ -49,7 +49,7 @@ func (sch *Scheduler) perform(ctx context.Context, tick sqldb.Time, standBack ti
 // mayOpen refuses a tick that is too old, or that fell due during another run and is not owed.
 func (sch *Scheduler) mayOpen(ctx context.Context, tick sqldb.Time, owed bool) error {
 	// The reaper raises the floor before it deletes a run, and this is read after the run was found absent.
-	switch floor, err := sch.Board.floor(ctx, sch.job()); {
+	switch floor, err := sch.ScheduleStore.floor(ctx, sch.job()); {
 	case err != nil:
 		return err
 	case tick < floor:
@@ -81,7 +81,7 @@ func (sch *Scheduler) judge(ctx context.Context, out Outcome, owed bool) error {
 // Tick is Run for a process that a cron daemon has started for one tick, up to late after it. It performs
 // that tick, and then the earlier ones that are due a retry.
 func (sch *Scheduler) Tick(ctx context.Context, at time.Time, late time.Duration) (outcomes []Outcome, err error) {
-	if _, err := sch.Board.floor(ctx, sch.job()); err != nil {
+	if _, err := sch.ScheduleStore.floor(ctx, sch.job()); err != nil {
 		return nil, err
 	}
 	if _, err := sch.signOn(ctx, late); err != nil {

@@ -24,8 +24,8 @@ const maxTakeovers = 3
 // The pause before a retry doubles from the first to the last.
 const firstPause, lastPause = 100 * time.Millisecond, 30 * time.Second
 
-// A Wish is one caller's terms for a run.
-type Wish struct {
+// A RunRequest is one caller's terms for a run.
+type RunRequest struct {
 	Key        storage.RunKey
 	Scheduled  sqldb.Time
 	Request    []byte // the hash of an idempotent request
@@ -34,7 +34,7 @@ type Wish struct {
 	AtMostOnce bool
 }
 
-func (w Wish) idempotent() bool { return w.Key.Job.Space == storage.Idempotency }
+func (w RunRequest) idempotent() bool { return w.Key.Job.Space == storage.Idempotency }
 
 // Forgotten reports whether the row is absent, or is only waiting for the
 // reaper. A tick's row counts until then, when the job's catch-up floor takes over.
@@ -43,7 +43,7 @@ func Forgotten(row storage.Run) bool {
 }
 
 // Answer reports whether the row settles the wish, so that nothing is to start, and with what error.
-func (w Wish) Answer(row storage.Run) (settled bool, err error) {
+func (w RunRequest) Answer(row storage.Run) (settled bool, err error) {
 	switch {
 	case Forgotten(row):
 		return false, nil
@@ -57,7 +57,7 @@ func (w Wish) Answer(row storage.Run) (settled bool, err error) {
 
 // Start returns what the holder of the job's lock makes of a row that does not
 // settle its wish: a running one, or a failed one if the run may not start again.
-func (w Wish) Start(row storage.Run, fence int64) storage.Transition {
+func (w RunRequest) Start(row storage.Run, fence int64) storage.Transition {
 	next, first := row, Forgotten(row)
 	if first {
 		next = storage.Run{RunKey: w.Key, Scheduled: w.Scheduled, Request: w.Request}
@@ -80,9 +80,9 @@ func (w Wish) Start(row storage.Run, fence int64) storage.Transition {
 	return storage.Transition{From: row, To: next}
 }
 
-// Rest returns how long a row, as it was read, must still be left before it starts again. It
+// RetryDelayLeft returns how long a row, as it was read, must still be left before it starts again. It
 // comes from the row alone, so every caller keeps the same pause, on the database's clock.
-func Rest(row storage.Run) time.Duration {
+func RetryDelayLeft(row storage.Run) time.Duration {
 	if row.State != storage.Retrying || revived(row) {
 		return 0
 	}
@@ -140,7 +140,7 @@ const (
 )
 
 // Finish returns what an ending makes of a running row. result is for Done, and failure for the others.
-func (w Wish) Finish(running storage.Run, ending Ending, result []byte, failure string) storage.Transition {
+func (w RunRequest) Finish(running storage.Run, ending Ending, result []byte, failure string) storage.Transition {
 	next := running
 	next.Failure = check.Clip(failure, check.MaxNote)
 	switch {

@@ -11,8 +11,8 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-func drawWish(t *rapid.T) Wish {
-	w := Wish{Key: storage.RunKey{Job: storage.Name{Text: "job"}}, Owner: "me"}
+func drawRequest(t *rapid.T) RunRequest {
+	w := RunRequest{Key: storage.RunKey{Job: storage.Name{Text: "job"}}, Owner: "me"}
 	switch rapid.SampledFrom([]string{"once", "tick", "key"}).Draw(t, "kind") {
 	case "tick":
 		w.Scheduled = sqldb.Time(1)
@@ -27,7 +27,7 @@ func drawWish(t *rapid.T) Wish {
 
 // A story is one run, as callers come to it one after another.
 type story struct {
-	Wish
+	RunRequest
 	row   storage.Run
 	fence int64
 	// These count the calls of the function, and how they went.
@@ -65,7 +65,7 @@ func (s *story) caller(t *rapid.T) bool {
 
 func TestAnyStoryKeepsTheRules(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s := &story{Wish: drawWish(t), endings: map[Ending]int{}}
+		s := &story{RunRequest: drawRequest(t), endings: map[Ending]int{}}
 		s.row.RunKey = s.Key
 		for callers := 0; callers < 40 && !s.caller(t); callers++ {
 			require.LessOrEqual(t, s.endings[Done]+s.endings[Hopeless], 1, "nothing starts after a final ending")
@@ -96,7 +96,7 @@ func TestAnyStoryKeepsTheRules(t *testing.T) {
 
 func TestAnExpiredRunStartsAfreshUnlessItIsATick(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawWish(t)
+		w := drawRequest(t)
 		row := w.Start(storage.Run{RunKey: w.Key}, 1).After()
 		row = w.Finish(row, rapid.SampledFrom([]Ending{Done, Hopeless}).Draw(t, "ending"), nil, "boom").After()
 		row.Expired = true
@@ -110,7 +110,7 @@ func TestAnExpiredRunStartsAfreshUnlessItIsATick(t *testing.T) {
 }
 
 func TestAKeyAnswersOnlyItsOwnRequest(t *testing.T) {
-	mine := Wish{Key: storage.RunKey{Job: storage.Name{Space: storage.Idempotency}}, Request: []byte("mine")}
+	mine := RunRequest{Key: storage.RunKey{Job: storage.Name{Space: storage.Idempotency}}, Request: []byte("mine")}
 	theirs := mine
 	theirs.Request = []byte("theirs")
 	running := mine.Start(storage.Run{}, 1).After()
@@ -128,20 +128,20 @@ func TestARestDoublesAndRunsOut(t *testing.T) {
 		if row.Failures < 10 {
 			longest = firstPause << (row.Failures - 1)
 		}
-		rest := Rest(row)
+		rest := RetryDelayLeft(row)
 		require.True(t, longest/2 <= rest && rest <= longest, rest)
 		row.Now = row.Now.Add(rest)
-		require.Zero(t, Rest(row))
+		require.Zero(t, RetryDelayLeft(row))
 	})
 }
 
 func TestARevivedRunStartsAtOnceWithItsRetriesWhole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawWish(t)
+		w := drawRequest(t)
 		row := w.Finish(w.Start(storage.Run{RunKey: w.Key}, 1).After(), Hopeless, nil, "boom").After()
 		row.Failures, row.Crashes = w.Retries+1, maxTakeovers+1
 		row = Revive(row).After()
-		require.Zero(t, Rest(row))
+		require.Zero(t, RetryDelayLeft(row))
 		row = w.Start(row, 2).After()
 		require.Equal(t, storage.Running, row.State)
 		require.Equal(t, w.AtMostOnce, w.Start(row, 3).To.State == storage.Failed, "after a crash")

@@ -42,11 +42,11 @@ func (sch *Scheduler) ClaimZone(ctx context.Context, at time.Time, late time.Dur
 
 // checkZone reports whether the scheduler's zone already has the job. It gives a ZoneError if another has.
 func (sch *Scheduler) checkZone(ctx context.Context, at time.Time) (claimed bool, err error) {
-	known, err := sch.Board.specs(ctx, sch.job())
+	known, err := sch.ScheduleStore.specs(ctx, sch.job())
 	if err != nil {
 		return false, err
 	}
-	now, err := sch.Board.now(ctx)
+	now, err := sch.ScheduleStore.now(ctx)
 	if err != nil {
 		return false, err
 	}

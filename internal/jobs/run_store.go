@@ -12,8 +12,8 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// A Book reads and writes the record of runs, with retries.
-type Book struct {
+// A RunStore reads and writes the record of runs, with retries.
+type RunStore struct {
 	Runs storage.Runs
 	// Holder returns the fence that holds a job's lock, or 0.
 	Holder func(ctx context.Context, job string) (int64, error)
@@ -22,13 +22,13 @@ type Book struct {
 }
 
 // Read returns a run's row, which may be absent.
-func (b Book) Read(ctx context.Context, key storage.RunKey) (storage.Run, error) {
+func (b RunStore) Read(ctx context.Context, key storage.RunKey) (storage.Run, error) {
 	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Run, error) { return b.Runs.Run(sqldb.Brief(ctx), key) })
 	return row, errs.Wrap(err, "reading the run")
 }
 
 // Latest returns up to limit of the runs that last started no later than by, newest first.
-func (b Book) Latest(ctx context.Context, job string, by sqldb.Time, limit int) ([]storage.Run, error) {
+func (b RunStore) Latest(ctx context.Context, job string, by sqldb.Time, limit int) ([]storage.Run, error) {
 	rows, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Run, error) { return b.Runs.Latest(ctx, job, by, limit) })
 	if err != nil {
 		return nil, errs.Wrap(err, "listing runs")
@@ -36,7 +36,7 @@ func (b Book) Latest(ctx context.Context, job string, by sqldb.Time, limit int) 
 	return rows, nil
 }
 
-func (b Book) advance(ctx context.Context, t storage.Transition) (bool, error) {
+func (b RunStore) advance(ctx context.Context, t storage.Transition) (bool, error) {
 	if !t.From.Exists() {
 		ctx = sqldb.Brief(ctx) // no caller's transaction can have locked a row that is not there
 	}
@@ -45,7 +45,7 @@ func (b Book) advance(ctx context.Context, t storage.Transition) (bool, error) {
 }
 
 // Recent is Latest as an operator should see it: with no forgotten runs, and with one whose runner has gone as interrupted.
-func (b Book) Recent(ctx context.Context, job string, limit int) ([]storage.Run, error) {
+func (b RunStore) Recent(ctx context.Context, job string, limit int) ([]storage.Run, error) {
 	rows, err := b.Latest(ctx, job, math.MaxInt64, limit)
 	for i := 0; i < len(rows) && err == nil; i++ {
 		row := rows[i]
@@ -65,7 +65,7 @@ func (b Book) Recent(ctx context.Context, job string, limit int) ([]storage.Run,
 }
 
 // live reports whether a row is running, under a lock that is still held.
-func (b Book) live(ctx context.Context, row storage.Run) (bool, error) {
+func (b RunStore) live(ctx context.Context, row storage.Run) (bool, error) {
 	if row.State != storage.Running {
 		return false, nil
 	}
@@ -74,14 +74,14 @@ func (b Book) live(ctx context.Context, row storage.Run) (bool, error) {
 }
 
 // Forget deletes a run's row.
-func (b Book) Forget(ctx context.Context, key storage.RunKey) error {
+func (b RunStore) Forget(ctx context.Context, key storage.RunKey) error {
 	return b.amend(ctx, key, func(row storage.Run) (storage.Transition, error) {
 		return storage.Transition{From: row, Delete: true}, nil
 	})
 }
 
 // Retry has a run that did not succeed fall due again.
-func (b Book) Retry(ctx context.Context, key storage.RunKey) error {
+func (b RunStore) Retry(ctx context.Context, key storage.RunKey) error {
 	return b.amend(ctx, key, func(row storage.Run) (storage.Transition, error) {
 		switch {
 		case Forgotten(row):
@@ -98,7 +98,7 @@ func noSuchRun(key storage.RunKey) error {
 }
 
 // amend makes an operator's change to a run that is not under way.
-func (b Book) amend(ctx context.Context, key storage.RunKey, change func(storage.Run) (storage.Transition, error)) error {
+func (b RunStore) amend(ctx context.Context, key storage.RunKey, change func(storage.Run) (storage.Transition, error)) error {
 	for tried := false; ; tried = true {
 		row, err := b.Read(ctx, key)
 		if err != nil {

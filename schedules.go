@@ -29,7 +29,7 @@ func (s *Store) Jobs(ctx context.Context) ([]Job, error) {
 	if err := s.open(""); err != nil {
 		return nil, err
 	}
-	reports, err := s.board.Reports(ctx, "", "\xff", 1) // no UTF-8 has that byte
+	reports, err := s.schedules.Reports(ctx, "", "\xff", 1) // no UTF-8 has that byte
 	if err != nil {
 		return nil, err
 	}
@@ -57,19 +57,19 @@ func (s *Store) setPaused(ctx context.Context, job string, paused bool) error {
 	if err := s.open("job's name", job); err != nil {
 		return err
 	}
-	return s.board.SetPaused(ctx, job, s.owner, paused)
+	return s.schedules.SetPaused(ctx, job, s.owner, paused)
 }
 
-func (s *Store) newBoard() *jobs.Board {
-	return &jobs.Board{
-		Book: jobs.Book{Runs: s.tables.Runs, KeepFor: defaultKeepFor, Holder: func(ctx context.Context, job string) (int64, error) {
+func (s *Store) newScheduleStore() *jobs.ScheduleStore {
+	return &jobs.ScheduleStore{
+		RunStore: jobs.RunStore{Runs: s.tables.Runs, KeepFor: defaultKeepFor, Holder: func(ctx context.Context, job string) (int64, error) {
 			holders, err := s.Holders(ctx, job)
 			if len(holders) == 0 {
 				return 0, err
 			}
 			return holders[0].Fence, err
 		}},
-		Schedules: s.tables.Schedules, Wakeups: &s.bell,
+		Schedules: s.tables.Schedules, Wakeups: &s.wakeups,
 		Clock: &batch.Reader[struct{}, sqldb.Time]{Read: func(ctx context.Context, _ []struct{}) (map[struct{}]sqldb.Time, error) {
 			now, err := s.db.Now(ctx)
 			return map[struct{}]sqldb.Time{{}: now}, err

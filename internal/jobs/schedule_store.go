@@ -17,9 +17,9 @@ import (
 // nudgeEvery is how soon a store's schedulers learn that an operator has made work due.
 const nudgeEvery = 2 * time.Second
 
-// A Board is where schedulers and operators meet: it has the jobs' specs and pauses. A store has one.
-type Board struct {
-	Book
+// A ScheduleStore is where schedulers and operators meet: it has the jobs' specs and pauses. A store has one.
+type ScheduleStore struct {
+	RunStore
 	Schedules storage.Schedules
 	Wakeups   *async.Broadcaster
 	// Clock reads the database's time.
@@ -35,33 +35,33 @@ func read[T any](ctx context.Context, op func(context.Context) (T, error)) (T, e
 	return value, errs.Wrap(err, "using the table of schedules")
 }
 
-func (b *Board) write(ctx context.Context, op func(context.Context) error) error {
+func (b *ScheduleStore) write(ctx context.Context, op func(context.Context) error) error {
 	_, err := read(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, op(ctx) })
 	return err
 }
 
-func (b *Board) now(ctx context.Context) (sqldb.Time, error) {
+func (b *ScheduleStore) now(ctx context.Context) (sqldb.Time, error) {
 	return sqldb.Fetch(ctx, func(ctx context.Context) (sqldb.Time, error) { return b.Clock.Get(ctx, struct{}{}) })
 }
 
-func (b *Board) floor(ctx context.Context, job string) (sqldb.Time, error) {
+func (b *ScheduleStore) floor(ctx context.Context, job string) (sqldb.Time, error) {
 	return sqldb.Fetch(ctx, func(ctx context.Context) (sqldb.Time, error) { return b.Runs.CatchUpFloor(ctx, job) })
 }
 
-func (b *Board) specs(ctx context.Context, job string) ([]storage.Spec, error) {
+func (b *ScheduleStore) specs(ctx context.Context, job string) ([]storage.Spec, error) {
 	return read(ctx, func(ctx context.Context) ([]storage.Spec, error) { return b.Schedules.Specs(ctx, job) })
 }
 
-func (b *Board) pauses(ctx context.Context, job string, after sqldb.Time) ([]storage.Pause, error) {
+func (b *ScheduleStore) pauses(ctx context.Context, job string, after sqldb.Time) ([]storage.Pause, error) {
 	return read(ctx, func(ctx context.Context) ([]storage.Pause, error) { return b.Schedules.Pauses(ctx, job, after) })
 }
 
-func (b *Board) jobs(ctx context.Context, first, end string) ([]storage.Job, error) {
+func (b *ScheduleStore) jobs(ctx context.Context, first, end string) ([]storage.Job, error) {
 	return read(ctx, func(ctx context.Context) ([]storage.Job, error) { return b.Runs.Jobs(ctx, first, end) })
 }
 
 // known refuses a name that no scheduler has used.
-func (b *Board) known(ctx context.Context, job string) error {
+func (b *ScheduleStore) known(ctx context.Context, job string) error {
 	if jobs, err := b.jobs(ctx, job, job+"\x00"); err != nil || len(jobs) > 0 {
 		return err
 	}
@@ -78,7 +78,7 @@ func (b *Board) known(ctx context.Context, job string) error {
 }
 
 // SetPaused begins or ends a pause, unless the job already stands that way.
-func (b *Board) SetPaused(ctx context.Context, job, owner string, paused bool) error {
+func (b *ScheduleStore) SetPaused(ctx context.Context, job, owner string, paused bool) error {
 	if err := b.known(ctx, job); err != nil {
 		return err
 	}
@@ -113,13 +113,13 @@ func (b *Board) SetPaused(ctx context.Context, job, owner string, paused bool) e
 }
 
 // Nudge has every scheduler look at its job again. If that fails, each still does within a minute.
-func (b *Board) Nudge(ctx context.Context, job string) {
+func (b *ScheduleStore) Nudge(ctx context.Context, job string) {
 	_ = b.write(ctx, func(ctx context.Context) error { return b.Schedules.Nudge(ctx, job) })
 	b.Wakeups.Broadcast()
 }
 
 // listen has the bell rung at each nudge, until leave is called. One goroutine does it for all of the schedulers.
-func (b *Board) listen() (leave func()) {
+func (b *ScheduleStore) listen() (leave func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.listeners++; b.listeners == 1 {
@@ -140,7 +140,7 @@ func (b *Board) listen() (leave func()) {
 	}
 }
 
-func (b *Board) poll(ctx context.Context) {
+func (b *ScheduleStore) poll(ctx context.Context) {
 	var heard int64
 	for async.Sleep(ctx, nudgeEvery) {
 		n, err := read(ctx, b.Schedules.Nudges)

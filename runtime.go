@@ -20,40 +20,40 @@ type (
 	seam = host.Handle[lentHost]
 )
 
-// A lender is the side of a store that opt-in packages see.
-type lender struct{ s *Store }
+// A storeRuntime is the side of a store that opt-in packages see.
+type storeRuntime struct{ s *Store }
 
-func (l lender) DB() *sqldb.DB { return l.s.db }
+func (l storeRuntime) DB() *sqldb.DB { return l.s.db }
 
-func (l lender) Migrate(ctx context.Context, line migrate.Line) error {
+func (l storeRuntime) Migrate(ctx context.Context, line migrate.Line) error {
 	if err := l.s.open(""); err != nil {
 		return err
 	}
 	return l.s.migrate(ctx, line)
 }
 
-func (l lender) Namespace(name string) host.Locks[*Lock, LockOption, Claim] {
+func (l storeRuntime) Namespace(name string) host.Locks[*Lock, LockOption, Claim] {
 	return namespace{l.s, storage.SpaceOf(name)}
 }
 
-func (l lender) AddSweep(sweep sqldb.Sweep) { l.s.reaper.Add(sweep) }
+func (l storeRuntime) AddSweep(sweep sqldb.Sweep) { l.s.reaper.Add(sweep) }
 
-func (l lender) Attach(name string, build func() any) any {
+func (l storeRuntime) Attach(name string, build func() any) any {
 	attached, _ := l.s.attached.LoadOrStore(name, sync.OnceValue(build))
 	return attached.(func() any)()
 }
 
-func (l lender) Owner() string { return l.s.owner }
+func (l storeRuntime) Owner() string { return l.s.owner }
 
-func (l lender) TTL() time.Duration { return l.s.ttl }
+func (l storeRuntime) TTL() time.Duration { return l.s.ttl }
 
-func (l lender) Pacer() loop.Pacer { return l.s.pacer() }
+func (l storeRuntime) Pacer() loop.Pacer { return l.s.pacer() }
 
-func (l lender) Err() error { return l.s.open("") }
+func (l storeRuntime) Err() error { return l.s.open("") }
 
-func (l lender) Stopping() context.Context { return l.s.stopping }
+func (l storeRuntime) Stopping() context.Context { return l.s.stopping }
 
-func (l lender) Enter() (leave func(), err error) {
+func (l storeRuntime) Enter() (leave func(), err error) {
 	l.s.mu.Lock()
 	defer l.s.mu.Unlock()
 	if err := context.Cause(l.s.stopping); err != nil {
@@ -63,18 +63,18 @@ func (l lender) Enter() (leave func(), err error) {
 	return l.s.holds.Done, nil
 }
 
-func (l lender) Finish() (done func()) {
+func (l storeRuntime) Finish() (done func()) {
 	l.s.calls.Add()
 	return sync.OnceFunc(l.s.calls.Done)
 }
 
-func (l lender) Warn(message string, args ...any) { l.s.events.warn(message, args...) }
+func (l storeRuntime) Warn(message string, args ...any) { l.s.events.warn(message, args...) }
 
-func (l lender) Emit(event Event) { l.s.events.emit(event) }
+func (l storeRuntime) Emit(event Event) { l.s.events.emit(event) }
 
-func (l lender) Upgrade(ctx context.Context) error { return l.Migrate(ctx, ownLine()) }
+func (l storeRuntime) Upgrade(ctx context.Context) error { return l.Migrate(ctx, ownLine()) }
 
-func (l lender) Scheduler(job string, fn func(context.Context, *Lock, storage.Run) error, opts ...LockOption) (*jobs.Scheduler, error) {
+func (l storeRuntime) Scheduler(job string, fn func(context.Context, *Lock, storage.Run) error, opts ...LockOption) (*jobs.Scheduler, error) {
 	each := make([]JobOption, len(opts))
 	for i, o := range opts {
 		each[i] = option(o.lock)
@@ -83,20 +83,20 @@ func (l lender) Scheduler(job string, fn func(context.Context, *Lock, storage.Ru
 	if err != nil {
 		return nil, err
 	}
-	return &jobs.Scheduler{Task: *t, Board: l.s.board}, nil
+	return &jobs.Scheduler{Task: *t, ScheduleStore: l.s.schedules}, nil
 }
 
-func (lender) Lose(lock *Lock) { lock.lease.End(fmt.Errorf("%w: the test has taken it away", ErrLost)) }
+func (storeRuntime) Lose(lock *Lock) { lock.lease.End(fmt.Errorf("%w: the test has taken it away", ErrLost)) }
 
-func (l lender) Settled() <-chan struct{} { return l.s.underway.Idle() }
+func (l storeRuntime) Settled() <-chan struct{} { return l.s.underway.Idle() }
 
-func (l lender) Advance(d time.Duration) {
+func (l storeRuntime) Advance(d time.Duration) {
 	l.s.db.Advance(d)
 	l.s.claims.Age(d)
-	l.s.bell.Broadcast()
+	l.s.wakeups.Broadcast()
 }
 
-func (l lender) AgeLocks(ctx context.Context, d time.Duration) error {
+func (l storeRuntime) AgeLocks(ctx context.Context, d time.Duration) error {
 	return l.s.tables.Claims.Age(ctx, d)
 }
 

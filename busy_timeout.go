@@ -19,9 +19,9 @@ const (
 	poolPatience = time.Second
 )
 
-// patiently calls op, and ends its context if the database keeps it well past the caller's MaxWait.
+// withBusyTimeout calls op, and ends its context if the database keeps it well past the caller's MaxWait.
 // Whichever deadline ends op, the error names the pool if that was the cause.
-func (s *Store) patiently(ctx context.Context, set *settings, op func(context.Context) error) error {
+func (s *Store) withBusyTimeout(ctx context.Context, set *settings, op func(context.Context) error) error {
 	bounded, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if wait := min(set.maxWait, 100*check.MaxLease); wait >= 0 {
