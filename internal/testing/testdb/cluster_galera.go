@@ -14,6 +14,7 @@ type galera struct{ *Cluster }
 
 // Galera starts a MariaDB Galera cluster, as the manual sets it up.
 func Galera(t testing.TB) *Cluster {
+	Slow(t)
 	c := &Cluster{Engine: MariaDB, t: t}
 	c.kind = galera{c}
 	var peers [clusterSize]string
@@ -40,6 +41,7 @@ const founder = "--wsrep-new-cluster"
 
 // LoneGalera starts a Galera cluster of one node, with the server's default settings.
 func LoneGalera(t testing.TB) Database {
+	Slow(t)
 	_, d := MariaDB.Private(t, append(galeraArgs(t, freeAddress(t)), "--wsrep-cluster-address=gcomm://")...)
 	return d
 }

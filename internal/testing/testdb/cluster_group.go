@@ -29,6 +29,7 @@ var groupArgs = []string{
 
 // GroupReplication starts a MySQL group with one primary, as the manual sets it up.
 func GroupReplication(t testing.TB) *Cluster {
+	Slow(t)
 	c := &Cluster{Engine: MySQL, t: t}
 	g := startGroup(c, clusterSize, "--group-replication-consistency=BEFORE", "--group-replication-exit-state-action=OFFLINE_MODE",
 		"--group-replication-unreachable-majority-timeout=2", "--group-replication-member-expel-timeout=0", "--group-replication-autorejoin-tries=0")
@@ -42,6 +43,7 @@ func GroupReplication(t testing.TB) *Cluster {
 
 // LoneGroupMember starts a MySQL group of one member, with the server's default settings.
 func LoneGroupMember(t testing.TB) Database {
+	Slow(t)
 	return startGroup(&Cluster{Engine: MySQL, t: t}, 1).Admin(0)
 }
 

@@ -20,6 +20,7 @@ type quorum struct {
 
 // PostgresQuorum starts a primary that waits for either of two standbys, as the manual sets it up.
 func PostgresQuorum(t testing.TB) *Cluster {
+	Slow(t)
 	Postgres.Need(t)
 	c := &Cluster{Engine: Postgres, t: t}
 	q := &quorum{Cluster: c}

@@ -1,9 +1,11 @@
-// Package testdb gives tests real databases: SQLite always, and each server
-// that the environment names or whose programs are installed.
+// Package testdb gives tests real databases. By default that is SQLite alone. For each other engine that the
+// environment asks for, the package starts a throwaway server on loopback.
 //
-//	DBLOCK_TEST_ENGINES       the engines to use, with commas; by default all four
+//	DBLOCK_TEST_ENGINES       "all", or a list such as "sqlite,postgres"; by default "sqlite"
+//	DBLOCK_TEST_SLOW          if set, the tests that call Slow run too
 //	DBLOCK_TEST_POSTGRES_URL  a server to use rather than start; also _MYSQL_ and _MARIADB_
-//	DBLOCK_TEST_REQUIRE       if set, whatever is missing is a failure rather than a skip
+//	DBLOCK_TEST_REQUIRE       if set, a program that is not installed is a failure rather than a skip
+//	DBLOCK_TEST_OLDEST        if set, Postgres and MySQL are the oldest versions that dblock supports
 //	DBLOCK_SERVERS            where scripts/install-servers put things; by default /opt/dblock
 package testdb
 
@@ -17,108 +19,15 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/jmoiron/sqlx"
 	"github.com/stretchr/testify/require"
 
 	"github.com/dblock/dblock/connect"
 	"github.com/dblock/dblock/dialect"
 )
-
-// An Engine is a database product.
-type Engine string
-
-// The engines.
-const (
-	SQLite   Engine = "sqlite"
-	Postgres Engine = "postgres"
-	MySQL    Engine = "mysql"
-	MariaDB  Engine = "mariadb"
-)
-
-// Engines returns those that the environment asks for.
-func Engines() []Engine {
-	all := []Engine{SQLite, Postgres, MySQL, MariaDB}
-	wanted := os.Getenv("DBLOCK_TEST_ENGINES")
-	return slices.DeleteFunc(all, func(e Engine) bool { return wanted != "" && !slices.Contains(strings.Split(wanted, ","), string(e)) })
-}
-
-// Dialect returns the engine's dialect.
-func (e Engine) Dialect() dialect.Dialect {
-	return map[Engine]dialect.Dialect{SQLite: dialect.SQLite, Postgres: dialect.Postgres, MySQL: dialect.MySQL, MariaDB: dialect.MySQL}[e]
-}
-
-func (e Engine) givenURL() string {
-	return os.Getenv("DBLOCK_TEST_" + strings.ToUpper(string(e)) + "_URL")
-}
-
-// Each runs test on every engine, side by side.
-func Each(t *testing.T, test func(*testing.T, Engine)) {
-	var wg sync.WaitGroup
-	for _, e := range Engines() {
-		wg.Go(func() {
-			t.Run(string(e), func(t *testing.T) {
-				e.Need(t)
-				test(t, e)
-			})
-		})
-	}
-	wg.Wait()
-}
-
-// Available reports whether the engine is to be had.
-func (e Engine) Available() bool { return e.missing() == nil }
-
-func (e Engine) missing() error {
-	if e == SQLite || e.givenURL() != "" {
-		return nil
-	}
-	_, err := e.Program()
-	return err
-}
-
-// Need skips the test unless the engine is to be had.
-func (e Engine) Need(t testing.TB) {
-	if !slices.Contains(Engines(), e) {
-		t.Skipf("%s is not in DBLOCK_TEST_ENGINES", e)
-	}
-	Skip(t, e.missing())
-}
-
-// Skip skips or fails the test if err says that a program is missing.
-func Skip(t testing.TB, err error) {
-	t.Helper()
-	if errors.Is(err, ErrNotInstalled) && os.Getenv("DBLOCK_TEST_REQUIRE") == "" {
-		t.Skip(err)
-	}
-	require.NoError(t, err)
-}
-
-// Announce says which engines will be skipped. go test hides the output of a
-// package that passes, so it also goes to the terminal or pipe of go test itself.
-func Announce() {
-	var text string
-	for _, e := range Engines() {
-		if err := e.missing(); err != nil {
-			text += fmt.Sprintf("SKIPPED %s: %v\n", e, err)
-		}
-	}
-	for _, path := range []string{fmt.Sprintf("/proc/%d/fd/2", os.Getppid()), "/dev/tty"} {
-		if out, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0); err == nil {
-			info, err := out.Stat()
-			if err == nil && !info.Mode().IsRegular() {
-				_, err = out.WriteString(text)
-				text = ""
-			}
-			_ = errors.Join(err, out.Close())
-		}
-	}
-	fmt.Fprint(os.Stderr, text)
-}
 
 var shared sync.Map // Engine to func() (*Server, error)
 
@@ -165,6 +74,7 @@ func (e Engine) New(t testing.TB) Database {
 // Private starts a server that the test may stop or break, and returns its database.
 func (e Engine) Private(t testing.TB, args ...string) (*Server, Database) {
 	t.Helper()
+	e.Need(t)
 	server, err := Start(e, "", args...)
 	Skip(t, err)
 	t.Cleanup(server.Close)
@@ -256,17 +166,6 @@ func (d Database) Script(script string) error {
 		d = d.With("multiStatements", "true")
 	}
 	return d.Exec(script)
-}
-
-// Rebind rewrites ? placeholders for the engine.
-func (e Engine) Rebind(query string) string { return sqlx.Rebind(sqlx.BindType(string(e)), query) }
-
-// ReadOnly returns the statements that turn a server read-only, or back, with its connections left open.
-func (e Engine) ReadOnly(on bool) []string {
-	if e == Postgres {
-		return []string{fmt.Sprintf("ALTER SYSTEM SET default_transaction_read_only = %t", on), "SELECT pg_reload_conf()"}
-	}
-	return []string{fmt.Sprintf("SET GLOBAL read_only = %t", on)}
 }
 
 func home() string { return cmp.Or(os.Getenv("DBLOCK_SERVERS"), "/opt/dblock") }
