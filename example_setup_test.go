@@ -4,74 +4,71 @@ import (
 	"context"
 	"database/sql"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/connect"
 )
 
-// A fleet is what the examples run on: three nodes on one temporary SQLite file.
-type fleet struct {
-	db    *sql.DB
-	nodes [3]*dblock.Store
-	dir   string
+// An exampleFleet is three stores on one temporary SQLite file. Each store stands for a process.
+type exampleFleet struct {
+	db     *sql.DB
+	stores []*dblock.Store
+	dir    string
 }
 
-func newFleet(schema string) *fleet {
+// exampleNewFleet creates the database, runs the given statements on it, and opens the stores.
+func exampleNewFleet(statements ...string) *exampleFleet {
 	ctx := context.Background()
-	f := &fleet{dir: must(os.MkdirTemp("", "dblock-example-"))}
-	f.db = must(connect.Open(ctx, "sqlite:"+f.dir+"/app.db"))
-	if schema != "" {
-		must(f.db.ExecContext(ctx, schema))
+	dir, err := os.MkdirTemp("", "dblock-example-")
+	exampleCheck(err)
+	db, err := connect.Open(ctx, "sqlite:"+filepath.Join(dir, "app.db"))
+	exampleCheck(err)
+
+	for _, statement := range statements {
+		_, err := db.ExecContext(ctx, statement)
+		exampleCheck(err)
 	}
-	for i, owner := range []string{"node-a", "node-b", "node-c"} {
-		f.nodes[i] = must(dblock.New(ctx, f.db, dblock.WithOwner(owner)))
+
+	fleet := &exampleFleet{db: db, dir: dir}
+	for _, owner := range []string{"node-a", "node-b", "node-c"} {
+		store, err := dblock.New(ctx, db, dblock.WithOwner(owner))
+		exampleCheck(err)
+		fleet.stores = append(fleet.stores, store)
 	}
-	return f
+	return fleet
 }
 
-func (f *fleet) close() {
-	for _, node := range f.nodes {
-		check(node.Close())
+// Close closes the stores, and deletes the database.
+func (f *exampleFleet) Close() {
+	for _, store := range f.stores {
+		exampleCheck(store.Close())
 	}
-	check(f.db.Close())
-	check(os.RemoveAll(f.dir))
+	exampleCheck(f.db.Close())
+	exampleCheck(os.RemoveAll(f.dir))
 }
 
-// together calls fn n times at once, spread over the nodes.
-func (f *fleet) together(n int, fn func(i int, store *dblock.Store) error) {
-	var wg sync.WaitGroup
-	for i := range n {
-		wg.Go(func() { check(fn(i, f.nodes[i%len(f.nodes)])) })
+// concurrently makes the given number of calls at once, spread over the stores, and waits for all of them.
+func (f *exampleFleet) concurrently(calls int, fn func(call int, store *dblock.Store) error) {
+	var running sync.WaitGroup
+	for call := range calls {
+		store := f.stores[call%len(f.stores)]
+		running.Go(func() { exampleCheck(fn(call, store)) })
 	}
-	wg.Wait()
+	running.Wait()
 }
 
-func (f *fleet) number(query string) (n int) {
-	check(f.db.QueryRowContext(context.Background(), query).Scan(&n))
-	return n
+// queryInt runs a query that returns one integer.
+func (f *exampleFleet) queryInt(query string) int {
+	var result int
+	exampleCheck(f.db.QueryRowContext(context.Background(), query).Scan(&result))
+	return result
 }
 
-// inTx commits unless fn fails.
-func inTx(ctx context.Context, db *sql.DB, fn func(*sql.Tx) error) error {
-	tx, err := db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
-	if err := fn(tx); err != nil {
-		return err
-	}
-	return tx.Commit()
-}
-
-func check(err error) {
+// exampleCheck stands in for a real program's error handling.
+func exampleCheck(err error) {
 	if err != nil {
 		panic(err)
 	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
 }
