@@ -104,6 +104,15 @@ func (d Database) With(key, value string) Database {
 	return Database{d.Engine, d.URL + separator + key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")}
 }
 
+// WithParameters calls With for each parameter of a list such as "a=1&b=2". The values are not yet escaped.
+func (d Database) WithParameters(parameters string) Database {
+	for parameter := range strings.SplitSeq(parameters, "&") {
+		key, value, _ := strings.Cut(parameter, "=")
+		d = d.With(key, value)
+	}
+	return d
+}
+
 // As returns the database as another user.
 func (d Database) As(user, password string) Database {
 	return d.edit(func(u *url.URL) { u.User = url.UserPassword(user, password) })
