@@ -10,13 +10,7 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-// This is a tour of the API on every database. The whole suite is in internal/testing/suite.
-
-func TestMain(m *testing.M) {
-	testdb.Announce()
-	defer testdb.StopShared()
-	m.Run()
-}
+// This is a tour of the API on every database. The other files each test one topic in depth.
 
 func TestTwoStoresOnOneDatabase(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, e testdb.Engine) {

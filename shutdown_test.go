@@ -7,12 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/host"
 	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
 )
-
-func doNothing(context.Context, *dblock.Lock) error { return nil }
 
 // beginShutdown returns once the store is stopping, with a channel for Shutdown's result.
 func beginShutdown(e *harness.Env, store *dblock.Store) <-chan error {
@@ -171,6 +172,138 @@ func TestCloseFailsNoRunWhicheverOfItsLocksEndsFirst(t *testing.T) {
 		e.NoError(store.Close())
 		for _, result := range results {
 			e.NotErrorIs(harness.Await(e, result), dblock.ErrRunFailed)
+		}
+	})
+}
+
+// This one runs alone, since any other test's goroutines would count as its own.
+func TestCloseLeavesNothingRunning(t *testing.T) {
+	for _, e := range testdb.Engines() {
+		t.Run(string(e), func(t *testing.T) {
+			e.Need(t)
+			env := harness.New(t, e.New(t))
+			env.OpenStores()
+			closeWhileBusy(env)
+		})
+	}
+}
+
+// closeWhileBusy keeps the pool open, so that closing it cannot end what Close should have.
+func closeWhileBusy(env *harness.Env) {
+	env.MustAcquire(env.B, "wanted", dblock.NoRenew(), dblock.TTL(time.Hour))
+	db := env.Database.Open(env.T)
+	before := goleak.IgnoreCurrent()
+	store := env.StoreOn(db, dblock.WithReapInterval(10*time.Millisecond), dblock.WithObserver(func(dblock.Event) {}))
+
+	env.MustAcquire(store, "held", dblock.MaxHold(time.Hour))
+	waiter := env.StartWaiter(env.Ctx, store, "wanted")
+	leading := make(chan struct{})
+	leader := env.Go(func() error {
+		return store.Lead(env.Ctx, "leader", func(ctx context.Context, _ *dblock.Lock) error {
+			close(leading)
+			<-ctx.Done()
+			return context.Cause(ctx)
+		})
+	})
+	scheduler := env.Go(func() error {
+		return store.Schedule(env.Ctx, "job", "@yearly", func(context.Context, *dblock.Attempt) error { return nil })
+	})
+	harness.Await(env, leading)
+	if env.Engine == testdb.Postgres {
+		awaitListeners(env, 1)
+	}
+
+	env.NoError(store.Close())
+	env.ErrorIs(harness.Await(env, waiter).Err, dblock.ErrClosed)
+	env.ErrorIs(harness.Await(env, leader), dblock.ErrClosed)
+	env.ErrorIs(harness.Await(env, scheduler), dblock.ErrClosed)
+	// The MySQL driver keeps one goroutine for each connection, idle ones too.
+	env.NoError(goleak.Find(before, goleak.IgnoreTopFunction("github.com/go-sql-driver/mysql.(*mysqlConn).startWatcher.func1")))
+	env.Zero(db.Stats().InUse)
+}
+
+func TestClose(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		held, manual := env.MustAcquire(env.A, "held"), env.MustAcquire(env.A, "manual", dblock.NoRenew())
+		env.MustAcquire(env.B, "wanted")
+		waiter := env.StartWaiter(env.Ctx, env.A, "wanted")
+
+		env.ErrorIs(env.A.Do(env.Ctx, "callback", func(ctx context.Context, _ *dblock.Lock) error {
+			env.NoError(env.A.Close())
+			env.Equal(dblock.ErrClosed, context.Cause(ctx))
+			env.MustRefuse(env.B, "callback")
+			return nil
+		}), dblock.ErrClosed)
+		env.MustAcquire(env.B, "callback")
+
+		env.Equal(dblock.ErrClosed, context.Cause(held.Context()))
+		env.MustAcquire(env.B, "held")
+		env.MustRelease(held)
+		env.ErrorIs(harness.Await(env, waiter).Err, dblock.ErrClosed)
+		env.Len(env.Claims("wanted"), 1)
+		env.MustRefuse(env.B, "manual")
+		env.MustRelease(manual)
+
+		_, err := env.A.Acquire(env.Ctx, "new")
+		env.ErrorIs(err, dblock.ErrClosed)
+		_, err = env.A.Get(env.Ctx, "new")
+		env.ErrorIs(err, dblock.ErrClosed)
+		env.NoError(env.A.Close())
+	})
+}
+
+func TestShutdownWaitsForHolders(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		held := env.MustAcquire(env.A, "held", dblock.TTL(1500*time.Millisecond))
+		env.MustAcquire(env.A, "manual", dblock.NoRenew())
+		waiter := env.StartWaiter(env.Ctx, env.A, "held")
+		shutdown := env.Go(func() error { return env.A.Shutdown(env.Ctx) })
+
+		env.ErrorIs(harness.Await(env, waiter).Err, dblock.ErrClosed)
+		_, err := env.A.TryAcquire(env.Ctx, "new")
+		env.ErrorIs(err, dblock.ErrClosed)
+		_, err = env.B.Acquire(env.Ctx, "held", dblock.MaxWait(2*time.Second))
+		env.ErrorIs(err, dblock.ErrHeld)
+		env.NoError(increment(env.Ctx, env.A, "a holder can still use records"))
+		env.Empty(shutdown)
+
+		env.MustRelease(held)
+		env.NoError(harness.Await(env, shutdown))
+		env.MustRefuse(env.B, "manual")
+	})
+}
+
+func TestShutdownRunsOutOfTime(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		held := env.MustAcquire(env.A, "x")
+		ctx, cancel := context.WithTimeout(env.Ctx, 50*time.Millisecond)
+		defer cancel()
+		env.ErrorIs(env.A.Shutdown(ctx), context.DeadlineExceeded)
+		env.Equal(dblock.ErrClosed, context.Cause(held.Context()))
+		env.MustAcquire(env.B, "x")
+	})
+}
+
+func TestCloseRacesWithAcquires(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		for range 5 {
+			store := env.Store(dblock.WithDefaultTTL(time.Hour))
+			env.NoError(harness.Concurrently(21, func(i int) error {
+				if time.Sleep(time.Duration(i%7) * time.Millisecond); i == 3 {
+					return store.Close()
+				}
+				_, _ = store.Acquire(env.Ctx, string(rune('a'+i%10))) // any outcome will do
+				return nil
+			}))
+			env.Empty(env.Claims(""))
 		}
 	})
 }

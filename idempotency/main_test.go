@@ -3,6 +3,7 @@ package idempotency_test
 import (
 	"compress/gzip"
 	"database/sql"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -124,3 +125,5 @@ func plain(env *harness.Env, w *httptest.ResponseRecorder) string {
 	env.NoError(err)
 	return string(body)
 }
+
+var errBoom = errors.New("boom")

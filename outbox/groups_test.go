@@ -58,7 +58,7 @@ func TestADelayUntilATimeThatHasPassedIsNoDelay(t *testing.T) {
 			outbox.Message{Topic: "t", Key: "k", ID: "just", Delay: time.Until(time.Now().Add(-time.Millisecond))},
 			outbox.Message{Topic: "t", Key: "k", ID: "long ago", Delay: time.Until(time.Time{})}))
 		env.WithinDuration(time.Now(), statsOf(env, box, "").Oldest, time.Minute)
-		env.Equal([]string{"just", "long ago"}, next(env, received(env, box, "g"), 2))
+		env.Equal([]string{"just", "long ago"}, harness.AwaitN(env, received(env, box, "g"), 2))
 	})
 }
 

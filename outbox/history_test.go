@@ -35,7 +35,7 @@ func byKey(ids []string) map[string][]string {
 // relayed is received for a large backlog, which goes more quickly in batches.
 func relayed(env *harness.Env, box *outbox.Box, group string) <-chan string {
 	ids := make(chan string, 10_000)
-	background(env, func(ctx context.Context) error {
+	env.Start(func(ctx context.Context) error {
 		return box.Relay(ctx, "t", group, func(_ context.Context, batch []outbox.Message) error {
 			for _, m := range batch {
 				ids <- m.ID
@@ -53,12 +53,12 @@ func TestGroupsThatStartTogetherEachGetTheWaitingMessages(t *testing.T) {
 		publish(env, box, want...)
 
 		billing := received(env, box, "billing")
-		env.Equal(byKey(want), byKey(next(env, billing, 20)))
+		env.Equal(byKey(want), byKey(harness.AwaitN(env, billing, 20)))
 		env.NoError(box.Subscribe(env.Ctx, "t", "shipping"))
 		env.Equal(20, statsOf(env, box, "shipping").Pending)
 
 		for _, ids := range []<-chan string{received(env, box, "shipping"), received(env, box, "audit"), received(env, box, "search")} {
-			env.Equal(byKey(want), byKey(next(env, ids, 20)))
+			env.Equal(byKey(want), byKey(harness.AwaitN(env, ids, 20)))
 		}
 		env.Empty(billing)
 	})
@@ -89,8 +89,8 @@ func TestALateGroupGetsEverythingInOrderWhilePublishingGoesOn(t *testing.T) {
 		env.Equal(total, statsOf(env, box, "late").Pending)
 
 		want := byKey(numbered(0, total, keys))
-		env.Equal(want, byKey(next(env, relayed(env, late, "late"), total)))
-		env.Equal(want, byKey(next(env, first, total)))
+		env.Equal(want, byKey(harness.AwaitN(env, relayed(env, late, "late"), total)))
+		env.Equal(want, byKey(harness.AwaitN(env, first, total)))
 	})
 }
 
@@ -160,7 +160,7 @@ func TestASubscriptionThatWasCutShortIsFinishedLater(t *testing.T) {
 		env.NoError(err)
 		env.NoError(store.Close())
 
-		pool, tap := tapped(env)
+		pool, tap := env.TappedPool()
 		dying := open(env, env.StoreOn(pool))
 		ctx, die := context.WithCancel(env.Ctx)
 		defer die()
@@ -180,7 +180,7 @@ func TestASubscriptionThatWasCutShortIsFinishedLater(t *testing.T) {
 		_, err = store.Reap(env.Ctx)
 		env.NoError(err)
 		publish(env, box, numbered(total, total+keys, keys)...)
-		env.Equal(byKey(numbered(0, total+keys, keys)), byKey(next(env, relayed(env, box, "late"), total+keys)))
+		env.Equal(byKey(numbered(0, total+keys, keys)), byKey(harness.AwaitN(env, relayed(env, box, "late"), total+keys)))
 		settle(env, box, "late", 0, 0)
 	})
 }
@@ -191,7 +191,7 @@ func TestAGroupThatAsksInTimeGetsEverythingHoweverLongTheBacklogTakes(t *testing
 		publisher := env.Store()
 		publish(env, open(env, publisher), numbered(0, total, 5)...)
 		env.NoError(publisher.Close()) // or it would give the messages out itself
-		pool, tap := tapped(env)
+		pool, tap := env.TappedPool()
 		box := open(env, env.StoreOn(pool))
 		env.NoError(box.Subscribe(env.Ctx, "t", "billing"))
 

@@ -2,16 +2,12 @@ package outbox_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/dblock/dblock"
-	"github.com/dblock/dblock/dialect"
-	"github.com/dblock/dblock/internal/testing/faults"
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/outbox"
 )
@@ -27,18 +23,6 @@ func open(env *harness.Env, store *dblock.Store) *outbox.Box {
 	box, err := outbox.Open(env.Ctx, store)
 	env.NoError(err)
 	return box
-}
-
-// tapped returns a pool whose statements the test can intercept.
-func tapped(env *harness.Env) (*sql.DB, *faults.Tap) {
-	database := env.Database
-	if env.Engine.Dialect() == dialect.MySQL {
-		database = database.With("interpolateParams", "true") // or each statement would pass the tap twice
-	}
-	pool, tap, err := faults.OpenTap(database.DSN())
-	env.NoError(err)
-	env.T.Cleanup(func() { _ = pool.Close() })
-	return pool, tap
 }
 
 // messages are on the topic "t". Each is given as "ID" or as "KEY/N", which is also its ID.
@@ -61,19 +45,9 @@ func publish(env *harness.Env, box *outbox.Box, ids ...string) {
 	}
 }
 
-// background runs fn until the test ends, or stop is called. stop waits for fn, and returns its error.
-func background(env *harness.Env, fn func(context.Context) error) (stop func() error) {
-	ctx, cancel := context.WithCancel(env.Ctx)
-	ended := env.Go(func() error { return fn(ctx) })
-	return sync.OnceValue(func() error {
-		cancel()
-		return <-ended
-	})
-}
-
 // consume serves a group of the topic "t".
 func consume(env *harness.Env, box *outbox.Box, group string, fn handler, opts ...outbox.Option) (stop func() error) {
-	return background(env, func(ctx context.Context) error { return box.Consume(ctx, "t", group, fn, opts...) })
+	return env.Start(func(ctx context.Context) error { return box.Consume(ctx, "t", group, fn, opts...) })
 }
 
 // received consumes a group of the topic "t", and sends the id of each message to the channel that it returns.
@@ -84,15 +58,6 @@ func received(env *harness.Env, box *outbox.Box, group string) <-chan string {
 		return nil
 	})
 	return ids
-}
-
-func next(env *harness.Env, ids <-chan string, n int) []string {
-	env.T.Helper()
-	var got []string
-	for range n {
-		got = append(got, harness.Await(env, ids))
-	}
-	return got
 }
 
 // statsOf returns the backlog of a group of the topic "t", which is zero if there is no such group.
@@ -116,3 +81,36 @@ func settle(env *harness.Env, box *outbox.Box, group string, pending, dead int) 
 		return stats.Group == group && stats.Pending == pending && stats.Dead == dead
 	})
 }
+
+// subscribeAndConsume serves the group "g" of the topic "t".
+func subscribeAndConsume(env *harness.Env, box *outbox.Box, fn handler, opts ...outbox.Option) (stop func() error) {
+	env.T.Helper()
+	env.NoError(box.Subscribe(env.Ctx, "t", "g"))
+	return env.Start(func(ctx context.Context) error { return box.Consume(ctx, "t", "g", fn, opts...) })
+}
+
+func idsTo(c chan<- string) handler {
+	return func(_ context.Context, d *outbox.Delivery) error {
+		c <- d.ID
+		return nil
+	}
+}
+
+func allStats(env *harness.Env, box *outbox.Box) []outbox.Stats {
+	env.T.Helper()
+	stats, err := box.Stats(env.Ctx)
+	env.NoError(err)
+	return stats
+}
+
+func deadLetters(env *harness.Env, box *outbox.Box) map[string]outbox.Failure {
+	failures, err := box.Dead(env.Ctx, "t", "g", 100)
+	env.NoError(err)
+	byID := map[string]outbox.Failure{}
+	for _, f := range failures {
+		byID[f.ID] = f
+	}
+	return byID
+}
+
+func doNothing(context.Context, *dblock.Lock) error { return nil }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/outbox"
 )
@@ -20,7 +22,7 @@ func TestOnlyTheKeyOfAMessageThatTheBrokerRejectsWaits(t *testing.T) {
 		var rejections atomic.Int64
 		var mended atomic.Bool
 		sent := make(chan string, 100)
-		background(env, func(ctx context.Context) error {
+		env.Start(func(ctx context.Context) error {
 			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
 				if !mended.Load() && slices.ContainsFunc(batch, func(m outbox.Message) bool { return m.ID == "k/bad" }) {
 					rejections.Add(1)
@@ -34,11 +36,11 @@ func TestOnlyTheKeyOfAMessageThatTheBrokerRejectsWaits(t *testing.T) {
 		})
 		env.Until("the broker has rejected it many times", func() bool { return rejections.Load() > 20 })
 		env.Len(sent, 10)
-		env.ElementsMatch(append(others, "k/before"), next(env, sent, 10))
+		env.ElementsMatch(append(others, "k/before"), harness.AwaitN(env, sent, 10))
 		settle(env, box, "g", 2, 0)
 
 		mended.Store(true)
-		env.Equal([]string{"k/bad", "k/after"}, next(env, sent, 2))
+		env.Equal([]string{"k/bad", "k/after"}, harness.AwaitN(env, sent, 2))
 	})
 }
 
@@ -53,7 +55,7 @@ func TestARelayGoesBackToBatchesAfterAnOutage(t *testing.T) {
 		publish(env, box, ids...)
 		var up atomic.Bool
 		var calls, sent atomic.Int64
-		background(env, func(ctx context.Context) error {
+		env.Start(func(ctx context.Context) error {
 			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
 				if !up.Load() {
 					return errBoom
@@ -70,5 +72,76 @@ func TestARelayGoesBackToBatchesAfterAnOutage(t *testing.T) {
 		settle(env, box, "g", 0, 0)
 		env.EqualValues(total, sent.Load())
 		env.Less(calls.Load(), int64(total/2))
+	})
+}
+
+func TestARelayOutlastsItsBrokerAndKeepsOrder(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		box := open(env, env.A)
+		var mu sync.Mutex
+		down, failures, widest := true, 0, 0
+		got := map[string][]string{}
+		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
+		want := map[string][]string{}
+		for n := range 30 {
+			for _, key := range []string{"a", "b", "c"} {
+				want[key] = append(want[key], fmt.Sprint(key, "/", n))
+				publish(env, box, want[key][n])
+			}
+		}
+		env.Start(func(ctx context.Context) error {
+			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
+				mu.Lock()
+				defer mu.Unlock()
+				if widest = max(widest, len(batch)); down {
+					failures++
+					return errBoom
+				}
+				for _, m := range batch {
+					got[m.Key] = append(got[m.Key], m.ID)
+				}
+				return nil
+			}, outbox.Backoff(time.Millisecond, 2*time.Millisecond), outbox.BatchSize(8), outbox.Workers(2))
+		})
+		env.Until("the pauses have run out", func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			down = failures < 30
+			return !down
+		})
+		settle(env, box, "g", 0, 0)
+		mu.Lock()
+		defer mu.Unlock()
+		env.Equal(want, got)
+		env.True(widest > 3 && widest <= 8, "a batch has several of a key, up to its size: %d", widest)
+	})
+}
+
+func TestARelayTriesARefusedBatchSingly(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		box, got := open(env, env.A), make(chan string, 100)
+		publish(env, box, "k/1", "k/bad", "k/3", "a", "b", "panic")
+		env.Start(func(ctx context.Context) error {
+			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
+				if slices.ContainsFunc(batch, func(m outbox.Message) bool { return m.ID == "panic" }) {
+					panic("ouch")
+				}
+				if slices.ContainsFunc(batch, func(m outbox.Message) bool { return m.ID == "k/bad" }) {
+					return dblock.Permanent(errBoom)
+				}
+				for _, m := range batch {
+					got <- m.ID
+				}
+				return nil
+			}, outbox.Backoff(0, 0))
+		})
+		env.ElementsMatch([]string{"k/1", "a", "b"}, harness.AwaitN(env, got, 3))
+		settle(env, box, "g", 1, 2)
+		env.Contains(deadLetters(env, box), "k/bad")
+		env.Empty(got)
 	})
 }

@@ -3,7 +3,9 @@ package outbox_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/dblock/dblock"
@@ -46,7 +48,7 @@ func TestAHandlerThatAStopCutsShortUsesNoAttemptWhateverItReturns(t *testing.T) 
 				return nil
 			}, outbox.Backoff())
 			publish(env, box, "permanent", "opaque", "uncommitted")
-			next(env, started, 3)
+			harness.AwaitN(env, started, 3)
 			if closing {
 				env.NoError(store.Close())
 			}
@@ -64,7 +66,7 @@ func TestARelayThatIsRefusedALockByShutdownUsesNoAttempt(t *testing.T) {
 		box := open(env, store)
 		publish(env, box, "1")
 		started := make(chan string, 1)
-		background(env, func(ctx context.Context) error {
+		env.Start(func(ctx context.Context) error {
 			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
 				started <- batch[0].ID
 				for {
@@ -74,7 +76,7 @@ func TestARelayThatIsRefusedALockByShutdownUsesNoAttempt(t *testing.T) {
 				}
 			})
 		})
-		next(env, started, 1)
+		harness.AwaitN(env, started, 1)
 		env.NoError(store.Shutdown(env.Ctx))
 
 		successor := open(env, env.Store())
@@ -95,7 +97,7 @@ func TestClosingTheStoreAndThenItsPoolHandsMessagesBack(t *testing.T) {
 			<-ctx.Done()
 			return ctx.Err()
 		})
-		next(env, started, 10)
+		harness.AwaitN(env, started, 10)
 		successor := open(env, env.Store())
 
 		env.NoError(store.Close())
@@ -122,7 +124,7 @@ func TestCloseKillsNoMessageWhicheverOfItsLocksEndsFirst(t *testing.T) {
 			return dblock.Permanent(errBoom)
 		})
 		publish(env, box, ids...)
-		next(env, started, len(ids))
+		harness.AwaitN(env, started, len(ids))
 		env.NoError(store.Close())
 		env.ErrorIs(stop(), dblock.ErrClosed)
 		env.Zero(statsOf(env, open(env, env.Store()), "g").Dead)
@@ -141,8 +143,59 @@ func TestAHandlerCanTakeLocksDuringShutdown(t *testing.T) {
 			return store.Do(ctx, "account", func(context.Context, *dblock.Lock) error { return nil })
 		})
 		publish(env, box, "1")
-		next(env, started, 1)
+		harness.AwaitN(env, started, 1)
 		env.NoError(store.Shutdown(env.Ctx))
 		env.Zero(statsOf(env, open(env, env.Store()), "g").Pending)
+	})
+}
+
+func TestStoppingUsesNoAttempt(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		box := open(env, env.B)
+		for _, how := range []string{"cancel", "close", "shutdown", "shutdown, and a lock"} {
+			store, started, finish := env.Store(), make(chan string, 100), make(chan struct{})
+			stop := subscribeAndConsume(env, open(env, store), func(ctx context.Context, d *outbox.Delivery) error {
+				if d.ID == "quick" {
+					return nil
+				}
+				started <- d.ID
+				select {
+				case <-finish:
+					if how == "shutdown, and a lock" {
+						return store.Do(env.Ctx, "x", doNothing) // only the handler's own context would be let in
+					}
+				case <-ctx.Done():
+				}
+				return ctx.Err()
+			}, outbox.Workers(1), outbox.Backoff())
+			publish(env, box, "quick", "1", "2", "3")
+			env.Equal("1", harness.Await(env, started))
+			want := []string{"1", "2", "3"}
+			switch how {
+			case "close":
+				env.NoError(store.Close())
+			case "shutdown", "shutdown, and a lock":
+				done := env.Go(func() error { return store.Shutdown(env.Ctx) })
+				env.Until("it is stopping", func() bool { return errors.Is(store.Do(env.Ctx, "x", doNothing), dblock.ErrClosed) })
+				close(finish)
+				env.NoError(harness.Await(env, done))
+			}
+			if how == "shutdown" {
+				want = want[1:]
+			}
+			env.Error(stop())
+			env.Empty(started)
+
+			got := make(chan string, 10)
+			stop = subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
+				got <- strings.Repeat(d.ID, d.Attempt)
+				return nil
+			})
+			env.ElementsMatch(want, harness.AwaitN(env, got, len(want)), how)
+			settle(env, box, "g", 0, 0)
+			env.ErrorIs(stop(), context.Canceled)
+		}
 	})
 }

@@ -3,6 +3,7 @@ package webhook_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -78,3 +79,5 @@ func outcome(env *harness.Env, sender *webhook.Sender, endpoint, id string) webh
 	env.T.Helper()
 	return awaitStatus(env, sender, endpoint, id, func(s webhook.Status) bool { return s.Delivered || s.Dead })
 }
+
+var errBoom = errors.New("boom")

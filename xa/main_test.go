@@ -192,3 +192,5 @@ func prepareAs(b bank, tx, name string, statements ...string) {
 }
 
 func storePool(store *dblock.Store) *sql.DB { return host.Of(store).DB().Pool() }
+
+var errBoom = errors.New("boom")

@@ -1,0 +1,183 @@
+package barrier_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/barrier"
+	"github.com/dblock/dblock/dialect"
+	"github.com/dblock/dblock/internal/testing/harness"
+)
+
+func gateOf(b *barrier.Barrier, name string) func(context.Context, dblock.Tx, string) (bool, error) {
+	return map[string]func(context.Context, dblock.Tx, string) (bool, error){
+		"do": b.Do, "try": b.Try, "confirm": b.Confirm, "cancel": b.Cancel,
+		"first": func(ctx context.Context, tx dblock.Tx, id string) (bool, error) { return b.First(ctx, tx, "scope", id) },
+	}[name]
+}
+
+// callGates makes each call in a transaction of its own, and returns the answers as text.
+func callGates(env *harness.Env, b *barrier.Barrier, key string, calls ...string) (answers []string) {
+	for _, call := range calls {
+		var work bool
+		err := env.Transact(func(tx *sql.Tx) (err error) {
+			work, err = gateOf(b, call)(env.Ctx, tx, key)
+			return err
+		})
+		if answers = append(answers, fmt.Sprint(work)); err != nil {
+			answers[len(answers)-1] = err.Error()
+		}
+	}
+	return answers
+}
+
+var (
+	isCancelled = barrier.ErrCancelled.Error()
+	isConfirmed = barrier.ErrConfirmed.Error()
+	isNotTried  = barrier.ErrNotTried.Error()
+)
+
+func TestTheBarrierAnswersByItsTable(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		b := open(env, env.A)
+		table := map[string][4]string{
+			"":            {"true", "true", isNotTried, "false"},
+			"confirm":     {"true", "true", isNotTried, "false"},
+			"first":       {"true", "true", isNotTried, "false"},
+			"try":         {"false", "false", "true", "true"},
+			"do":          {"false", "false", "true", "true"},
+			"try confirm": {"false", "false", "false", isConfirmed},
+			"cancel":      {isCancelled, isCancelled, isCancelled, "false"},
+			"try cancel":  {isCancelled, isCancelled, isCancelled, "false"},
+		}
+		pools := []*sql.DB{env.DB}
+		if env.Engine.Dialect() == dialect.MySQL {
+			pools = append(pools, env.Database.WithParameters("clientFoundRows=true").Open(env.T))
+		}
+		for p, pool := range pools {
+			env.DB = pool
+			for before, want := range table {
+				for i, call := range []string{"try", "do", "confirm", "cancel"} {
+					answers := callGates(env, b, fmt.Sprint(p, before, "'", call), append(strings.Fields(before), call)...)
+					env.Equal(want[i], answers[len(answers)-1], "%s after %q", call, before)
+				}
+			}
+			env.Equal([]string{"true", "false"}, callGates(env, b, fmt.Sprint(p), "first", "first"))
+		}
+		env.NoError(env.Transact(func(tx *sql.Tx) error {
+			first, err := b.First(env.Ctx, tx, "another scope", "0")
+			env.True(first)
+			return err
+		}))
+
+		tx := env.Begin()
+		_, err := b.First(env.Ctx, tx, "", "id")
+		env.ErrorIs(err, dblock.ErrInvalid)
+		env.ErrorIs(tx.Commit(), sql.ErrTxDone)
+		_, err = b.Try(env.Ctx, nil, "key")
+		env.ErrorIs(err, dblock.ErrInvalid)
+		_, err = barrier.Open(env.Ctx, env.A, barrier.KeepFor(0))
+		env.ErrorIs(err, dblock.ErrInvalid)
+	})
+}
+
+func TestTheBarrierWaitsForAnOpenTransaction(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		b := open(env, env.A)
+		for i, c := range []struct {
+			open, then string
+			commit     bool
+			want       string
+		}{
+			{"try", "cancel", true, "true"}, {"try", "cancel", false, "false"}, {"try", "confirm", true, "true"},
+			{"cancel", "try", true, isCancelled}, {"first", "first", true, "false"}, {"first", "first", false, "true"},
+		} {
+			tx := env.Begin()
+			_, err := gateOf(b, c.open)(env.Ctx, tx, fmt.Sprint(i))
+			env.NoError(err)
+			answer := make(chan string, 1)
+			go func() { answer <- callGates(env, b, fmt.Sprint(i), c.then)[0] }()
+			time.Sleep(100 * time.Millisecond)
+			env.Empty(answer)
+			env.NoError(map[bool]func() error{true: tx.Commit, false: tx.Rollback}[c.commit]())
+			env.Equal(c.want, harness.Await(env, answer), c)
+		}
+	})
+}
+
+func TestLoadTheBarrierDoesNotDeadlock(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		b := open(env, env.A)
+		for round := range 15 {
+			var reserved [4]atomic.Int64
+			env.NoError(harness.Concurrently(12, func(i int) error {
+				call, key := "cancel", i%4
+				if round%2 == 1 && i >= 8 {
+					call = "try"
+				}
+				switch answer := callGates(env, b, fmt.Sprint(round, "-", key), call)[0]; answer {
+				case "true":
+					reserved[key].Add(map[string]int64{"try": 1, "cancel": -1}[call])
+				case "false", isCancelled:
+				default:
+					return fmt.Errorf("%s: %s", call, answer)
+				}
+				return nil
+			}))
+			for key := range reserved {
+				env.Zero(reserved[key].Load())
+			}
+		}
+	})
+}
+
+func TestOnlyATryOutlastsKeepFor(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		b := open(env, env.B, barrier.KeepFor(time.Hour))
+		for _, calls := range []string{"first", "do", "try", "cancel", "try confirm", "try cancel"} {
+			callGates(env, b, calls, strings.Fields(calls)...)
+		}
+		harness.AdvanceStores(59*time.Minute, env.B)
+		env.Zero(env.Reap())
+		harness.AdvanceStores(2*time.Minute, env.B)
+		env.Equal(5, env.Reap())
+		harness.AdvanceStores(1000*time.Hour, env.B)
+		env.Zero(env.Reap())
+		env.Equal([]string{"true"}, callGates(env, b, "try", "cancel"))
+	})
+}
+
+func TestLoadSessionsThatAreSetAnyWay(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.EachSessionSetting(func(env *harness.Env) {
+			b := open(env, env.A)
+			env.Equal([]string{"true", "false", "true", "false", "dblock: the key has been confirmed"}, callGates(env, b, "key", "try", "try", "confirm", "confirm", "cancel"))
+		})
+	})
+}
+
+func TestAStoredBarrierOpens(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.Use(env.Fixture("..", "barrier1"))
+		b := open(env, env.B)
+		env.Reap()
+		env.Equal([]string{"false"}, callGates(env, b, "seen", "first"))
+		for key, want := range map[string]string{"tried": "true", "confirmed": isConfirmed, "cancelled": "false"} {
+			env.Equal([]string{want}, callGates(env, b, key, "cancel"))
+		}
+	})
+}

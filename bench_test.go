@@ -1,0 +1,101 @@
+package dblock_test
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/recipe"
+	"github.com/dblock/dblock/internal/testing/testdb"
+)
+
+// These need nothing but the databases. The bench module has the full comparison.
+
+func eachEngine(b *testing.B, run func(*testing.B, testdb.Database)) {
+	for _, e := range testdb.Engines() {
+		b.Run(string(e), func(b *testing.B) { run(b, e.New(b)) })
+	}
+}
+
+func sharedStore(b testing.TB, d testdb.Database) *dblock.Store {
+	store, err := dblock.New(context.Background(), d.Open(b))
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, store.Close()) })
+	return store
+}
+
+// BenchmarkUncontended locks and unlocks by turns with dblock and with the textbook recipe.
+// As with a real caller, the context can end and the name is new each time.
+func BenchmarkUncontended(b *testing.B) {
+	eachEngine(b, func(b *testing.B, d testdb.Database) {
+		ctx, store := b.Context(), sharedStore(b, d)
+		textbook, err := recipe.New(ctx, d.Open(b), d.Engine)
+		require.NoError(b, err)
+		var ours, theirs time.Duration
+		for i := 0; b.Loop(); i++ {
+			name, began := strconv.Itoa(i), time.Now()
+			l, err := store.Acquire(ctx, name)
+			require.NoError(b, err)
+			require.NoError(b, l.Release(ctx))
+			between := time.Now()
+			unlock, err := textbook.Lock(ctx, name)
+			require.NoError(b, err)
+			require.NoError(b, unlock())
+			ours, theirs = ours+between.Sub(began), theirs+time.Since(between)
+		}
+		b.ReportMetric(float64(b.N)/ours.Seconds(), "pairs/s")
+		b.ReportMetric(float64(theirs)/float64(ours), "x-recipe")
+	})
+}
+
+// BenchmarkDistinctNames has 100 goroutines on one store, each with a name of its own.
+func BenchmarkDistinctNames(b *testing.B) {
+	eachEngine(b, func(b *testing.B, d testdb.Database) {
+		store := sharedStore(b, d)
+		var done atomic.Int64
+		b.ResetTimer()
+		require.NoError(b, harness.Concurrently(100, func(i int) (err error) {
+			for name := fmt.Sprint(i); err == nil && done.Add(1) <= int64(b.N); {
+				err = store.Do(context.Background(), name, doNothing)
+			}
+			return err
+		}))
+		b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "pairs/s")
+	})
+}
+
+// BenchmarkOneName has 64 clients take turns, each holding the lock for 1 ms.
+func BenchmarkOneName(b *testing.B) {
+	for _, stores := range []int{64, 1} {
+		b.Run(fmt.Sprint(stores, "-stores"), func(b *testing.B) {
+			eachEngine(b, func(b *testing.B, d testdb.Database) {
+				var r room
+				var done atomic.Int64
+				turns := make([]float64, 64)
+				one := sharedStore(b, d)
+				clients := make([]*dblock.Store, len(turns))
+				for i := range clients {
+					if clients[i] = one; stores > 1 {
+						clients[i] = sharedStore(b, d)
+					}
+				}
+				b.ResetTimer()
+				require.NoError(b, harness.Concurrently(len(clients), func(i int) (err error) {
+					for ; err == nil && done.Add(1) <= int64(b.N); turns[i]++ {
+						err = clients[i].Do(context.Background(), "x", func(context.Context, *dblock.Lock) error { return r.visit(time.Millisecond) })
+					}
+					return err
+				}))
+				b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "grants/s")
+				b.ReportMetric(recipe.Jain(turns), "jain")
+			})
+		})
+	}
+}

@@ -1,0 +1,338 @@
+package dialect_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
+)
+
+// claimStorage lets a test play the network, by sending a request of its own making.
+func claimStorage(env *harness.Env) storage.Claims {
+	prefix, err := sqldb.ParsePrefix(sqldb.DefaultPrefix)
+	env.NoError(err)
+	d := storage.Handle(env.Engine.Dialect()).Dialect()
+	db, err := sqldb.Open(env.Ctx, env.DB, d.Engine(), prefix)
+	env.NoError(err)
+	env.T.Cleanup(db.Close)
+	return d.Tables(db).Claims
+}
+
+func TestALateDrawDoesNotReviveAForcedOutHolder(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		first := env.MustAcquire(env.B, "x")
+		waiter := env.StartWaiter(env.Ctx, env.A, "x")
+		env.MustRelease(first)
+		holder := env.AwaitGrant(waiter)
+		key := storage.Key{Name: storage.Name{Text: "x"}, Slot: env.Number(`SELECT MAX(slot) FROM dblock_locks`)}
+		env.NoError(env.B.ForceRelease(env.Ctx, "x", holder.Fence()))
+		env.MustAcquire(env.B, "x")
+
+		env.NoError(claimStorage(env).Draw(env.Ctx, storage.Claim{
+			Ref:   storage.Ref{Key: key, Token: holder.Token()},
+			Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1}, State: storage.Waiting, Lease: time.Hour,
+		}))
+		env.ErrorIs(holder.Renew(env.Ctx), dblock.ErrLost)
+	})
+}
+
+func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		backend := claimStorage(env)
+		claim := func(slot int64, token string, state storage.State) storage.Claim {
+			return storage.Claim{
+				Ref:   storage.Ref{Key: storage.Key{Name: storage.Name{Text: "x"}, Slot: slot}, Token: token},
+				Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1}, State: state, Lease: time.Hour,
+			}
+		}
+		take := func(c storage.Claim) {
+			_, err := backend.Take(env.Ctx, []storage.Claim{c})
+			env.NoError(err)
+		}
+		extend := func(c storage.Claim, lease time.Duration) storage.Outcome {
+			results, err := backend.Extend(env.Ctx, []storage.Extension{{Ref: c.Ref, Lease: lease}})
+			env.NoError(err)
+			return results[0].Outcome
+		}
+		release := func(c storage.Claim) {
+			_, err := backend.Release(env.Ctx, []storage.Release{{Ref: c.Ref}})
+			env.NoError(err)
+		}
+
+		gone := claim(0, "gone", storage.Holding)
+		take(gone)
+		release(gone)
+		take(gone)
+		env.Equal(storage.Refused, extend(gone, time.Hour))
+		env.Empty(env.Claims(""))
+
+		holder, first, second := claim(0, "holder", storage.Holding), claim(9, "first", storage.Waiting), claim(3, "second", storage.Waiting)
+		take(holder)
+		alone := env.Claims("")
+		take(holder)
+		env.Equal(alone, env.Claims(""))
+		env.NoError(backend.Draw(env.Ctx, first))
+		env.NoError(backend.Draw(env.Ctx, second))
+		before := env.Claims("")
+		env.Len(before, 3)
+
+		first.Lease, holder.Lease = time.Second, time.Second
+		env.NoError(backend.Draw(env.Ctx, first))
+		take(holder)
+		take(gone)
+		release(gone)
+		env.Equal(before, env.Claims(""))
+		env.Equal(storage.Done, extend(first, time.Second))
+		env.False(env.Claims("")[1].Expires.Before(before[1].Expires), "a late heartbeat shortens nothing")
+
+		// The first waiter is evicted, and then a late copy of its draw lands.
+		release(first)
+		env.NoError(backend.Draw(env.Ctx, first))
+		for _, group := range [][]storage.Extension{nil, {{Ref: second.Ref, Lease: time.Hour}}} {
+			results, err := backend.Extend(env.Ctx, append(group, storage.Extension{Ref: first.Ref, Lease: time.Hour, Ticket: before[1].Fence}))
+			env.NoError(err)
+			env.NotEqual(storage.Done, results[len(group)].Outcome, "it was promoted on its old ticket")
+		}
+	})
+}
+
+// A group's statement is not a lone request's, and a store forms groups only by
+// chance. So these tests hand the dialect whole lists, and the same requests singly.
+
+// settle sends a group, and then alone each request that it skipped.
+func settle[Q any](env *harness.Env, send func(context.Context, []Q) ([]storage.Result, error), group ...Q) []storage.Result {
+	env.T.Helper()
+	results, err := send(env.Ctx, group)
+	env.NoError(err)
+	for i, r := range results {
+		if r.Outcome == storage.Skipped {
+			results[i] = settle(env, send, group[i])[0]
+		}
+	}
+	return results
+}
+
+func claimsOn(token string, n int) []storage.Claim {
+	claims := make([]storage.Claim, n)
+	for i := range claims {
+		claims[i] = storage.Claim{
+			Ref:   storage.Ref{Key: storage.Key{Name: storage.Name{Text: fmt.Sprint(i)}}, Token: fmt.Sprint(token, i)},
+			Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1, Owner: token}, State: storage.Holding, Lease: time.Hour,
+		}
+	}
+	return claims
+}
+
+// singly sends each request alone.
+func singly[Q any](env *harness.Env, send func(context.Context, []Q) ([]storage.Result, error), requests ...Q) (results []storage.Result) {
+	env.T.Helper()
+	for _, q := range requests {
+		results = append(results, settle(env, send, q)...)
+	}
+	return results
+}
+
+func TestAGroupTakesOnlyTheRowsThatAreFree(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		backend := claimStorage(env)
+		requireOnlyFreeRowsTaken(env, backend, func(claims []storage.Claim) []storage.Result { return settle(env, backend.Take, claims...) })
+	})
+}
+
+func TestALoneRequestTakesOnlyARowThatIsFree(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		for _, d := range env.Database.Variants() {
+			env.DB = d.Open(env.T)
+			for _, familiar := range []bool{false, true} {
+				env.Exec(`DELETE FROM dblock_locks`)
+				backend := claimStorage(env)
+				for _, c := range claimsOn("first", 7)[1:] {
+					if familiar {
+						singly(env, backend.Take, c)
+						singly(env, backend.Release, storage.Release{Ref: c.Ref})
+					}
+				}
+				requireOnlyFreeRowsTaken(env, claimStorage(env), func(claims []storage.Claim) []storage.Result { return singly(env, backend.Take, claims...) })
+			}
+		}
+	})
+}
+
+// requireOnlyFreeRowsTaken has backend leave a row of each kind, and checks what take makes of them.
+func requireOnlyFreeRowsTaken(env *harness.Env, backend storage.Claims, take func([]storage.Claim) []storage.Result) {
+	const absent, released, expired, ahead, held, queued, late = 0, 1, 2, 3, 4, 5, 6
+	old, claims := claimsOn("old", 7), claimsOn("new", 7)
+	old[late] = claims[late]
+	settle(env, backend.Take, old[released:]...)
+	settle(env, backend.Release, storage.Release{Ref: old[released].Ref}, storage.Release{Ref: old[ahead].Ref}, storage.Release{Ref: old[late].Ref})
+	env.Exec(`UPDATE dblock_locks SET expires = 1 WHERE name = ?`, []byte(old[expired].Text))
+	env.Exec(`UPDATE dblock_locks SET expires = 1, queued = 1 WHERE name = ?`, []byte(old[queued].Text))
+	env.Exec(`UPDATE dblock_locks SET counter = ? WHERE name = ?`, int64(1)<<52, []byte(old[ahead].Text))
+	column := func(name string, i int) int64 {
+		return env.Number(`SELECT COALESCE(MAX(`+name+`), 0) FROM dblock_locks WHERE name = ?`, []byte(claims[i].Text))
+	}
+	counters, expiries := make([]int64, len(claims)), make([]int64, len(claims))
+	for i := range claims {
+		counters[i], expiries[i] = column("counter", i), column("expires", i)
+	}
+
+	for i, r := range take(claims) {
+		if i >= held {
+			env.Equal(storage.Refused, r.Outcome, i)
+			env.Equal([]int64{counters[i], expiries[i]}, []int64{column("counter", i), column("expires", i)}, i)
+			continue
+		}
+		fence, expires := column("fence", i), column("expires", i)
+		env.Greater(fence, counters[i], i)
+		env.Equal([]int64{fence, time.Hour.Microseconds()}, []int64{column("counter", i), expires - column("since", i)}, i)
+		if i == ahead && r.Outcome == storage.Refused {
+			continue // MySQL can report only a fence that is the time, and leaves this one to be read from the line
+		}
+		env.Equal(storage.Done, r.Outcome, i)
+		env.Equal(fence, r.Fence, i)
+		env.LessOrEqual(int64(r.Expires), expires, i)
+		env.Greater(int64(r.Expires), expires-2*time.Second.Microseconds(), i)
+	}
+	var owners []string
+	for _, c := range env.Claims("") {
+		owners = append(owners, c.Owner)
+	}
+	env.Equal([]string{absent: "new", released: "new", expired: "new", ahead: "new", held: "old"}, owners)
+}
+
+func TestAGroupReleasesOnlyItsOwnRows(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		backend, mine, theirs := claimStorage(env), claimsOn("mine", 4), claimsOn("theirs", 4)
+		settle(env, backend.Take, mine[0], mine[1], theirs[2])
+		results := settle(env, backend.Release, storage.Release{Ref: mine[0].Ref}, storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
+			storage.Release{Ref: mine[2].Ref}, storage.Release{Ref: mine[3].Ref})
+		env.Equal([]storage.Outcome{storage.Done, storage.Done}, []storage.Outcome{results[0].Outcome, results[1].Outcome})
+
+		left := env.Claims("")
+		env.Len(left, 2)
+		env.Equal(time.Minute, left[0].Expires.Sub(left[0].Since), "the minimum hold")
+		env.Equal(time.Hour, left[1].Expires.Sub(left[1].Since), "another's claim")
+		env.Equal(storage.Done, settle(env, backend.Extend, storage.Extension{Ref: theirs[2].Ref, Lease: time.Hour})[0].Outcome)
+		env.Equal(storage.Refused, settle(env, backend.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
+		env.MustAcquire(env.A, "0")
+		env.MustAcquire(env.A, "3")
+	})
+}
+
+func TestALoneReleaseSaysWhetherItFoundItsClaim(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		for _, d := range env.Database.Variants() {
+			env.DB = d.Open(env.T)
+			env.Exec(`DELETE FROM dblock_locks`)
+			backend, mine, theirs := claimStorage(env), claimsOn("mine", 4), claimsOn("theirs", 4)
+			settle(env, backend.Take, mine[0], mine[1], theirs[2])
+			for _, want := range [][]storage.Outcome{
+				{storage.Done, storage.Done, storage.Refused, storage.Refused},
+				{storage.Refused, storage.Refused, storage.Refused, storage.Refused},
+			} {
+				for i, r := range singly(env, backend.Release, storage.Release{Ref: mine[0].Ref}, storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
+					storage.Release{Ref: mine[2].Ref}, storage.Release{Ref: mine[3].Ref}) {
+					env.Equal(want[i], r.Outcome, "%d on %s", i, d.URL)
+				}
+			}
+			left := env.Claims("")
+			env.Len(left, 2)
+			env.Equal(time.Minute, left[0].Expires.Sub(left[0].Since), "the minimum hold")
+			env.Equal(time.Hour, left[1].Expires.Sub(left[1].Since), "another's claim")
+			env.Equal(storage.Refused, singly(env, backend.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
+			env.MustRelease(env.MustAcquire(env.A, "0"), env.MustAcquire(env.A, "3"))
+		}
+	})
+}
+
+func TestAGroupDoesNotWaitForALockedRow(t *testing.T) {
+	t.Parallel()
+	// SQLite has no row locks.
+	harness.Servers(t, func(env *harness.Env) {
+		env.OpenStores()
+		backend, claims := claimStorage(env), claimsOn("mine", 3)
+		releases := []storage.Release{{Ref: claims[0].Ref}, {Ref: claims[1].Ref}, {Ref: claims[2].Ref}}
+		env.MustRelease(env.MustAcquire(env.A, "1"))
+		_, err := env.Begin().ExecContext(env.Ctx, env.Engine.Rebind(`UPDATE dblock_locks SET ttl = 1 WHERE space = 0 AND name = ? AND slot = 0`), []byte("1"))
+		env.NoError(err)
+
+		// Either the whole group is turned back, or it passes over that row.
+		results, err := backend.Take(env.Ctx, claims)
+		if err != nil {
+			env.Equal(sqldb.Busy, sqldb.KindOf(err), err)
+			env.Empty(env.Claims(""))
+			return
+		}
+		env.Equal([]storage.Outcome{storage.Done, storage.Skipped, storage.Done}, []storage.Outcome{results[0].Outcome, results[1].Outcome, results[2].Outcome})
+		env.Len(env.Claims(""), 2)
+		_, err = backend.Release(env.Ctx, releases)
+		env.NoError(err)
+		env.Empty(env.Claims(""))
+	})
+}
+
+func TestAReleaseIsAnnouncedOnlyIfSomebodyWaits(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		env.OpenStores()
+		ctx, stop := context.WithCancel(env.Ctx)
+		defer stop()
+		backend, woken := claimStorage(env), make(chan storage.Mark, 16)
+		listener := env.Go(func() error { return backend.Listen(ctx, func(mark storage.Mark) { woken <- mark }) })
+		env.Zero(harness.Await(env, woken))
+
+		env.MustRelease(env.MustAcquire(env.A, "unwanted"))
+		const name = "it's 100% \\ naïve"
+		holder := env.MustAcquire(env.A, name)
+		second, third := env.StartWaiter(env.Ctx, env.B, name), env.StartWaiter(env.Ctx, env.B, name)
+		env.MustRelease(holder) // from the key row
+		env.EqualValues(holder.Fence(), harness.Await(env, woken))
+		next := env.AwaitGrant(second)
+		slot := env.Number(`SELECT slot FROM dblock_locks WHERE fence = ?`, next.Fence())
+		env.MustRelease(next) // from a ticket's row
+		env.EqualValues(slot, harness.Await(env, woken))
+		env.MustRelease(env.AwaitGrant(third))
+
+		env.Exec(`NOTIFY dblock_wake, '0 78'`) // as an earlier release announces the name "x"
+		env.Equal(storage.AnyMark, harness.Await(env, woken), "the last in line was announced to nobody")
+
+		stop()
+		env.NoError(harness.Await(env, listener))
+	}, testdb.Postgres)
+}
+
+func TestAListenerGivesWayToTheApplication(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		env.OpenStores()
+		env.DB.SetMaxOpenConns(3)
+		backend, woken := claimStorage(env), make(chan storage.Mark, 2)
+		listen := func() error { return backend.Listen(env.Ctx, func(mark storage.Mark) { woken <- mark }) }
+		listener := env.Go(listen)
+		harness.Await(env, woken)
+
+		env.Begin()
+		second := env.Begin()
+		env.ErrorContains(harness.Await(env, listener), "no spare connection")
+		env.NoError(second.Rollback())
+		env.ErrorContains(listen(), "no spare connection", "with two left")
+	}, testdb.Postgres)
+}

@@ -1,0 +1,98 @@
+package dblock_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"flag"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
+)
+
+func TestMain(m *testing.M) {
+	// The command line can override these settings of the model test.
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "10", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	testdb.Announce()
+	harness.Main(m)
+}
+
+func doNothing(context.Context, *dblock.Lock) error { return nil }
+
+// expireClaim ends a claim in the database unknown to its holder, as if that had been paused.
+func expireClaim(env *harness.Env, l *dblock.Lock) {
+	env.Exec(`UPDATE dblock_locks SET expires = 1 WHERE token = ?`, []byte(l.Token()))
+}
+
+// ageRows makes every row look d older.
+func ageRows(env *harness.Env, d time.Duration) {
+	n := d.Microseconds()
+	env.Exec(fmt.Sprintf(`UPDATE dblock_locks SET counter = counter - %d, since = since - %[1]d, expires = expires - %[1]d`, n))
+	env.Exec(fmt.Sprintf(`UPDATE dblock_records SET version = version - %d, expires = expires - %[1]d`, n))
+	env.Exec(fmt.Sprintf(`UPDATE dblock_runs SET expires = expires - %d`, n))
+}
+
+// awaitCause waits for a context to end, and returns its cause.
+func awaitCause(env *harness.Env, ctx context.Context) error {
+	env.T.Helper()
+	harness.Await(env, ctx.Done())
+	return context.Cause(ctx)
+}
+
+// A room reports if more than its capacity are ever inside.
+type room struct{ inside, capacity atomic.Int64 }
+
+func (r *room) visit(d time.Duration) error {
+	defer r.inside.Add(-1)
+	if n := r.inside.Add(1); n > max(r.capacity.Load(), 1) {
+		return fmt.Errorf("%d holders at once", n)
+	}
+	time.Sleep(d)
+	return nil
+}
+
+// contend has the stores take turns on one name, and checks exclusion and fences.
+func contend(env *harness.Env, stores []*dblock.Store, workers, turns int) {
+	env.T.Helper()
+	var r room
+	var fence atomic.Int64
+	env.NoError(harness.Concurrently(workers, func(i int) (err error) {
+		for turn := 0; turn < turns && err == nil; turn++ {
+			err = stores[i%len(stores)].Do(env.Ctx, "contended", func(_ context.Context, l *dblock.Lock) error {
+				if last := fence.Swap(l.Fence()); last >= l.Fence() {
+					return fmt.Errorf("fence %d came after %d", l.Fence(), last)
+				}
+				return r.visit(200 * time.Microsecond)
+			})
+		}
+		return err
+	}))
+}
+
+var errBoom = errors.New("boom")
+
+type contextKey struct{}
+
+// useEveryTable uses every table and every kind of statement.
+func useEveryTable(env *harness.Env, store *dblock.Store) {
+	env.T.Helper()
+	contend(env, []*dblock.Store{store}, 4, 2)
+	env.NoError(harness.Concurrently(10, func(i int) error {
+		return store.Do(env.Ctx, fmt.Sprint(i), func(ctx context.Context, l *dblock.Lock) error { return l.Renew(ctx) })
+	}))
+	env.NoError(increment(env.Ctx, store, "exercise"))
+	expectOnce(env, store, rand.Text(), succeed, true, nil)
+	_, err := store.Reap(env.Ctx)
+	env.NoError(err)
+}
+
+func succeed(context.Context, *dblock.Attempt) error { return nil }

@@ -1,0 +1,234 @@
+package outbox_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/faults"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
+	"github.com/dblock/dblock/outbox"
+)
+
+// These tests are of messages that wait: what they cost, and that they last.
+
+func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		meter := env.Database.Meter(env.T)
+		env.DB = meter.DB
+		box := open(env, env.StoreOn(meter.DB))
+		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
+		// batch delivers 20 messages, and leaves those that are due later.
+		batch := func(relay bool) int64 {
+			return meter.Cost(func() {
+				var n atomic.Int64
+				count := func(ctx context.Context, m outbox.Message) error {
+					if m.ID == "dead/head" {
+						return dblock.Permanent(errBoom)
+					}
+					if n.Add(1) > 20 {
+						<-ctx.Done()
+					}
+					return ctx.Err()
+				}
+				stop := env.Start(func(ctx context.Context) error {
+					if relay {
+						return box.Relay(ctx, "t", "g", func(ctx context.Context, ms []outbox.Message) error { return count(ctx, ms[0]) }, outbox.BatchSize(2), outbox.Workers(1))
+					}
+					return box.Consume(ctx, "t", "g", func(ctx context.Context, d *outbox.Delivery) error { return count(ctx, d.Message) }, outbox.Workers(1), outbox.BatchSize(2))
+				})
+				env.Until("they have come", func() bool { return n.Load() > 20 })
+				env.ErrorIs(stop(), context.Canceled)
+			})
+		}
+		analyze := func() {
+			env.Exec(map[string]string{"sqlite": "ANALYZE", "postgres": "ANALYZE", "mysql": "ANALYZE TABLE dblock_outbox_deliveries"}[env.Engine.Dialect().String()])
+		}
+		hot := func(n int) (ids []string) {
+			for i := range n {
+				ids = append(ids, fmt.Sprint("hot/", i))
+			}
+			return ids
+		}
+		env.NoError(box.PublishNow(env.Ctx, messages(append([]string{"dead/head"}, hot(200)...)...)...))
+		batch(false)
+		analyze() // plans are now made for a table that is small
+		small := max(batch(false), batch(true))
+
+		// 10,000 each are behind a dead message, delayed, behind a key that is in use, and due.
+		queue := env.Number(`SELECT MIN(queue) FROM dblock_outbox_deliveries`)
+		for _, kind := range []struct {
+			key   string
+			state int
+			due   int64
+		}{{"'dead'", 2, 1}, {"i", 0, 7e15}, {"'hot'", 2, 1}, {"i + 10000", 0, time.Now().UnixMicro()}} {
+			env.Exec(fmt.Sprintf(`INSERT INTO dblock_outbox_deliveries (queue, state, due, size, created, work_key, id, headers, payload)
+			SELECT %d, %d, %d, 0, 1, %s, %s, %s, %[6]s FROM %s`, queue, kind.state, kind.due, env.Engine.Bytes(kind.key), env.Engine.Bytes("i"), env.Engine.Bytes("'{}'"), testdb.Numbers(4)))
+		}
+		for range 2 {
+			env.Less(batch(false), 3*small+2000, "Consume")
+			env.Less(batch(true), 3*small+2000, "Relay")
+			analyze()
+		}
+	})
+}
+
+func TestLoadMessagesBehindADeadOneAreMovedOutOfTheWay(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		box, got := open(env, env.A), make(chan string, 10)
+		ids := []string{"k/dead"}
+		for i := range env.Scaled(3000) {
+			ids = append(ids, fmt.Sprint("k/", i))
+		}
+		env.NoError(box.PublishNow(env.Ctx, messages(append(ids, "free")...)...))
+		subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
+			if got <- d.ID; d.ID == "k/dead" {
+				return dblock.Permanent(errBoom)
+			}
+			return nil
+		}, outbox.Workers(1))
+		env.Equal([]string{"k/dead", "free"}, harness.AwaitN(env, got, 2))
+		settle(env, box, "g", len(ids)-1, 1)
+		env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state = 0`))
+		n, err := box.Purge(env.Ctx, "t", "g")
+		env.NoError(err)
+		env.Equal(len(ids), n)
+		env.Empty(got)
+	})
+}
+
+func TestLoadAConsumerHoldsOnlySoManyBytes(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		box := open(env, env.A)
+		for range 40 {
+			env.NoError(box.PublishNow(env.Ctx, outbox.Message{Topic: "t", Payload: make([]byte, 1<<20)}))
+		}
+		var inside atomic.Int64
+		finish := make(chan struct{})
+		subscribeAndConsume(env, box, func(context.Context, *outbox.Delivery) error {
+			inside.Add(1)
+			<-finish
+			return nil
+		}, outbox.Workers(1000))
+		env.Until("all are given out, and it is full", func() bool { return inside.Load() >= 32 && env.CountRows("dblock_outbox") == 0 })
+		time.Sleep(500 * time.Millisecond)
+		env.EqualValues(32, inside.Load())
+		close(finish)
+		settle(env, box, "g", 0, 0)
+	})
+}
+
+func TestLoadIdleGroupsShareOneRead(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		const groups = 100
+		store, tap := env.TappedStore()
+		box := open(env, store)
+		for i := range groups {
+			env.Start(func(ctx context.Context) error { return box.Consume(ctx, fmt.Sprint(i/2), fmt.Sprint(i), idsTo(nil)) })
+		}
+		env.Until("all are up", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 1`) == groups })
+		var beats, others atomic.Int64
+		tap.Intercept(func(st faults.Statement) error {
+			if strings.Contains(st.SQL, "DISTINCT") {
+				beats.Add(1)
+			} else if strings.Contains(st.SQL, "dblock_outbox") {
+				others.Add(1)
+			}
+			return st.Run()
+		})
+		env.Until("four reads in a row are all that it does", func() bool {
+			from, before := beats.Load(), others.Load()
+			env.Until("it has read", func() bool { return beats.Load() >= from+4 })
+			return others.Load() == before
+		})
+	})
+}
+
+func TestLoadPendingMessagesSurviveADumpAndARestore(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		box := open(env, env.A)
+		stop := subscribeAndConsume(env, box, func(context.Context, *outbox.Delivery) error { return outbox.RetryAfter(time.Hour, errBoom) })
+		publish(env, box, "k/1", "k/2")
+		env.Logged("a delivery failed")
+		env.ErrorIs(stop(), context.Canceled)
+		env.NoError(env.A.Close())
+		env.NoError(env.Transact(func(tx *sql.Tx) error { return open(env, env.B).Publish(env.Ctx, tx, messages("k/3")...) }))
+		env.NoError(env.B.Close())
+
+		var restored testdb.Database
+		if env.OnServer() {
+			_, restored = env.Engine.Private(env.T)
+			program, err := env.Engine.Program()
+			env.NoError(err)
+			client := func(name string, d testdb.Database) *exec.Cmd {
+				path, err := testdb.Find(nil, filepath.Join(filepath.Dir(program), name), name)
+				testdb.Skip(env.T, err)
+				if env.Engine == testdb.Postgres {
+					return exec.CommandContext(env.Ctx, path, "-d", d.URL)
+				}
+				_, port, _ := strings.Cut(d.Address(), ":")
+				return exec.CommandContext(env.Ctx, path, "--no-defaults", "-h127.0.0.1", "-P"+port, "-uroot", d.Name())
+			}
+			names := map[testdb.Engine][2]string{testdb.Postgres: {"pg_dump", "psql"}, testdb.MySQL: {"mariadb-dump", "mariadb"}, testdb.MariaDB: {"mariadb-dump", "mariadb"}}[env.Engine]
+			dump, err := client(names[0], env.Database).Output()
+			env.NoError(err)
+			restore := client(names[1], restored)
+			restore.Stdin = strings.NewReader(string(dump))
+			out, err := restore.CombinedOutput()
+			env.NoError(err, string(out))
+		} else {
+			restored = env.Engine.New(env.T)
+			env.Exec(`VACUUM INTO ?`, restored.Name())
+		}
+		env.Use(restored)
+		box, got := open(env, env.A), make(chan string, 10)
+		publish(env, box, "k/4")
+		harness.AdvanceStores(time.Hour, env.A)
+		subscribeAndConsume(env, box, idsTo(got))
+		env.Equal([]string{"k/1", "k/2", "k/3", "k/4"}, harness.AwaitN(env, got, 4))
+	})
+}
+
+func TestLoadSessionsThatAreSetAnyWay(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.EachSessionSetting(func(env *harness.Env) {
+			box, got := open(env, env.A), make(chan string, 10)
+			stop := subscribeAndConsume(env, box, func(ctx context.Context, d *outbox.Delivery) error {
+				if d.ID == "k/dead" {
+					return dblock.Permanent(errBoom)
+				}
+				got <- d.ID + string(d.Payload)
+				return env.Transact(func(tx *sql.Tx) error { return d.Complete(ctx, tx) })
+			})
+			all := messages("k/dead", "k/1", "k/2")
+			all[2].Payload = []byte("\xbf'\\\x00")
+			env.NoError(env.Transact(func(tx *sql.Tx) error { return box.Publish(env.Ctx, tx, all...) }))
+			settle(env, box, "g", 2, 1)
+			n, err := box.Discard(env.Ctx, "t", "g", deadLetters(env, box)["k/dead"].ID)
+			env.NoError(err)
+			env.Equal(1, n)
+			env.Equal([]string{"k/1", "k/2\xbf'\\\x00"}, harness.AwaitN(env, got, 2))
+			settle(env, box, "g", 0, 0)
+			env.ErrorIs(stop(), context.Canceled)
+			env.NoError(box.Subscribe(env.Ctx, "t", "late"))
+			env.Equal(3, allStats(env, box)[1].Pending)
+			_, err = box.Purge(env.Ctx, "t", "late")
+			env.NoError(err)
+			env.NoError(box.Unsubscribe(env.Ctx, "t", "late"))
+			env.NoError(box.Unsubscribe(env.Ctx, "t", "g"))
+		})
+	})
+}

@@ -1,0 +1,125 @@
+package saga_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/saga"
+)
+
+// A trip is a saga's state: the calls that have succeeded.
+type trip struct{ Calls []string }
+
+type sagaCall = saga.Call[trip]
+
+// A script notes each call, as "do a", and lets a test say how it ends.
+type script struct {
+	mu    sync.Mutex
+	calls []string
+	plays map[string]func(context.Context, *sagaCall) error
+}
+
+func (sc *script) on(call string, play func(context.Context, *sagaCall) error) *script {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	if sc.plays == nil {
+		sc.plays = map[string]func(context.Context, *sagaCall) error{}
+	}
+	sc.plays[call] = play
+	return sc
+}
+
+// fails has a call's attempts return these errors in turn, and the last for ever.
+func (sc *script) fails(call string, errs ...error) *script {
+	return sc.on(call, func(_ context.Context, c *sagaCall) error { return errs[min(c.Attempt, len(errs))-1] })
+}
+
+func (sc *script) made() string {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	return strings.Join(sc.calls, ", ")
+}
+
+// steps are each given as a name and its flags. All but a pivot have an Undo.
+func (sc *script) steps(specs ...string) (steps []saga.Step[trip]) {
+	for _, spec := range specs {
+		words := strings.Fields(spec)
+		fn := func(action string) func(context.Context, *sagaCall) error {
+			return func(ctx context.Context, c *sagaCall) error {
+				call := action + " " + words[0]
+				sc.mu.Lock()
+				play := sc.plays[call]
+				sc.calls = append(sc.calls, call)
+				sc.mu.Unlock()
+				if c.State.Calls = append(c.State.Calls, call+string(c.Signal)); play != nil {
+					return play(ctx, c)
+				}
+				return nil
+			}
+		}
+		step := saga.Step[trip]{
+			Name: words[0], Do: fn("do"), Backoff: []time.Duration{time.Millisecond},
+			Local: slices.Contains(words, "local"), Pivot: slices.Contains(words, "pivot"), Await: slices.Contains(words, "await"),
+		}
+		if !step.Pivot {
+			step.Undo = fn("undo")
+		}
+		if slices.Contains(words, "confirm") {
+			step.Confirm = fn("confirm")
+		}
+		if slices.Contains(words, "slow") {
+			step.Backoff = []time.Duration{time.Minute, time.Hour}
+		}
+		if slices.Contains(words, "hour") {
+			step.AwaitTimeout = time.Hour
+		}
+		steps = append(steps, step)
+	}
+	return steps
+}
+
+func openTrips(env *harness.Env, store *dblock.Store, steps []saga.Step[trip], opts ...saga.Option) *saga.Saga[trip] {
+	env.T.Helper()
+	sg, err := saga.Open(env.Ctx, store, "trip", steps, opts...)
+	env.NoError(err)
+	return sg
+}
+
+func inspectThrough(env *harness.Env, store *dblock.Store) *saga.Inspector {
+	i, err := saga.Inspect(env.Ctx, store)
+	env.NoError(err)
+	return i
+}
+
+func startTrip(env *harness.Env, sg *saga.Saga[trip], id string) {
+	env.T.Helper()
+	env.NoError(env.Transact(func(tx *sql.Tx) error { return sg.Start(env.Ctx, tx, id, trip{}) }))
+}
+
+// awaitTrip waits until a saga has a standing, and as many attempts at its next call.
+func awaitTrip(env *harness.Env, i *saga.Inspector, id string, standing saga.Standing, attempts int) (info saga.Info) {
+	env.T.Helper()
+	env.Until(fmt.Sprint("the saga ", id, " is ", standing), func() bool {
+		var err error
+		info, _, err = i.History(env.Ctx, "trip", id)
+		return err == nil && info.Standing == standing && info.Attempts >= attempts
+	})
+	return info
+}
+
+// awaitParked waits until so many sagas are waiting with no driver and no time.
+func awaitParked(env *harness.Env, n int) {
+	env.Until("it is parked", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_sagas WHERE state = 2`) == int64(n) })
+}
+
+func doNothing(context.Context, *dblock.Lock) error { return nil }
+
+var errNo = saga.Refuse(errors.New("no"))

@@ -1,0 +1,513 @@
+package xa_test
+
+import (
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/dialect"
+	"github.com/dblock/dblock/internal/testing/faults"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
+	"github.com/dblock/dblock/migrations"
+	"github.com/dblock/dblock/xa"
+)
+
+// A participant is a bank with one pool, which the test shares with its coordinators.
+type participant struct {
+	bank
+	db *sql.DB
+}
+
+func participantOn(env *harness.Env, d testdb.Database) participant {
+	return participant{bankOn(env, d), d.Open(env.T)}
+}
+
+// participantEngines returns the engines for two participants. Over the suite, each server meets each in either place.
+func participantEngines(env *harness.Env) (testdb.Engine, testdb.Engine) {
+	all := slices.DeleteFunc(testdb.Engines(), func(e testdb.Engine) bool { return e == testdb.SQLite || !e.Available() })
+	if len(all) == 0 {
+		env.T.Skip("participants are servers")
+	}
+	i := max(slices.Index(all, env.Engine), 0)
+	return all[i], all[(i+1)%len(all)]
+}
+
+func twoParticipants(env *harness.Env) (a, b participant) {
+	first, second := participantEngines(env)
+	return participantOn(env, first.New(env.T)), participantOn(env, second.New(env.T))
+}
+
+func openOnTwo(env *harness.Env, store *dblock.Store, a, b *sql.DB, opts ...xa.Option) *xa.Coordinator {
+	env.T.Helper()
+	return open(env, store, pools{"a": a, "b": b}, append([]xa.Option{xa.TTL(2 * time.Second)}, opts...)...)
+}
+
+// transferThen is transfer, followed by a call of then inside the transaction.
+func transferThen(id int, names []string, then func() error) func(context.Context, *xa.Tx) error {
+	return func(ctx context.Context, tx *xa.Tx) error {
+		if err := write(ctx, tx, insert(id), names...); err != nil {
+			return err
+		}
+		return then()
+	}
+}
+
+// transfersIn returns the committed transfers, as read through pool.
+func transfersIn(env *harness.Env, pool *sql.DB) (ids []int) {
+	rows, err := pool.QueryContext(env.Ctx, `SELECT id FROM transfers ORDER BY id`)
+	env.NoError(err)
+	defer rows.Close()
+	for rows.Next() {
+		ids = append(ids, 0)
+		env.NoError(rows.Scan(&ids[len(ids)-1]))
+	}
+	env.NoError(rows.Err())
+	return ids
+}
+
+// awaitResolved waits until nothing is prepared, and returns the transfers, which both banks must have.
+func awaitResolved(env *harness.Env, c *xa.Coordinator, a, b participant) []int {
+	env.T.Helper()
+	env.Until("nothing is in doubt", func() bool {
+		doubts, err := c.InDoubt(env.Ctx)
+		return err == nil && len(doubts) == 0
+	})
+	env.Until("the banks agree", func() bool { return slices.Equal(transfersIn(env, a.db), transfersIn(env, b.db)) })
+	return transfersIn(env, a.db)
+}
+
+var (
+	decides  = regexp.MustCompile(`INSERT.*xa_decisions.*c\.id`)
+	protocol = regexp.MustCompile(prepares.String() + "|" + decides.String() + "|" + commits.String())
+)
+
+// atStep has hook run the statements that match.
+func atStep(pattern *regexp.Regexp, hook func(faults.Statement) error) func(faults.Statement) error {
+	return func(st faults.Statement) error {
+		// SQLite's store has a transaction around each write, so there it is the commit that decides.
+		inner := strings.HasPrefix(st.SQL, "INSERT") && !st.Commits
+		if pattern.MatchString(st.SQL) && !inner {
+			return hook(st)
+		}
+		return st.Run()
+	}
+}
+
+func TestEveryBranchCommitsOrNoneDoes(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		first, second := participantEngines(env)
+		for n, pair := range [][2]participant{
+			{participantOn(env, first.New(env.T)), participantOn(env, second.New(env.T))},
+			{participantOn(env, first.New(env.T)), participantOn(env, first.New(env.T))},
+			{participantOn(env, env.Database), participantOn(env, second.New(env.T))}, // the store's own
+		} {
+			a, b := pair[0], pair[1]
+			a.db.SetMaxOpenConns(1)
+			pool := env.DB
+			if n == 2 {
+				pool = a.db
+			}
+			c := openOnTwo(env, env.StoreOn(pool), a.db, b.db, xa.TTL(time.Minute))
+			env.NoError(c.Do(env.Ctx, transfer(1, "a", "b")))
+			env.ErrorIs(c.Do(env.Ctx, transferThen(2, []string{"a", "b"}, func() error { return errBoom })), errBoom)
+			env.Panics(func() { _ = c.Do(env.Ctx, transferThen(3, []string{"b", "a"}, func() error { panic("ouch") })) })
+			env.ErrorIs(c.Do(env.Ctx, transfer(4, "a", "nowhere")), dblock.ErrInvalid)
+			env.NoError(errors.Join(c.Do(env.Ctx, transfer(5, "a")), c.Do(env.Ctx, transfer(5, "b")), c.Do(env.Ctx, transfer(6))))
+
+			var kept *xa.Branch
+			var stmt *sql.Stmt
+			env.NoError(c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) (err error) {
+				env.NoError(transfer(7, "b")(ctx, tx))
+				kept, err = tx.On(ctx, "a")
+				env.NoError(err)
+				stmt, err = kept.PrepareContext(ctx, a.Engine.Rebind(`INSERT INTO transfers VALUES (?)`))
+				env.NoError(err)
+				_, err = stmt.ExecContext(ctx, 7)
+				var count int
+				env.NoError(errors.Join(err, kept.QueryRowContext(ctx, `SELECT COUNT(*) FROM transfers`).Scan(&count)))
+				env.Equal(3, count)
+				return nil
+			}))
+			_, err := kept.ExecContext(env.Ctx, `INSERT INTO transfers VALUES (8)`)
+			env.ErrorIs(err, sql.ErrTxDone)
+			_, err = stmt.ExecContext(env.Ctx, 8)
+			env.Error(err)
+			env.NoError(c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error { // neither writes
+				_, err := tx.On(ctx, "a")
+				_, other := tx.On(ctx, "b")
+				return errors.Join(err, other)
+			}))
+			env.Equal([]int{1, 5, 7}, awaitResolved(env, c, a, b))
+			env.Until("the decisions are reaped", func() bool { return env.CountRows("dblock_xa_decisions") == 0 })
+		}
+	})
+}
+
+func TestAnErrorThatFnIgnoresDoesNotHalfCommit(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := participantOn(env, testdb.Postgres.New(env.T)), participantOn(env, env.Database)
+		c := openOnTwo(env, env.StoreOn(b.db), a.db, b.db)
+		for _, names := range [][]string{{"b", "a", "a"}, {"a", "a"}} {
+			err := c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+				env.Error(transfer(1, names...)(ctx, tx))
+				return nil
+			})
+			env.ErrorContains(err, "25P02")
+			env.NotErrorIs(err, dblock.ErrUnknownOutcome)
+		}
+		env.Empty(awaitResolved(env, c, a, b))
+	})
+}
+
+func TestTheTimeoutEndsADeadlockBetweenTwoDatabases(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := twoParticipants(env)
+		a.db.SetMaxOpenConns(3)
+		c := openOnTwo(env, env.A, a.db, b.db, xa.Timeout(time.Second), xa.TTL(time.Minute))
+		var both sync.WaitGroup
+		both.Add(2)
+		err := harness.Concurrently(2, func(i int) error {
+			names := [][2]string{{"a", "b"}, {"b", "a"}}[i]
+			return c.Do(env.Ctx, func(_ context.Context, tx *xa.Tx) error {
+				err := transfer(1, names[0])(env.Ctx, tx) // it does not use its context
+				both.Done()
+				both.Wait()
+				return errors.Join(err, transfer(1, names[1])(env.Ctx, tx))
+			})
+		})
+		env.ErrorIs(err, context.DeadlineExceeded)
+		awaitResolved(env, c, a, b)
+
+		// A function that does not return keeps no row locked, and the pool's next users get clean connections.
+		env.ErrorIs(c.Do(env.Ctx, transferThen(2, []string{"a", "b"}, func() error {
+			for _, one := range []participant{a, b} {
+				env.NoError(one.Exec(`INSERT INTO transfers VALUES (2)`))
+			}
+			return nil
+		})), context.DeadlineExceeded)
+		env.NoError(harness.Concurrently(6, func(i int) error {
+			_, err := a.db.ExecContext(env.Ctx, fmt.Sprint(`INSERT INTO transfers VALUES (`, 10+i, `)`))
+			return err
+		}))
+		env.Subset(transfersIn(env, a.pool()), []int{2, 10, 11, 12, 13, 14, 15})
+	})
+}
+
+func TestLoadEachRequestAndReplyOfTheProtocolMayBeLost(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		for _, own := range []bool{false, true} {
+			a, b := twoParticipants(env)
+			storeDB, storeTap := env.TappedPool()
+			dbA, tapA := a.tapped()
+			dbB, tapB := b.tapped()
+			pattern := protocol
+			if own {
+				a, dbA, pattern = participantOn(env, env.Database), storeDB, regexp.MustCompile(protocol.String()+`|(^|; )COMMIT$`)
+			}
+			c := openOnTwo(env, env.StoreOn(storeDB), dbA, dbB, xa.TTL(10*time.Second))
+			var want []int
+			for n := range 10 {
+				var seen atomic.Int64
+				err := c.Do(env.Ctx, transferThen(n, []string{"a", "b"}, func() error {
+					for _, tap := range []*faults.Tap{storeTap, tapA, tapB} {
+						tap.Intercept(atStep(pattern, func(st faults.Statement) error {
+							if seen.Add(1) != int64(n/2+1) {
+								return st.Run()
+							}
+							return []func(faults.Statement) error{faults.DropRequest, faults.DropReply}[n%2](st)
+						}))
+					}
+					return nil
+				}))
+				if env.NotErrorIs(err, dblock.ErrUnknownOutcome); err == nil {
+					want = append(want, n)
+				}
+				env.Equal(want, awaitResolved(env, c, a, b))
+			}
+			env.Equal([]int{5, 6, 7, 8, 9}, want, "from the stored decision on, it commits")
+		}
+	})
+}
+
+func TestAPrepareThatLandsAfterTheRollbackIsEnded(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := twoParticipants(env)
+		proxy, err := faults.NewProxy(a.Address())
+		env.NoError(err)
+		env.T.Cleanup(proxy.Close)
+		slow, tap := tapped(env, a.Via(proxy.Address()))
+		c := openOnTwo(env, env.A, slow, b.db)
+		var quiet sync.Mutex // so that no listing springs the trap
+		tap.Intercept(func(st faults.Statement) error {
+			quiet.Lock()
+			defer quiet.Unlock()
+			if prepares.MatchString(st.SQL) {
+				proxy.Arm(faults.DeliverLate, 700*time.Millisecond)
+			}
+			return st.Run()
+		})
+		id := 0
+		env.Until("a prepare has been late", func() bool {
+			id++
+			err := c.Do(env.Ctx, transfer(id, "a", "b"))
+			return err != nil && strings.Contains(err.Error(), "preparing")
+		})
+		env.Logged("a branch that was in doubt has been ended")
+		awaitResolved(env, c, a, b)
+	})
+}
+
+func TestAnAbortOutlastsADecisionThatIsOnItsWay(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := twoParticipants(env)
+		store, tap := env.TappedStore()
+		c, other := openOnTwo(env, store, a.db, b.db, xa.Timeout(2*time.Second)), openOnTwo(env, env.B, a.db, b.db)
+		tap.Intercept(atStep(decides, func(faults.Statement) error {
+			tap.Intercept(faults.DropRequest)
+			return faults.ErrCut
+		}))
+		env.ErrorIs(c.Do(env.Ctx, transfer(1, "a", "b")), dblock.ErrUnknownOutcome)
+		env.Empty(awaitResolved(env, other, a, b))
+		env.Reap()
+		env.Equal(1, env.CountRows("dblock_xa_decisions"))
+		harness.AdvanceStores(2*time.Hour, env.B)
+		env.Reap()
+		env.Zero(env.CountRows("dblock_xa_decisions"))
+	})
+}
+
+// leaveInDoubt leaves a transaction decided, with both of its branches prepared, and its store closed.
+func leaveInDoubt(env *harness.Env, id int, a, b participant, opts ...dblock.Option) {
+	store := env.Store(opts...)
+	dbA, tapA := a.tapped()
+	dbB, tapB := b.tapped()
+	c := openOnTwo(env, store, dbA, dbB)
+	tapA.Intercept(atStep(commits, faults.DropRequest))
+	tapB.Intercept(atStep(commits, faults.DropRequest))
+	env.NoError(c.Do(env.Ctx, transfer(id, "a", "b")))
+	doubts, err := c.InDoubt(env.Ctx)
+	env.NoError(err)
+	env.Len(doubts, 2)
+	env.Less(doubts[0].Age, time.Minute)
+	env.Equal(xa.Doubt{ID: doubts[0].ID, Database: "b", Decision: xa.Commit, Age: doubts[1].Age}, doubts[1])
+	env.NoError(store.Close())
+}
+
+func TestRecoveryTouchesOnlyItsOwn(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := twoParticipants(env)
+		elsewhere := dblock.WithTablePrefix("other_")
+		leaveInDoubt(env, 1, a, b, elsewhere)
+		foreign := fmt.Sprint("'foreign ", a.Name(), "'")
+		prepare, end := []string{`BEGIN; INSERT INTO transfers VALUES (9); PREPARE TRANSACTION ` + foreign}, `ROLLBACK PREPARED `+foreign
+		if a.Engine != testdb.Postgres {
+			prepare, end = []string{`XA START ` + foreign, `INSERT INTO transfers VALUES (9)`, `XA END ` + foreign, `XA PREPARE ` + foreign}, `XA ROLLBACK `+foreign
+		}
+		env.NoError(a.Exec(prepare...))
+
+		c := openOnTwo(env, env.A, a.db, b.db)
+		n, err := c.Recover(env.Ctx)
+		env.NoError(err)
+		env.Zero(n)
+		env.Empty(awaitResolved(env, c, a, b))
+		env.Equal([]int{1}, awaitResolved(env, openOnTwo(env, env.Store(elsewhere), a.db, b.db), a, b))
+		env.Until("the foreign one is found as it was", func() bool { return a.Exec(end) == nil })
+	})
+}
+
+func TestADecisionOutlastsARecovererWithTheWrongDatabase(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := participantOn(env, testdb.Postgres.New(env.T)), participantOn(env, testdb.Postgres.New(env.T))
+		leaveInDoubt(env, 1, a, b)
+		harness.AdvanceStores(time.Hour, env.A)
+		wrong := openOnTwo(env, env.A, a.db, participantOn(env, testdb.Postgres.New(env.T)).db)
+		env.Until("one branch is committed", func() bool { return len(transfersIn(env, a.db)) == 1 })
+		for range 3 {
+			_, err := wrong.Recover(env.Ctx)
+			env.NoError(err)
+		}
+		env.Equal([]int{1}, awaitResolved(env, openOnTwo(env, env.B, a.db, b.db), a, b))
+		env.Until("the decision is reaped", func() bool { return env.CountRows("dblock_xa_decisions") == 0 })
+	})
+}
+
+func TestLoadAServerIsKilledInTheMiddleOfACommit(t *testing.T) {
+	harness.LoadOn(t, func(env *harness.Env) {
+		env.OpenStores()
+		server, d := env.Engine.Private(env.T)
+		_, second := participantEngines(env)
+		victim, b := participantOn(env, d), participantOn(env, second.New(env.T))
+		victim.db.SetMaxIdleConns(0)
+		kill := func(after bool) func(faults.Statement) error {
+			return func(st faults.Statement) error {
+				if after {
+					_ = st.Run()
+				}
+				server.Kill()
+				return faults.ErrCut
+			}
+		}
+
+		// A participant comes back after every retention has passed.
+		db, tap := victim.tapped()
+		c := openOnTwo(env, env.B, db, b.db)
+		for n, hook := range []func(faults.Statement) error{atStep(commits, kill(false)), atStep(prepares, kill(true))} {
+			tap.Intercept(hook)
+			env.Equal(n == 0, c.Do(env.Ctx, transfer(n, "a", "b")) == nil)
+			tap.Intercept(nil)
+			for range 2 {
+				harness.AdvanceStores(1000*time.Hour, env.B)
+				env.Reap()
+				_, err := c.Recover(env.Ctx)
+				env.ErrorContains(err, "a: ")
+			}
+			env.NoError(server.Restart())
+			env.Equal([]int{0}, awaitResolved(env, c, victim, b))
+		}
+		env.NoError(env.B.Close())
+
+		// The store's database dies as it decides.
+		a, b := twoParticipants(env)
+		env.Database = d
+		store, tap := env.TappedStore()
+		c = openOnTwo(env, store, a.db, b.db, xa.Timeout(2*time.Second))
+		for n := range 2 {
+			tap.Intercept(atStep(decides, kill(n == 1)))
+			env.Until("it has come as far as the decision", func() bool { return errors.Is(c.Do(env.Ctx, transfer(n, "a", "b")), dblock.ErrUnknownOutcome) })
+			tap.Intercept(nil)
+			env.NoError(server.Restart())
+			env.Len(awaitResolved(env, c, a, b), n)
+		}
+	}, testdb.Postgres, testdb.MySQL, testdb.MariaDB)
+}
+
+func TestLoadDatabasesThatCannotTakePartAreRefusedWithTheCure(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		refused := func(db *sql.DB, cure string) {
+			_, err := xa.Open(env.Ctx, env.A, map[string]*sql.DB{"ledger": db})
+			env.ErrorIs(err, dblock.ErrInvalid)
+			env.ErrorContains(err, cure)
+			env.ErrorContains(err, `"ledger"`)
+		}
+		refused(nil, "nil")
+		switch env.Engine {
+		case testdb.SQLite:
+			refused(env.Engine.New(env.T).Open(env.T), "the store's own")
+		case testdb.Postgres:
+			_, d := env.Engine.Private(env.T, "-c", "max_prepared_transactions=0")
+			pool := d.Open(env.T)
+			refused(pool, "max_prepared_transactions")
+			_, err := xa.Open(env.Ctx, env.StoreOn(pool), map[string]*sql.DB{"own": pool})
+			env.NoError(err, "the store's own needs none")
+		case testdb.MySQL:
+			_, limited := env.Database.WithoutDDL(env.T)
+			refused(limited.Open(env.T), "XA_RECOVER_ADMIN")
+		case testdb.MariaDB:
+			cluster := testdb.Galera(env.T)
+			refused(cluster.App(cluster.Writer()).Open(env.T), "Galera")
+		}
+		for _, o := range []xa.Option{nil, xa.Timeout(0), xa.TTL(0)} {
+			_, err := xa.Open(env.Ctx, env.A, map[string]*sql.DB{"own": env.DB}, o)
+			env.ErrorIs(err, dblock.ErrInvalid)
+		}
+	})
+}
+
+func TestNothingFollowsAnErrorThatEndsSQLitesBranch(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		env.OpenStores()
+		_, b := twoParticipants(env)
+		a := participantOn(env, env.Database)
+		c := openOnTwo(env, env.StoreOn(a.db), a.db, b.db)
+		env.Error(c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+			env.NoError(transfer(1, "a", "b")(ctx, tx))
+			own, _ := tx.On(ctx, "a")
+			_, err := own.ExecContext(ctx, `INSERT OR ROLLBACK INTO transfers VALUES (1)`)
+			env.Error(err)
+			env.ErrorContains(transfer(2, "a")(ctx, tx), "an earlier error")
+			env.Error(own.QueryRowContext(env.Ctx, `INSERT INTO transfers VALUES (3) RETURNING id`).Scan(new(int)))
+			return nil
+		}))
+		env.Empty(awaitResolved(env, c, a, b))
+	}, testdb.SQLite)
+}
+
+func TestRecoveryGetsAConnectionWhileBranchesWaitForItsRows(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := twoParticipants(env)
+		a.db.SetMaxOpenConns(4)
+		c := openOnTwo(env, env.A, a.db, b.db, xa.TTL(time.Minute))
+		dying := env.Store()
+		db, tap := a.tapped()
+		tap.Intercept(atStep(commits, faults.DropRequest))
+		other := openOnTwo(env, dying, db, b.db, xa.TTL(time.Minute))
+		env.NoError(other.Do(env.Ctx, transfer(1, "a", "b")))
+		waiting := env.Go(func() error {
+			return harness.Concurrently(8, func(int) error { return c.Do(env.Ctx, transfer(1, "a")) })
+		})
+		env.Until("they wait", func() bool { return a.db.Stats().InUse >= 3 })
+		env.NoError(dying.Close())
+		env.Regexp(`(?i)duplicate`, harness.Await(env, waiting).Error())
+		env.Equal([]int{1}, awaitResolved(env, c, a, b))
+	})
+}
+
+func TestACopyOfTheStoreLeavesAnotherDatabasesBranchesAlone(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := participantOn(env, env.Engine.New(env.T)), participantOn(env, env.Engine.New(env.T))
+		leaveInDoubt(env, 1, a, b)
+		copied := env.Store(dblock.WithTablePrefix("copy_"))
+		env.NoError(migrations.XA.Apply(env.Ctx, env.DB, dialect.MySQL, "copy_"))
+		env.Exec(`INSERT INTO copy_xa_store SELECT * FROM dblock_xa_store`)
+		n, err := openOnTwo(env, copied, env.Engine.New(env.T).Open(env.T), env.Engine.New(env.T).Open(env.T)).Recover(env.Ctx)
+		env.NoError(err)
+		env.Zero(n)
+		env.Equal([]int{1}, awaitResolved(env, openOnTwo(env, env.A, a.db, b.db), a, b))
+	}, testdb.MySQL, testdb.MariaDB)
+}
+
+func TestStoredDecisionsAreCarriedOut(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		a := participantOn(env, testdb.Postgres.New(env.T))
+		env.Use(env.Fixture("..", "xa1"))
+		for n, letter := range []string{"C", "A", "U"} { // committed, aborted and undecided
+			env.NoError(a.Exec(fmt.Sprintf(`BEGIN; INSERT INTO transfers VALUES (%d); PREPARE TRANSACTION 'dblock-ABCDEFGHIJKL-7-mtpd0y9s-%s.%.8x'`,
+				n, strings.Repeat(letter, 13), sha256.Sum256([]byte(a.Name())))))
+		}
+		env.Equal([]int{0}, awaitResolved(env, openOnTwo(env, env.A, a.db, a.db), a, a))
+	})
+}

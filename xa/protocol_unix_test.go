@@ -1,0 +1,99 @@
+//go:build unix
+
+package xa_test
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/faults"
+	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
+	"github.com/dblock/dblock/xa"
+)
+
+// coordinatorProgram N ENGINE URL ENGINE URL makes the transfer N. On the way it kills itself, or from 10 up stops itself, before or after one of the protocol's five statements.
+var coordinatorProgram = harness.NewProgram("xa", func(child *harness.ChildEnv) error {
+	n, _ := strconv.Atoi(child.Args[0])
+	databases, taps := map[string]*sql.DB{}, []*faults.Tap{child.Tap}
+	for i, name := range []string{"a", "b"} {
+		db, tap, err := faults.OpenTap(testdb.Database{Engine: testdb.Engine(child.Args[1+2*i]), URL: child.Args[2+2*i]}.DSN())
+		if err != nil {
+			return err
+		}
+		databases[name], taps = db, append(taps, tap)
+	}
+	c, err := xa.Open(child.Ctx, child.Store, databases, xa.TTL(1500*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	var inTurn sync.Mutex
+	point := 0
+	pass := func() {
+		if point++; point == n%10+1 {
+			fmt.Println("here")
+			_ = syscall.Kill(os.Getpid(), []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP}[n/10])
+			child.WaitForTest()
+		}
+	}
+	err = c.Do(child.Ctx, transferThen(n, []string{"a", "b"}, func() error {
+		for _, tap := range taps {
+			tap.Intercept(atStep(protocol, func(st faults.Statement) error {
+				inTurn.Lock()
+				defer inTurn.Unlock()
+				pass()
+				defer pass()
+				return st.Run()
+			}))
+		}
+		return nil
+	}))
+	fmt.Println(map[bool]string{true: "committed", false: "failed"}[err == nil], errors.Is(err, dblock.ErrUnknownOutcome))
+	return nil
+})
+
+func TestLoadTheCoordinatorDiesOrIsPausedAtEveryStep(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		a, b := twoParticipants(env)
+		c := openOnTwo(env, env.A, a.db, b.db)
+		reach := func(n int) *harness.Child {
+			one := env.PrepareChild(harness.ChildOptions{Database: env.Database, PlainPool: true}, coordinatorProgram, fmt.Sprint(n), string(a.Engine), a.URL, string(b.Engine), b.URL)
+			one.Proceed()
+			env.Equal("here", one.ReadLine())
+			return one
+		}
+		for n := range 10 {
+			reach(n).Kill()
+			if n > 0 && n < 9 {
+				// Each process recovers for the others, which would move its point.
+				awaitResolved(env, c, a, b)
+			}
+		}
+		env.Equal([]int{5, 6, 7, 8, 9}, awaitResolved(env, c, a, b), "from the stored decision on, it commits")
+
+		for n := 10; n < 20; n++ {
+			paused := reach(n)
+			time.Sleep(2 * time.Second) // past its TTL
+			env.NoError(paused.Process.Signal(syscall.SIGCONT))
+			paused.Proceed()
+			said := paused.ReadLine()
+			switch there := slices.Contains(awaitResolved(env, c, a, b), n); said {
+			case "committed false", "failed false":
+				env.Equal(said == "committed false", there, n)
+			default:
+				env.Equal("failed true", said)
+			}
+			env.True(n < 15 || said != "failed false")
+		}
+	})
+}
