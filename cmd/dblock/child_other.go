@@ -12,27 +12,34 @@ import (
 
 // A child is a command that has been started. Only Linux has a keeper, so here only the command's process group is reached.
 type child struct {
-	process  *os.Process
-	cmd      *exec.Cmd
-	ownGroup bool
-	// close calls off the killing that watch has arranged.
-	close func()
+	childOptions
+	process *os.Process
+	cmd     *exec.Cmd
+	// stopWatchdog calls off the killing that startWatchdog has arranged.
+	stopWatchdog func()
 }
 
-func startChild(cmd *exec.Cmd, ownGroup bool) (*child, error) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: ownGroup}
+func startChild(cmd *exec.Cmd, opts childOptions) (*child, error) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: opts.ownGroup}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
+
 	target := cmd.Process.Pid
-	if ownGroup {
+	if opts.ownGroup {
 		target = -target
 	}
-	return &child{process: cmd.Process, cmd: cmd, ownGroup: ownGroup, close: watch(target)}, nil
+	return &child{
+		childOptions: opts,
+		process:      cmd.Process,
+		cmd:          cmd,
+		stopWatchdog: startWatchdog(target),
+	}, nil
 }
 
-// watch starts a shell that kills a process, or a group if target is negative, when this process dies.
-func watch(target int) (callOff func()) {
+// startWatchdog starts a shell that kills a process, or a group if target is negative, when dblock dies.
+// The shell waits for a line on a pipe. If dblock dies, the pipe closes without one.
+func startWatchdog(target int) (stop func()) {
 	shell := exec.CommandContext(context.Background(), "/bin/sh", "-c", fmt.Sprint("read _ || kill -9 ", target))
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	pipe, err := shell.StdinPipe()
@@ -40,9 +47,10 @@ func watch(target int) (callOff func()) {
 		err = shell.Start()
 	}
 	if err != nil {
-		say("warning: the command will go on if dblock is killed: %v", err)
+		printStderrf("warning: the command will go on if dblock is killed: %v", err)
 		return func() {}
 	}
+
 	return func() {
 		fmt.Fprintln(pipe)
 		_ = shell.Wait()
@@ -52,12 +60,16 @@ func watch(target int) (callOff func()) {
 // wait returns the command's exit code.
 func (c *child) wait() int { return waitFor(c.cmd) }
 
+// descendants returns nothing, since only Linux lists them.
 func (*child) descendants() []int { return nil }
 
-// alive reports whether the command or any process of its group is left.
+// alive reports whether the command or any process of its group is left. Signal 0 only tests for a process.
 func (c *child) alive() bool {
 	if c.ownGroup {
 		return syscall.Kill(-c.process.Pid, 0) == nil
 	}
 	return c.process.Signal(syscall.Signal(0)) == nil
 }
+
+// close leaves alone whatever the command has left in the background.
+func (c *child) close() { c.stopWatchdog() }

@@ -4,80 +4,112 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
-	"github.com/dblock/dblock"
-	"github.com/dblock/dblock/migrations"
 	"github.com/spf13/cobra"
+
+	"github.com/dblock/dblock/internal/admin"
 )
 
-// A report is what a command prints: a table, or else a value as JSON.
-type report[T any] struct {
-	rows  [][]string
-	value T
+// backlogJSON is the backlog of a consumer group, or of a webhook endpoint.
+type backlogJSON struct {
+	Topic    string    `json:"topic,omitempty"`
+	Group    string    `json:"group,omitempty"`
+	Endpoint string    `json:"endpoint,omitempty"`
+	Pending  int       `json:"pending"`
+	Dead     int       `json:"dead"`
+	Oldest   time.Time `json:"oldest,omitzero"`
 }
 
-// reporting finishes a command of an opt-in package. It opens the package, which creates no table, and prints what body returns.
-func reporting[P, T any](t *target, cmd *cobra.Command, line migrations.Line, open func(context.Context, *dblock.Store) (P, error),
-	body func(ctx context.Context, opened P, args []string) (report[T], error),
-) *cobra.Command {
-	asJSON := cmd.Flags().Bool("json", false, "print JSON, on one line")
-	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	cmd.RunE = t.with(false, func(cmd *cobra.Command, store *dblock.Store, args []string) error {
-		opened, err := open(cmd.Context(), store)
-		if errors.Is(err, dblock.ErrSchema) {
-			return exit{exitUnavailable, fmt.Errorf("%w (check the URL and --prefix, or run 'dblock migrate %s')", err, line)}
-		} else if err != nil {
-			return err
-		}
-		// A report may come with an error, if that spoils only a part of it.
-		r, err := body(cmd.Context(), opened, args)
-		switch {
-		case r.rows == nil:
-			return err
-		case *asJSON:
-			return errors.Join(err, writeJSON(cmd.OutOrStdout(), r.value))
-		}
-		return errors.Join(err, writeTable(cmd.OutOrStdout(), r.rows))
-	})
-	return cmd
+// deadLetterJSON has the fields of admin.DeadLetter.
+type deadLetterJSON struct {
+	ID       string            `json:"id"`
+	Key      string            `json:"key,omitempty"`
+	Attempts int               `json:"attempts"`
+	Error    string            `json:"error"`
+	Headers  map[string]string `json:"headers,omitempty"`
+	Payload  []byte            `json:"payload"`
 }
 
-// listing returns a report with a row, and a value, for each item.
-func listing[I, T any](items []I, err error, header []string, each func(I) (T, []string)) (report[[]T], error) {
-	if err != nil && len(items) == 0 {
-		return report[[]T]{}, err
-	}
-	r := report[[]T]{[][]string{header}, []T{}}
-	for _, item := range items {
-		value, row := each(item)
-		r.value, r.rows = append(r.value, value), append(r.rows, row)
-	}
-	return r, err
-}
+func deadLetterAsJSON(letter admin.DeadLetter) any { return deadLetterJSON(letter) }
 
 type countJSON struct {
 	Count int `json:"count"`
 }
 
-// onTheDead makes a command that takes ids after its first n arguments, or else --all.
-func onTheDead[P any](t *target, cmd *cobra.Command, n int, done string, line migrations.Line, open func(context.Context, *dblock.Store) (P, error),
-	change func(ctx context.Context, opened P, args []string) (int, error),
-) *cobra.Command {
+// deadLetterCommands makes the subcommands that "dblock outbox" and "dblock webhooks" have in common.
+type deadLetterCommands struct {
+	db *database
+	// queueArgs is how many of the first arguments name the consumer group or the endpoint. Any others are ids.
+	queueArgs int
+	// open returns the dead letters that those first arguments name.
+	open   func(ctx context.Context, view *admin.Admin, args []string) (admin.DeadLetters, error)
+	format listFormat[admin.DeadLetter]
+}
+
+func (c deadLetterCommands) newListCommand(use, short string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               use,
+		Short:             short,
+		Args:              cobra.ExactArgs(c.queueArgs),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	out := newPrinter(cmd, jsonUsage)
+	limit := cmd.Flags().Int("limit", 20, "the most to show")
+
+	cmd.RunE = c.db.withAdmin(func(ctx context.Context, view *admin.Admin, args []string) error {
+		dead, err := c.open(ctx, view, args)
+		if err != nil {
+			return err
+		}
+		letters, err := dead.List(ctx, *limit)
+		return c.format.printPartial(out, letters, err)
+	})
+	return cmd
+}
+
+func (c deadLetterCommands) newRedriveCommand(use, short string) *cobra.Command {
+	return c.newActionCommand(use, short, "redriven", admin.DeadLetters.Redrive)
+}
+
+func (c deadLetterCommands) newDiscardCommand(use, short string) *cobra.Command {
+	return c.newActionCommand(use, short, "discarded", admin.DeadLetters.Discard)
+}
+
+// A deadLetterAction is a method of admin.DeadLetters that changes some of them, and returns how many.
+type deadLetterAction func(admin.DeadLetters, context.Context, admin.Selection) (int, error)
+
+// newActionCommand returns a command that takes either ids or --all. It prints the count and the participle: "3 redriven."
+func (c deadLetterCommands) newActionCommand(use, short, participle string, action deadLetterAction) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               use,
+		Short:             short,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	out := newPrinter(cmd, jsonUsage)
 	all := cmd.Flags().Bool("all", false, "all of the dead, in place of ids")
-	cmd.Args = cobra.MatchAll(cobra.MinimumNArgs(n), func(_ *cobra.Command, args []string) error {
-		if *all == (len(args) > n) {
+
+	cmd.Args = cobra.MatchAll(cobra.MinimumNArgs(c.queueArgs), func(_ *cobra.Command, args []string) error {
+		hasIDs := len(args) > c.queueArgs
+		if hasIDs == *all {
 			return errors.New("give either ids or --all")
 		}
 		return nil
 	})
-	return reporting(t, cmd, line, open, func(ctx context.Context, opened P, args []string) (r report[countJSON], _ error) {
-		count, err := change(ctx, opened, args)
-		if err == nil && count == 0 && !*all {
-			return r, fmt.Errorf("%w: none of those is dead", dblock.ErrNotFound)
+
+	cmd.RunE = c.db.withAdmin(func(ctx context.Context, view *admin.Admin, args []string) error {
+		dead, err := c.open(ctx, view, args)
+		if err != nil {
+			return err
 		}
-		if err == nil || count > 0 {
-			r = report[countJSON]{[][]string{{fmt.Sprint(count, " ", done, ".")}}, countJSON{count}}
+		count, err := action(dead, ctx, admin.Selection{IDs: args[c.queueArgs:], All: *all})
+		if err != nil && count == 0 {
+			return err
 		}
-		return r, err
+
+		// An action that has failed part of the way still says how far it got.
+		sentence := fmt.Sprintf("%d %s.", count, participle)
+		return errors.Join(err, out.print(sentenceReport(sentence, countJSON{Count: count})))
 	})
+	return cmd
 }

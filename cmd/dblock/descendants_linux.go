@@ -3,42 +3,53 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// adoptOrphans has the orphans of this process's descendants stay its descendants.
+// adoptOrphans makes this process the parent of any descendant whose own parent exits, so that liveDescendants still finds it.
 func adoptOrphans() {
-	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // without it, orphans are still found by their group
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // If this fails, orphans are still reached by their process group.
 }
 
-// liveChildren returns the ids of each process's children, by /proc.
-func liveChildren() map[int][]int {
+// liveDescendants returns the ids of the processes below this one, apart from zombies.
+func liveDescendants() []int {
+	children := childrenByParent()
+	found := children[os.Getpid()]
+	for i := 0; i < len(found); i++ { // The list grows as it is walked.
+		parent := found[i]
+		found = append(found, children[parent]...)
+		delete(children, parent) // /proc is not read at one instant, so a reused id could otherwise make a cycle.
+	}
+	return found
+}
+
+// childrenByParent returns the ids of each process's live children, as /proc shows them.
+func childrenByParent() map[int][]int {
 	children := map[int][]int{}
-	files, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, file := range files {
-		stat, _ := os.ReadFile(file) // it may have gone
-		// The fields are: pid (name) state parent
-		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-		if len(fields) > 1 && fields[0] != "Z" {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
-			parent, _ := strconv.Atoi(fields[1])
+	statFiles, _ := filepath.Glob("/proc/[0-9]*/stat") // The pattern is well formed.
+	for _, statFile := range statFiles {
+		if parent, ok := parentIfLive(statFile); ok {
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(statFile)))
 			children[parent] = append(children[parent], pid)
 		}
 	}
 	return children
 }
 
-// descendantsExcept returns the live processes below this one, apart from one whose own descendants are included.
-func descendantsExcept(spared int) []int {
-	children := liveChildren()
-	found := children[os.Getpid()]
-	for i := 0; i < len(found); i++ {
-		found = append(found, children[found[i]]...)
-		delete(children, found[i])
+// parentIfLive returns the id of a process's parent. It returns false if the process has gone, or is a zombie.
+func parentIfLive(statFile string) (int, bool) {
+	content, _ := os.ReadFile(statFile) // If the process has gone, there are no fields.
+	stat := string(content)
+
+	// The file starts "pid (name) state parent", and the name may have spaces and parentheses of its own.
+	afterName := stat[strings.LastIndexByte(stat, ')')+1:]
+	fields := strings.Fields(afterName)
+	if len(fields) < 2 || fields[0] == "Z" {
+		return 0, false
 	}
-	return slices.DeleteFunc(found, func(pid int) bool { return pid == spared })
+	parent, _ := strconv.Atoi(fields[1])
+	return parent, true
 }

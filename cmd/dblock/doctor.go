@@ -1,146 +1,121 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
-	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/dblock/dblock"
-	"github.com/dblock/dblock/internal/migrate"
+	"github.com/dblock/dblock/internal/admin"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/storage"
 )
 
-// A diagnosis is what doctor prints.
-type diagnosis struct {
-	Engine      string         `json:"engine"`
-	Schema      string         `json:"schema"`
-	Level       int64          `json:"level"`
-	LatestLevel int64          `json:"latest_level"`
-	Packages    []packageLevel `json:"packages"`
-	Safe        bool           `json:"safe"`
-	Warnings    []warning      `json:"warnings"`
-}
-
-// A packageLevel is that of an opt-in package whose tables exist.
-type packageLevel struct {
-	Name        string `json:"name"`
-	Level       int64  `json:"level"`
-	LatestLevel int64  `json:"latest_level"`
-}
-
-// warning has the fields of sqldb.Warning.
-type warning struct {
-	Finding string `json:"finding"`
-	Cure    string `json:"cure"`
-	Unsafe  bool   `json:"unsafe"`
-}
-
-func doctorCommand(t *target) *cobra.Command {
-	var asJSON bool
+func newDoctorCommand(db *database) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the database's set-up",
 		Long: `Check the database's set-up, and change nothing. The exit code is 1 if it is unsafe.
 
 It sees the settings of its own connection, so give it the application's address.`,
-		Example: "  dblock doctor\n  dblock doctor --json",
-		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			prefix, err := sqldb.ParsePrefix(t.prefix)
-			if err != nil {
-				return failure(err)
-			}
-			pool, err := t.connect(cmd.Context(), false)
-			if err != nil {
-				return err
-			}
-			defer func() { _ = pool.Close() }()
-			d, err := diagnose(cmd.Context(), pool, prefix)
-			if err == nil {
-				err = d.write(cmd.OutOrStdout(), asJSON)
-			}
-			if err == nil && !d.Safe {
-				return exit{code: 1}
-			}
-			return failure(err)
-		},
+		Example:           "  dblock doctor\n  dblock doctor --json",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object, on one line")
+	out := newPrinter(cmd, jsonObjectUsage)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return withExitCode(runDoctor(cmd.Context(), db, out))
+	}
 	return cmd
 }
 
-func diagnose(ctx context.Context, pool *sql.DB, prefix sqldb.Prefix) (diagnosis, error) {
-	d := diagnosis{LatestLevel: storage.LatestLevel, Safe: true, Warnings: []warning{}, Packages: []packageLevel{}}
-	engine, err := sqldb.Detect(ctx, pool)
+func runDoctor(ctx context.Context, db *database, out *printer) error {
+	prefix, err := sqldb.ParsePrefix(db.prefix)
 	if err != nil {
-		return d, err
+		return err
 	}
-	db, err := sqldb.Open(ctx, pool, engine, prefix)
-	defer db.Close() //nolint:staticcheck // even with an error, db has what was found out
-	d.Engine, d.Schema = cmp.Or(db.Product, engine.Name()), db.Prefix.Schema()
-	if errors.Is(err, dblock.ErrInvalid) {
-		finding := strings.TrimPrefix(err.Error(), dblock.ErrInvalid.Error()+": ")
-		db.Warnings = append(db.Warnings, sqldb.Warning{Finding: finding, Cure: "change that: no store opens until then", Unsafe: true})
-	} else if err != nil {
-		return d, err
+	pool, err := db.address().connect(ctx)
+	if err != nil {
+		return err
 	}
-	// The diagnosis goes on, since nothing here relies on the tables.
-	for _, refusal := range db.Refusals {
-		refusal.Cure += "; no store opens until then"
-		db.Warnings = append(db.Warnings, refusal)
+	defer func() { _ = pool.Close() }()
+
+	diagnosis, err := admin.Diagnose(ctx, pool, prefix)
+	if err != nil {
+		return err
 	}
-	db.Refusals = nil
-	if engine == sqldb.SQLite {
-		d.Schema = cmp.Or(d.Schema, "main")
+	if err := out.print(report{table: diagnosisTable(diagnosis), json: diagnosisAsJSON(diagnosis)}); err != nil {
+		return err
 	}
-	if d.Level, err = (migrate.Line{}).Level(ctx, db); err != nil && !errors.Is(err, dblock.ErrSchema) {
-		return d, err
+
+	if !diagnosis.Safe() {
+		return exitError{code: exitFailure}
 	}
-	if d.Level < d.LatestLevel {
-		db.Warnings = append(db.Warnings, sqldb.Warning{Finding: "the tables are missing or out of date", Cure: "run 'dblock migrate'"})
-	}
-	for _, l := range lines {
-		line := migrate.Handle(l).Line()
-		switch level, err := line.Level(ctx, db); {
-		case sqldb.IsBadSetup(err): // it is not there, or not for this user
-		case err != nil:
-			return d, err
-		default:
-			if d.Packages = append(d.Packages, packageLevel{line.Name, level, line.Latest(engine)}); level < line.Latest(engine) {
-				db.Warnings = append(db.Warnings, sqldb.Warning{Finding: "the tables of " + line.Name + " are out of date", Cure: "run 'dblock migrate'"})
-			}
-		}
-	}
-	for _, w := range db.Warnings {
-		d.Warnings, d.Safe = append(d.Warnings, warning(w)), d.Safe && !w.Unsafe
-	}
-	return d, nil
+	return nil
 }
 
-func (d diagnosis) write(w io.Writer, asJSON bool) error {
-	if asJSON {
-		return writeJSON(w, d)
+func diagnosisTable(diagnosis admin.Diagnosis) [][]string {
+	table := [][]string{
+		{"engine:", diagnosis.Engine},
+		{"schema:", diagnosis.Schema},
+		{"migrations:", fmt.Sprintf("%d of %d", diagnosis.Level, diagnosis.LatestLevel)},
 	}
-	rows := [][]string{{"engine:", d.Engine}, {"schema:", d.Schema}, {"migrations:", fmt.Sprint(d.Level, " of ", d.LatestLevel)}}
-	for _, p := range d.Packages {
-		rows = append(rows, []string{"  " + p.Name + ":", fmt.Sprint(p.Level, " of ", p.LatestLevel)})
+	for _, pkg := range diagnosis.Packages {
+		table = append(table, []string{"  " + pkg.Name + ":", fmt.Sprintf("%d of %d", pkg.Level, pkg.LatestLevel)})
 	}
-	for _, w := range d.Warnings {
-		kind := "warning:"
-		if w.Unsafe {
-			kind = "UNSAFE:"
+
+	for _, warning := range diagnosis.Warnings {
+		label := "warning:"
+		if warning.Unsafe {
+			label = "UNSAFE:"
 		}
-		rows = append(rows, []string{kind, w.Finding}, []string{"  cure:", w.Cure})
+		table = append(table, []string{label, warning.Finding}, []string{"  cure:", warning.Cure})
 	}
-	if len(d.Warnings) == 0 {
-		rows = append(rows, []string{"warnings:", "none"})
+	if len(diagnosis.Warnings) == 0 {
+		table = append(table, []string{"warnings:", "none"})
 	}
-	return writeTable(w, rows)
+	return table
+}
+
+type diagnosisJSON struct {
+	Engine      string             `json:"engine"`
+	Schema      string             `json:"schema"`
+	Level       int64              `json:"level"`
+	LatestLevel int64              `json:"latest_level"`
+	Packages    []packageLevelJSON `json:"packages"`
+	Safe        bool               `json:"safe"`
+	Warnings    []warningJSON      `json:"warnings"`
+}
+
+// packageLevelJSON has the fields of admin.PackageLevel.
+type packageLevelJSON struct {
+	Name        string `json:"name"`
+	Level       int64  `json:"level"`
+	LatestLevel int64  `json:"latest_level"`
+}
+
+// warningJSON has the fields of admin.Warning.
+type warningJSON struct {
+	Finding string `json:"finding"`
+	Cure    string `json:"cure"`
+	Unsafe  bool   `json:"unsafe"`
+}
+
+func diagnosisAsJSON(diagnosis admin.Diagnosis) diagnosisJSON {
+	value := diagnosisJSON{
+		Engine:      diagnosis.Engine,
+		Schema:      diagnosis.Schema,
+		Level:       diagnosis.Level,
+		LatestLevel: diagnosis.LatestLevel,
+		Packages:    []packageLevelJSON{},
+		Safe:        diagnosis.Safe(),
+		Warnings:    []warningJSON{},
+	}
+	for _, pkg := range diagnosis.Packages {
+		value.Packages = append(value.Packages, packageLevelJSON(pkg))
+	}
+	for _, warning := range diagnosis.Warnings {
+		value.Warnings = append(value.Warnings, warningJSON(warning))
+	}
+	return value
 }

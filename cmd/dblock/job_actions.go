@@ -8,65 +8,115 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/admin"
 )
 
-func pauseCommand(t *target) *cobra.Command {
-	return steering(t, &cobra.Command{
-		Use: "pause JOB", Short: "Skip a job's ticks on every host, until it is resumed", Example: "  dblock pause backup", Args: cobra.ExactArgs(1),
-	}, "paused", "An attempt that is under way goes on.", func(ctx context.Context, store *dblock.Store, args []string) error {
-		return store.PauseJob(ctx, args[0])
+func newPauseCommand(db *database) *cobra.Command {
+	return newJobActionCommand(db, jobAction{
+		use:      "pause JOB",
+		short:    "Skip a job's ticks on every host, until it is resumed",
+		example:  "  dblock pause backup",
+		args:     cobra.ExactArgs(1),
+		newState: "paused",
+		remark:   "An attempt that is under way goes on.",
+		apply: func(ctx context.Context, view *admin.Admin, args []string) error {
+			return view.PauseJob(ctx, args[0])
+		},
 	})
 }
 
-func resumeCommand(t *target) *cobra.Command {
-	return steering(t, &cobra.Command{
-		Use: "resume JOB", Short: "End a job's pause", Example: "  dblock resume backup", Args: cobra.ExactArgs(1),
-	}, "resumed", "The ticks that fell due in the pause stay skipped.", func(ctx context.Context, store *dblock.Store, args []string) error {
-		return store.ResumeJob(ctx, args[0])
+func newResumeCommand(db *database) *cobra.Command {
+	return newJobActionCommand(db, jobAction{
+		use:      "resume JOB",
+		short:    "End a job's pause",
+		example:  "  dblock resume backup",
+		args:     cobra.ExactArgs(1),
+		newState: "resumed",
+		remark:   "The ticks that fell due in the pause stay skipped.",
+		apply: func(ctx context.Context, view *admin.Admin, args []string) error {
+			return view.ResumeJob(ctx, args[0])
+		},
 	})
 }
 
-func retryCommand(t *target) *cobra.Command {
-	return steering(t, &cobra.Command{
-		Use: "retry JOB RUN", Short: "Have a run that failed made again", Example: "  dblock retry backup 2027-01-01T01:30:00Z", Args: cobra.ExactArgs(2),
-	}, "retrying", "A live Schedule or the next --once makes it, unless the job is paused.", func(ctx context.Context, store *dblock.Store, args []string) error {
-		return store.RetryRun(ctx, args[0], args[1])
+func newRetryCommand(db *database) *cobra.Command {
+	return newJobActionCommand(db, jobAction{
+		use:      "retry JOB RUN",
+		short:    "Have a run that failed made again",
+		example:  "  dblock retry backup 2027-01-01T01:30:00Z",
+		args:     cobra.ExactArgs(2),
+		newState: "retrying",
+		remark:   "A live Schedule or the next --once makes it, unless the job is paused.",
+		apply: func(ctx context.Context, view *admin.Admin, args []string) error {
+			return view.RetryRun(ctx, args[0], args[1])
+		},
 	})
 }
 
-func forgetCommand(t *target) *cobra.Command {
-	return steering(t, &cobra.Command{
-		Use: "forget JOB RUN", Short: "Delete a run's record, so that it can happen again", Example: "  dblock forget import batch-7", Args: cobra.ExactArgs(2),
-	}, "forgotten", "It runs again if it is asked for.", func(ctx context.Context, store *dblock.Store, args []string) error {
-		return store.ForgetRun(ctx, args[0], args[1])
+func newForgetCommand(db *database) *cobra.Command {
+	return newJobActionCommand(db, jobAction{
+		use:      "forget JOB RUN",
+		short:    "Delete a run's record, so that it can happen again",
+		example:  "  dblock forget import batch-7",
+		args:     cobra.ExactArgs(2),
+		newState: "forgotten",
+		remark:   "It runs again if it is asked for.",
+		apply: func(ctx context.Context, view *admin.Admin, args []string) error {
+			return view.ForgetRun(ctx, args[0], args[1])
+		},
 	})
 }
 
-type steeredJSON struct {
+// A jobAction describes a command that changes a job, or one of its runs. Its arguments are the job, and then the run if any.
+type jobAction struct {
+	use     string
+	short   string
+	example string
+	args    cobra.PositionalArgs
+	// newState is the state in which the action leaves the job or the run.
+	newState string
+	// remark says what follows from the action. It is in the help, and is printed after the action.
+	remark string
+	apply  adminFunc
+}
+
+type jobActionJSON struct {
 	Job   string `json:"job"`
 	Run   string `json:"run,omitempty"`
 	State string `json:"state"`
 }
 
-// steering finishes a command that changes a job, or one of its runs, and says how it has left that.
-func steering(t *target, cmd *cobra.Command, state, remark string, change func(context.Context, *dblock.Store, []string) error) *cobra.Command {
-	asJSON := cmd.Flags().Bool("json", false, "print a JSON object, on one line")
-	cmd.Long, cmd.ValidArgsFunction = cmd.Short+". "+remark, cobra.NoFileCompletions
-	cmd.RunE = t.with(false, func(cmd *cobra.Command, store *dblock.Store, args []string) error {
-		done, what, hint := steeredJSON{Job: args[0], State: state}, fmt.Sprintf("%q", args[0]), "jobs"
+func newJobActionCommand(db *database, action jobAction) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               action.use,
+		Short:             action.short,
+		Long:              action.short + ". " + action.remark,
+		Example:           action.example,
+		Args:              action.args,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	out := newPrinter(cmd, jsonObjectUsage)
+
+	cmd.RunE = db.withAdmin(func(ctx context.Context, view *admin.Admin, args []string) error {
+		result := jobActionJSON{Job: args[0], State: action.newState}
+		subject := fmt.Sprintf("%q", result.Job)
+		listCommand := "dblock jobs"
 		if len(args) > 1 {
-			done.Run, what, hint = args[1], fmt.Sprintf("Run %q of %s", args[1], what), "runs JOB"
+			result.Run = args[1]
+			subject = fmt.Sprintf("Run %q of %q", result.Run, result.Job)
+			listCommand = "dblock runs JOB"
 		}
-		switch err := change(cmd.Context(), store, args); {
-		case errors.Is(err, dblock.ErrNotFound):
-			return fmt.Errorf("%w (see 'dblock %s')", err, hint)
-		case err != nil:
+
+		err := action.apply(ctx, view, args)
+		if errors.Is(err, dblock.ErrNotFound) {
+			return fmt.Errorf("%w (see '%s')", err, listCommand)
+		}
+		if err != nil {
 			return err
-		case *asJSON:
-			return writeJSON(cmd.OutOrStdout(), done)
 		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s is %s. %s\n", what, state, remark)
-		return err
+
+		sentence := fmt.Sprintf("%s is %s. %s", subject, action.newState, action.remark)
+		return out.print(sentenceReport(sentence, result))
 	})
 	return cmd
 }

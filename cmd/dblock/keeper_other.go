@@ -12,9 +12,9 @@ func runAsKeeper([]string) bool { return false }
 
 // waitFor returns the exit code of a command that is this process's own child.
 func waitFor(cmd *exec.Cmd) int {
-	_ = cmd.Wait() // the state says how it ended
+	_ = cmd.Wait() // ProcessState says how the command has ended.
 	if cmd.ProcessState == nil {
 		return exitCannotRun
 	}
-	return exitCode(cmd.ProcessState.Sys().(syscall.WaitStatus))
+	return processExitCode(cmd.ProcessState.Sys().(syscall.WaitStatus))
 }

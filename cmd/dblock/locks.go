@@ -2,48 +2,73 @@ package main
 
 import (
 	"bytes"
-	"fmt"
-	"io"
+	"context"
 	"os"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
-	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/admin"
 )
 
-func listCommand(t *target) *cobra.Command {
-	var asJSON, watch bool
+func newListCommand(db *database) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "list [PREFIX]",
-		Short:   "Show who holds each lock, and who waits",
-		Example: "  dblock list\n  dblock list --watch order:\n  dblock list --json",
-		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: t.with(false, func(cmd *cobra.Command, store *dblock.Store, args []string) error {
-			for shown := ""; ; time.Sleep(time.Second) {
-				claims, err := store.List(cmd.Context(), append(args, "")[0])
-				if err != nil {
-					return err
-				}
-				var page bytes.Buffer
-				if watch && !asJSON && term.IsTerminal(int(os.Stdout.Fd())) {
-					page.WriteString("\x1b[H\x1b[2J")
-				}
-				if err = writeClaims(&page, claims, asJSON); err == nil && page.String() != shown {
-					shown = page.String()
-					_, err = page.WriteTo(cmd.OutOrStdout())
-				}
-				if err != nil || !watch {
-					return err
-				}
-			}
-		}),
+		Use:               "list [PREFIX]",
+		Short:             "Show who holds each lock, and who waits",
+		Example:           "  dblock list\n  dblock list --watch order:\n  dblock list --json",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array, on one line")
-	cmd.Flags().BoolVar(&watch, "watch", false, "look every second, and print again on any change")
+	out := newPrinter(cmd, jsonArrayUsage)
+	watch := cmd.Flags().Bool("watch", false, "look every second, and print again on any change")
+
+	cmd.RunE = db.withAdmin(func(ctx context.Context, view *admin.Admin, args []string) error {
+		prefix := ""
+		if len(args) > 0 {
+			prefix = args[0]
+		}
+		if *watch {
+			return watchClaims(ctx, view, prefix, out)
+		}
+
+		claims, err := view.Claims(ctx, prefix)
+		if err != nil {
+			return err
+		}
+		return out.print(claimFormat.report(claims))
+	})
 	return cmd
+}
+
+// clearScreen moves a terminal's cursor to the top, and erases everything.
+const clearScreen = "\x1b[H\x1b[2J"
+
+// watchClaims prints the claims whenever they have changed. It returns only on an error.
+func watchClaims(ctx context.Context, view *admin.Admin, prefix string, out *printer) error {
+	var lastPage string
+	for {
+		claims, err := view.Claims(ctx, prefix)
+		if err != nil {
+			return err
+		}
+
+		var page bytes.Buffer
+		if !out.asJSON && isTerminal(os.Stdout) {
+			page.WriteString(clearScreen)
+		}
+		if err := out.printTo(&page, claimFormat.report(claims)); err != nil {
+			return err
+		}
+
+		if page.String() != lastPage {
+			lastPage = page.String()
+			if _, err := page.WriteTo(out.stdout()); err != nil {
+				return err
+			}
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 // claimJSON has the fields of dblock.Claim.
@@ -60,29 +85,24 @@ type claimJSON struct {
 	Expires time.Time `json:"expires"`
 }
 
-func writeClaims(w io.Writer, claims []dblock.Claim, asJSON bool) error {
-	items := []claimJSON{}
-	rows := [][]string{{"NAME", "STATE", "MODE", "OWNER", "FENCE", "SINCE", "EXPIRES", "NOTE"}}
-	for _, c := range claims {
-		state, mode := "held", "exclusive"
-		if c.Waiting {
-			state = "waiting"
+var claimFormat = listFormat[admin.Claim]{
+	header: []string{"NAME", "STATE", "MODE", "OWNER", "FENCE", "SINCE", "EXPIRES", "NOTE"},
+	row: func(claim admin.Claim) []string {
+		return []string{
+			claim.Name,
+			claim.State(),
+			claim.Mode(),
+			claim.Owner,
+			strconv.FormatInt(claim.Fence, 10),
+			formatTime(claim.Since),
+			claim.Expires.Local().Format(time.TimeOnly),
+			claim.Note,
 		}
-		if c.Shared {
-			mode = "shared"
-		} else if c.Limit > 1 {
-			mode = fmt.Sprint(c.Weight, " of ", c.Limit)
-		}
-		items = append(items, claimJSON(c))
-		rows = append(rows, []string{c.Name, state, mode, c.Owner, fmt.Sprint(c.Fence), clock(c.Since), c.Expires.Local().Format(time.TimeOnly), c.Note})
-	}
-	if asJSON {
-		return writeJSON(w, items)
-	}
-	return writeTable(w, rows)
+	},
+	json: func(claim admin.Claim) any { return claimJSON(claim) },
 }
 
-func releaseCommand(t *target) *cobra.Command {
+func newReleaseCommand(db *database) *cobra.Command {
 	return &cobra.Command{
 		Use:   "release NAME FENCE",
 		Short: "Free a lock by force",
@@ -91,14 +111,15 @@ a newer holder; if no claim has it, the exit code is 1.
 
 A holder that is alive goes on until its next renewal, beside whoever comes next.
 Stop it first if you can.`,
-		Example: "  dblock release deploy 1798230621462000",
-		Args:    cobra.ExactArgs(2), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: t.with(false, func(cmd *cobra.Command, store *dblock.Store, args []string) error {
+		Example:           "  dblock release deploy 1798230621462000",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: db.withAdmin(func(ctx context.Context, view *admin.Admin, args []string) error {
 			fence, err := strconv.ParseInt(args[1], 10, 64)
 			if err != nil {
-				return usage("the fence %q is not a number: see 'dblock list'", args[1])
+				return usageErrorf("the fence %q is not a number: see 'dblock list'", args[1])
 			}
-			return store.ForceRelease(cmd.Context(), args[0], fence)
+			return view.ForceRelease(ctx, args[0], fence)
 		}),
 	}
 }

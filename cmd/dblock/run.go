@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,25 +13,8 @@ import (
 	"github.com/dblock/dblock"
 )
 
-// A runner is one "dblock run".
-type runner struct {
-	runFlags
-	name string
-	argv []string
-
-	began   time.Time
-	signals chan os.Signal
-	// interrupt ends the wait. While waiting is not nil, a signal does that. Otherwise signals are the command's.
-	interrupt context.CancelCauseFunc
-	waiting   func()
-	// granted is called when the lock has been had.
-	granted func()
-	// stopped is set if the command ended after a signal that asked for that.
-	stopped bool
-}
-
-func runCommand(t *target) *cobra.Command {
-	r := &runner{granted: func() {}}
+func newRunCommand(db *database) *cobra.Command {
+	r := &runner{}
 	cmd := &cobra.Command{
 		Use:   "run [flags] NAME [--] COMMAND...",
 		Short: "Run a command while holding a lock: flock(1) across machines",
@@ -56,115 +37,126 @@ Exit codes: the command's own (128+n for signal n); 1 or -E if the lock is held;
   dblock run --limit 3 -w 10m partner-api -c './fetch.sh | ./load.sh'
   30 2 * * * /usr/local/bin/dblock run --once '30 2 * * *' backup /usr/local/bin/backup`,
 		Version: version(),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if r.name, r.argv, err = r.parse(cmd.Flags(), args); err != nil {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var err error
+			r.name, r.argv, err = r.flags.parseArgs(args)
+			if err != nil {
 				return err
 			}
-			return r.run(cmd.Context(), t)
+			return r.run(cmd.Context(), db)
 		},
 	}
 	cmd.SetVersionTemplate("dblock version {{.Version}}\n")
-	r.define(cmd.Flags())
+	r.flags.define(cmd.Flags())
 	return cmd
 }
 
-func (r *runner) run(ctx context.Context, t *target) error {
-	body := r.locked
-	if r.began = time.Now(); r.given("once") {
-		tick, err := r.currentTick(r.began)
+// A runner is one "dblock run". In its comments, "the command" is the user's, which runs under the lock.
+type runner struct {
+	flags runFlags
+	// name is the lock's name. Under --once it is also the job's.
+	name string
+	// argv is the command, with its arguments.
+	argv []string
+
+	startedAt time.Time
+	signals   *signalRouter
+	// waitNotice tells the user who has the lock, unless the grant comes first. It is nil if nobody would read that.
+	waitNotice *time.Timer
+	// stopRequested is set if dblock has had a signal that asks the command to stop.
+	stopRequested bool
+}
+
+// waitNoticeDelay is how long dblock waits for a lock before it says who has it.
+const waitNoticeDelay = time.Second
+
+func (r *runner) run(ctx context.Context, db *database) error {
+	r.startedAt = time.Now()
+	work := r.runUnderLock
+	if r.flags.given("once") {
+		once, err := newOnceRunner(r)
 		if err != nil {
 			return err
 		}
-		body = tick.run
+		work = once.runTick
 	}
-	// A host that lacks the command should not use up a tick, or a place in line.
+
+	// A host that lacks the command should not use up a tick, or a place in the wait queue.
 	if err := findCommand(r.argv[0]); err != nil {
 		return err
 	}
 
-	r.signals = make(chan os.Signal, 8)
-	for _, sig := range forwarded {
-		if !signal.Ignored(sig) { // as under nohup
-			signal.Notify(r.signals, sig)
-		}
-	}
-	ctx, r.interrupt = context.WithCancelCause(ctx)
-	defer r.interrupt(nil)
-	r.await()
-	defer r.proceed()
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	r.signals = catchSignals(interrupt)
+	r.signals.routeToWait()
+	defer r.signals.routeToCommand()
 
-	s, err := t.open(ctx, true, dblock.WithDefaultTTL(time.Duration(r.ttl)))
-	if err == nil {
-		defer s.close()
-		if onTerminal() || r.verbose {
-			announcer := time.AfterFunc(time.Second, func() { r.announce(ctx, s.Store) })
-			defer announcer.Stop()
-			r.granted = func() { announcer.Stop() }
-		}
-		err = body(ctx, s.Store)
+	store, closeStore, err := db.openStore(ctx, dblock.WithDefaultTTL(r.flags.ttl.value))
+	if err != nil {
+		return r.finalError(ctx, err)
 	}
-	switch {
-	case ctx.Err() != nil:
+	defer closeStore()
+
+	if r.explains() {
+		r.waitNotice = time.AfterFunc(waitNoticeDelay, func() { r.printHolders(ctx, store) })
+		defer r.waitNotice.Stop()
+	}
+	err = work(ctx, store)
+	return r.finalError(ctx, err)
+}
+
+// explains reports whether dblock should say why it waits, or why nothing ran. Cron would mail such a remark.
+func (r *runner) explains() bool { return r.flags.verbose || isTerminal(os.Stderr) }
+
+// finalError gives the result of "dblock run" its exit code. ctx has ended if a signal has interrupted the wait.
+func (r *runner) finalError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
-	case errors.Is(err, dblock.ErrHeld) && r.verbose:
-		return exit{r.heldCode, fmt.Errorf("%q is held", r.name)}
-	case errors.Is(err, dblock.ErrHeld):
-		return exit{code: r.heldCode}
 	}
-	return failure(err)
+	if !errors.Is(err, dblock.ErrHeld) {
+		return withExitCode(err)
+	}
+
+	held := exitError{code: r.flags.heldExitCode}
+	if r.flags.verbose {
+		held.cause = fmt.Errorf("%q is held", r.name)
+	}
+	return held
 }
 
-// await has a signal end the wait, until proceed is called.
-func (r *runner) await() {
-	r.proceed()
-	over := make(chan struct{})
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		select {
-		case sig := <-r.signals:
-			r.interrupt(exit{code: signalCode(sig)})
-		case <-over:
-		}
-	})
-	r.waiting = func() {
-		close(over)
-		wg.Wait()
+// printHolders says who has the lock that this process is waiting for.
+func (r *runner) printHolders(ctx context.Context, store *dblock.Store) {
+	holders, _ := store.Holders(ctx, r.name) // The notice is only a courtesy, so an error is not worth reporting.
+	for _, holder := range holders {
+		note := strings.TrimSuffix(": "+holder.Note, ": ")
+		printStderrf("waiting for %q, held by %s since %s%s", r.name, holder.Owner, formatTime(holder.Since), note)
 	}
 }
 
-func (r *runner) proceed() {
-	if r.waiting != nil {
-		r.waiting()
-		r.waiting = nil
-	}
-}
-
-func (r *runner) announce(ctx context.Context, store *dblock.Store) {
-	holders, _ := store.Holders(ctx, r.name) // it is only a courtesy
-	for _, h := range holders {
-		say("waiting for %q, held by %s since %s%s", r.name, h.Owner, clock(h.Since), strings.TrimSuffix(": "+h.Note, ": "))
-	}
-}
-
-func (r *runner) locked(ctx context.Context, store *dblock.Store) error {
-	var result error
-	err := store.Do(ctx, r.name, func(ctx context.Context, lock *dblock.Lock) error {
-		result = r.execute(ctx, lock)
+// runUnderLock takes the lock, runs the command, and releases the lock.
+func (r *runner) runUnderLock(ctx context.Context, store *dblock.Store) error {
+	var commandErr error
+	lockErr := store.Do(ctx, r.name, func(ctx context.Context, lock *dblock.Lock) error {
+		commandErr = r.runCommand(ctx, lock)
 		return nil
-	}, r.lockOptions()...)
-	if e, _ := errors.AsType[exit](result); e.err == nil && errors.Is(err, dblock.ErrLost) {
-		return ended(err)
+	}, r.flags.lockOptions()...)
+
+	// The loss of the lock matters more than the command's own exit code, but must not replace a message of dblock's.
+	commandExit, _ := errors.AsType[exitError](commandErr)
+	if commandExit.cause == nil && errors.Is(lockErr, dblock.ErrLost) {
+		return lockEndedError(lockErr)
 	}
-	if result != nil {
-		return result
+	if commandErr != nil {
+		return commandErr
 	}
-	return err
+	return lockErr
 }
 
-// ended gives the exit for a lock that did not last.
-func ended(cause error) exit {
+// lockEndedError returns the error for a lock that has ended before the command did.
+func lockEndedError(cause error) error {
 	if errors.Is(cause, context.DeadlineExceeded) {
-		return exit{exitTimedOut, errors.New("the command reached --max-hold")}
+		return exitError{code: exitTimedOut, cause: errors.New("the command reached --max-hold")}
 	}
-	return exit{exitLost, cause}
+	return exitError{code: exitLost, cause: cause}
 }

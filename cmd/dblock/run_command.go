@@ -15,122 +15,148 @@ import (
 	"github.com/dblock/dblock/internal/async"
 )
 
+const (
+	// hangUpWindow is how soon after SIGHUP the command must exit to count as stopped by it.
+	// A command that goes on for longer has taken the signal as a request to reload.
+	hangUpWindow = 2 * time.Second
+	// lateSignalWait is how long dblock waits for a signal of its own after the command has failed under --once.
+	lateSignalWait = 100 * time.Millisecond
+	// exitPollInterval is how often dblock looks whether the processes that it has asked to stop have gone.
+	exitPollInterval = 10 * time.Millisecond
+)
+
+// findCommand gives an error if the command does not exist, or may not be run.
 func findCommand(name string) error {
 	if _, err := exec.LookPath(name); err != nil {
-		return cannotStart(err)
+		return cannotStartError(err)
 	}
 	return nil
 }
 
-func cannotStart(err error) exit {
+func cannotStartError(err error) error {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exit{exitNoCommand, err}
+		return exitError{code: exitNoCommand, cause: err}
 	}
-	return exit{exitCannotRun, err}
+	return exitError{code: exitCannotRun, cause: err}
 }
 
-func signalCode(sig os.Signal) int {
-	number, _ := sig.(syscall.Signal)
-	return exitSignal + int(number)
-}
-
-// execute runs the command for as long as the lock lasts. Any error is an exit.
-func (r *runner) execute(ctx context.Context, lock *dblock.Lock, env ...string) error {
-	r.granted()
-	if r.proceed(); ctx.Err() != nil {
-		if cause := context.Cause(ctx); errors.Is(cause, dblock.ErrLost) {
-			return ended(cause)
+// runCommand runs the command for no longer than ctx lasts, which is the lock's context. Any error is an exitError.
+func (r *runner) runCommand(ctx context.Context, lock *dblock.Lock, extraEnv ...string) error {
+	if r.waitNotice != nil {
+		r.waitNotice.Stop()
+	}
+	r.signals.routeToCommand()
+	if ctx.Err() != nil {
+		cause := context.Cause(ctx)
+		if errors.Is(cause, dblock.ErrLost) {
+			return lockEndedError(cause)
 		}
-		return context.Cause(ctx) // a signal came with the grant
+		return cause // A signal has come together with the grant.
 	}
-	if r.verbose {
-		say("getting the lock took %.3f seconds; running %s", time.Since(r.began).Seconds(), r.argv[0])
+
+	if r.flags.verbose {
+		printStderrf("getting the lock took %.3f seconds; running %s", time.Since(r.startedAt).Seconds(), r.argv[0])
 	}
-	command := func(argv ...string) *exec.Cmd {
+	env := slices.Concat(os.Environ(), extraEnv, []string{fmt.Sprint("DBLOCK_FENCE=", lock.Fence())})
+	tree, err := startCommand(ctx, r.argv, env)
+	if err != nil {
+		return cannotStartError(err)
+	}
+	defer tree.close()
+	return r.supervise(ctx, tree)
+}
+
+// startCommand starts argv with dblock's standard streams.
+func startCommand(ctx context.Context, argv, env []string) (*processTree, error) {
+	newCmd := func(argv []string) *exec.Cmd {
+		// The end of ctx must not kill the command at once, since stopTree gives it time to stop by itself.
 		cmd := exec.CommandContext(context.WithoutCancel(ctx), argv[0], argv[1:]...)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-		cmd.Env = slices.Concat(os.Environ(), env, []string{fmt.Sprint("DBLOCK_FENCE=", lock.Fence())})
+		cmd.Stdin = os.Stdin
+		cmd.Stdout = os.Stdout
+		cmd.Stderr = os.Stderr
+		cmd.Env = env
 		return cmd
 	}
 
-	cmd := command(r.argv...)
+	cmd := newCmd(argv)
 	tree, err := startTree(cmd)
-	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, which a shell would also give to sh
-		cmd = command(append([]string{"/bin/sh", "--", cmd.Path}, r.argv[1:]...)...)
-		tree, err = startTree(cmd)
+	if errors.Is(err, syscall.ENOEXEC) {
+		// The file is a script with no #! line, which a shell would also give to sh.
+		shellArgv := append([]string{"/bin/sh", "--", cmd.Path}, argv[1:]...)
+		return startTree(newCmd(shellArgv))
 	}
-	if err != nil {
-		return cannotStart(err)
-	}
-	defer tree.close()
+	return tree, err
+}
+
+// supervise passes signals on to the command until it exits, and stops it if ctx ends first.
+func (r *runner) supervise(ctx context.Context, tree *processTree) error {
 	exited := make(chan int, 1)
 	go func() { exited <- tree.wait() }()
 
-	var hungUp time.Time
+	var lastHangUp time.Time
 	for {
 		select {
-		case sig := <-r.signals:
+		case sig := <-r.signals.received:
 			if sig == syscall.SIGHUP {
-				hungUp = time.Now()
-			} else {
-				r.stopped = r.stopped || asksToStop(sig)
+				lastHangUp = time.Now()
+			} else if asksToStop(sig) {
+				r.stopRequested = true
 			}
 			tree.forward(sig)
+
 		case <-ctx.Done():
 			r.stopTree(ctx, tree)
 			<-exited
-			return ended(context.Cause(ctx))
+			return lockEndedError(context.Cause(ctx))
+
 		case code := <-exited:
-			// A command that goes on for long after a hang-up took it for a request to reload.
-			r.stopped = r.stopped || time.Since(hungUp) < 2*time.Second
-			result := r.exitOf(code)
-			if r.stopped || code == signalCode(syscall.SIGKILL) {
-				// A script that is cut short leaves its steps running, and the lock is about to be released.
-				r.stopTree(ctx, tree)
+			if time.Since(lastHangUp) < hangUpWindow {
+				r.stopRequested = true
 			}
-			return result
+			return r.afterExit(ctx, tree, code)
 		}
 	}
 }
 
-// stopTree ends the command and its descendants. They have a TTL to heed SIGTERM while the lock lasts, and a
-// twentieth of it once ctx has ended, which happens a tenth of the TTL before the lock can be granted again.
-func (r *runner) stopTree(ctx context.Context, tree *tree) {
-	ttl := time.Duration(r.ttl)
-	lasting, cancel := async.Linger(ctx, ttl/20)
-	defer cancel()
-	grace, cancel := context.WithTimeout(lasting, ttl)
-	defer cancel()
-	tree.signal(syscall.SIGTERM)
-	for tree.alive() && async.Sleep(grace, 10*time.Millisecond) {
-		continue
+// afterExit cleans up after a command that has exited while the lock was held, and returns its result.
+func (r *runner) afterExit(ctx context.Context, tree *processTree, code int) error {
+	if code != 0 && r.flags.given("once") && !r.stopRequested {
+		// A host that shuts down signals every process, and the command may have had its signal before dblock.
+		// The attempt must then count as interrupted rather than as failed.
+		select {
+		case sig := <-r.signals.received:
+			r.stopRequested = asksToStop(sig)
+		case <-time.After(lateSignalWait):
+		}
 	}
-	tree.signal(syscall.SIGKILL)
-}
 
-func asksToStop(sig os.Signal) bool {
-	return sig == syscall.SIGTERM || sig == syscall.SIGHUP || sig == syscall.SIGINT
-}
-
-// exitCode returns a process's exit code as a shell gives it.
-func exitCode(status syscall.WaitStatus) int {
-	if status.Signaled() {
-		return signalCode(status.Signal())
+	if r.stopRequested || code == signalExitCode(syscall.SIGKILL) {
+		// A script that is cut short leaves its steps running, and the lock is about to be released.
+		r.stopTree(ctx, tree)
 	}
-	return status.ExitStatus()
-}
 
-func (r *runner) exitOf(code int) error {
 	if code == 0 {
 		return nil
 	}
-	if r.given("once") && !r.stopped {
-		// A host that shuts down signals every process, and the command may have had its signal first.
-		select {
-		case sig := <-r.signals:
-			r.stopped = asksToStop(sig)
-		case <-time.After(100 * time.Millisecond):
+	return exitError{code: code}
+}
+
+// stopTree ends the command and its descendants, first with SIGTERM and then with SIGKILL.
+//
+// While the lock lasts, the processes have a whole TTL to heed SIGTERM. Once ctx has ended they have a twentieth of the TTL.
+// That is safe because ctx ends a tenth of the TTL before the lock can be granted again.
+func (r *runner) stopTree(ctx context.Context, tree *processTree) {
+	ttl := r.flags.ttl.value
+	untilUnsafe, cancelUntilUnsafe := async.Linger(ctx, ttl/20)
+	defer cancelUntilUnsafe()
+	grace, cancelGrace := context.WithTimeout(untilUnsafe, ttl)
+	defer cancelGrace()
+
+	tree.signal(syscall.SIGTERM)
+	for tree.alive() {
+		if !async.Sleep(grace, exitPollInterval) {
+			break
 		}
 	}
-	return exit{code: code}
+	tree.signal(syscall.SIGKILL)
 }

@@ -8,37 +8,24 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/dblock/dblock"
-	"github.com/dblock/dblock/internal/host"
-	"github.com/dblock/dblock/migrations"
-	"github.com/dblock/dblock/xa"
 	"github.com/spf13/cobra"
+
+	"github.com/dblock/dblock/internal/admin"
+	"github.com/dblock/dblock/xa"
 )
 
-type doubtJSON struct {
-	ID       string      `json:"id"`
-	Database string      `json:"database"`
-	Decision xa.Decision `json:"decision"`
-	Seconds  float64     `json:"age_seconds"`
+// An xaCommand is "dblock xa", with its flags.
+type xaCommand struct {
+	db      *database
+	out     *printer
+	recover bool
+	adopt   bool
 }
 
-// A participant is NAME=ADDRESS. A URL by itself has a colon before any "=".
-var participantPattern = regexp.MustCompile(`^([^=:/@]+)=(.+)$`)
-
-// An xaRun is one use of the xa command.
-type xaRun struct {
-	target               *target
-	recovering, adopting bool
-	// unreached says which databases gave no connection. The others' branches are still listed.
-	unreached error
-}
-
-func xaCommand(t *target) *cobra.Command {
-	run := &xaRun{target: t}
+func newXACommand(db *database) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "xa [--recover | --adopt] NAME=ADDRESS...",
 		Short: "List the branches that are in doubt, and recover them",
@@ -49,77 +36,134 @@ A store whose tables have been copied or moved leaves the original's branches al
 After a move, once no process uses the old tables, --adopt makes those branches its own and recovers them.
 
 Other users can see the arguments in ps. With none, they are read from DBLOCK_XA, one to a line.`,
-		Example: "  dblock xa ledger=postgres://app@db1/ledger orders=mysql://app@db2/orders\n  dblock xa --recover",
+		Example:           "  dblock xa ledger=postgres://app@db1/ledger orders=mysql://app@db2/orders\n  dblock xa --recover",
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	cmd.Flags().BoolVar(&run.recovering, "recover", false, "end the branches whose coordinators have gone")
-	cmd.Flags().BoolVar(&run.adopting, "adopt", false, "after the store has been moved, take over its earlier branches and recover them")
-	open := func(ctx context.Context, store *dblock.Store) (*xa.Inspector, error) {
-		return run.inspect(ctx, store, cmd.Flags().Args())
-	}
-	return reporting(t, cmd, migrations.XA, open, run.report)
+	c := &xaCommand{db: db, out: newPrinter(cmd, jsonUsage)}
+	cmd.Flags().BoolVar(&c.recover, "recover", false, "end the branches whose coordinators have gone")
+	cmd.Flags().BoolVar(&c.adopt, "adopt", false, "after the store has been moved, take over its earlier branches and recover them")
+	cmd.RunE = db.withAdmin(c.run)
+	return cmd
 }
 
-func (r *xaRun) inspect(ctx context.Context, store *dblock.Store, args []string) (*xa.Inspector, error) {
+func (c *xaCommand) run(ctx context.Context, view *admin.Admin, args []string) error {
+	participants, err := c.connectParticipants(ctx, view, args)
+	if err != nil {
+		return err
+	}
+	if len(participants.pools) == 0 {
+		return participants.unreachable
+	}
+	branches, err := view.Branches(ctx, participants.pools)
+	if err != nil {
+		return err
+	}
+
+	if c.adopt {
+		if err := branches.Adopt(ctx); err != nil {
+			return err
+		}
+	}
+	var recoverErr error
+	if c.recover || c.adopt {
+		var recovered int
+		recovered, recoverErr = branches.Recover(ctx)
+		printStderrf("%d recovered", recovered)
+	}
+
+	// A participant that is down must not hide the others' branches, so those are listed despite any error.
+	doubts, listErr := branches.InDoubt(ctx)
+	err = errors.Join(participants.unreachable, cmp.Or(recoverErr, listErr))
+	return doubtFormat.printPartial(c.out, doubts, err)
+}
+
+// xaParticipants are the databases in which to look for branches.
+type xaParticipants struct {
+	// pools has those that gave a connection, by name. The pools are closed only by the program's end.
+	pools map[string]*sql.DB
+	// unreachable is an exitError that says why the others gave none. It is nil if there are no others.
+	unreachable error
+}
+
+// participantPattern matches NAME=ADDRESS. It does not match a URL by itself, which has a colon before any "=".
+var participantPattern = regexp.MustCompile(`^([^=:/@]+)=(.+)$`)
+
+// connectParticipants connects to each NAME=ADDRESS in args, or else in DBLOCK_XA.
+// An argument may have a password, so errors name a participant only by its position.
+func (c *xaCommand) connectParticipants(ctx context.Context, view *admin.Admin, args []string) (xaParticipants, error) {
 	if len(args) == 0 {
 		args = strings.FieldsFunc(os.Getenv("DBLOCK_XA"), func(r rune) bool { return r == '\n' })
 	}
 	if len(args) == 0 {
-		return nil, usage("give the databases, each as NAME=ADDRESS, or set DBLOCK_XA")
+		return xaParticipants{}, usageErrorf("give the databases, each as NAME=ADDRESS, or set DBLOCK_XA")
 	}
-	var names []string
-	databases := map[string]*sql.DB{}
-	for i, arg := range args {
-		m := participantPattern.FindStringSubmatch(strings.TrimSpace(arg))
-		if m == nil || slices.Contains(names, m[1]) {
-			return nil, usage("database %d must be NAME=ADDRESS, with a name of its own", i+1)
-		}
-		name, address := m[1], m[2]
-		names = append(names, name)
 
-		db, err := r.connect(ctx, store, address)
+	participants := xaParticipants{pools: map[string]*sql.DB{}}
+	seen := map[string]bool{}
+	var outages []error
+	for i, arg := range args {
+		position := i + 1
+		match := participantPattern.FindStringSubmatch(strings.TrimSpace(arg))
+		if match == nil || seen[match[1]] {
+			return xaParticipants{}, usageErrorf("database %d must be NAME=ADDRESS, with a name of its own", position)
+		}
+		name, url := match[1], match[2]
+		seen[name] = true
+
+		pool, err := c.connectParticipant(ctx, view, url)
 		if err == nil {
-			databases[name] = db // the program's end closes it
+			participants.pools[name] = pool
 			continue
 		}
-		failed := exit{exitUnavailable, err}
-		errors.As(err, &failed)
-		failed.err = fmt.Errorf("%w (database %d)", failed.err, i+1)
-		if failed.code != exitUnavailable {
-			return nil, failed
+		failure := participantError(err, position)
+		if failure.code != exitUnavailable {
+			return xaParticipants{}, failure
 		}
-		r.unreached = errors.Join(r.unreached, failed.err)
+		outages = append(outages, failure.cause)
 	}
-	if r.unreached != nil {
-		r.unreached = exit{exitUnavailable, r.unreached}
+
+	if len(outages) > 0 {
+		participants.unreachable = exitError{code: exitUnavailable, cause: errors.Join(outages...)}
 	}
-	if len(databases) == 0 {
-		return nil, r.unreached
-	}
-	return xa.Inspect(ctx, store, databases)
+	return participants, nil
 }
 
-func (r *xaRun) connect(ctx context.Context, store *dblock.Store, address string) (*sql.DB, error) {
-	if own, _ := r.target.address(); address == own {
-		return host.Of(store).DB().Pool(), nil
+// connectParticipant uses the store's pool for the store's own database, because package xa recognizes that by its pool.
+func (c *xaCommand) connectParticipant(ctx context.Context, view *admin.Admin, url string) (*sql.DB, error) {
+	if url == c.db.address().url {
+		return view.Pool(), nil
 	}
-	return (&target{url: address}).connect(ctx, false)
+	return address{url: url}.connect(ctx)
 }
 
-func (r *xaRun) report(ctx context.Context, inspector *xa.Inspector, _ []string) (report[[]doubtJSON], error) {
-	if r.adopting {
-		if err := inspector.Adopt(ctx); err != nil {
-			return report[[]doubtJSON]{}, err
+// participantError adds a participant's position to the error from connecting to it.
+func participantError(err error, position int) exitError {
+	failure, ok := errors.AsType[exitError](err)
+	if !ok {
+		failure = exitError{code: exitUnavailable, cause: err}
+	}
+	failure.cause = fmt.Errorf("%w (database %d)", failure.cause, position)
+	return failure
+}
+
+type doubtJSON struct {
+	ID       string      `json:"id"`
+	Database string      `json:"database"`
+	Decision xa.Decision `json:"decision"`
+	Seconds  float64     `json:"age_seconds"`
+}
+
+var doubtFormat = listFormat[xa.Doubt]{
+	header: []string{"ID", "DATABASE", "DECISION", "AGE"},
+	row: func(doubt xa.Doubt) []string {
+		return []string{doubt.ID, doubt.Database, string(doubt.Decision), doubt.Age.Round(time.Second).String()}
+	},
+	json: func(doubt xa.Doubt) any {
+		return doubtJSON{
+			ID:       doubt.ID,
+			Database: doubt.Database,
+			Decision: doubt.Decision,
+			Seconds:  doubt.Age.Seconds(),
 		}
-	}
-	var failure error
-	if r.recovering || r.adopting {
-		var n int
-		n, failure = inspector.Recover(ctx)
-		say("%d recovered", n)
-	}
-	doubts, err := inspector.InDoubt(ctx)
-	header := []string{"ID", "DATABASE", "DECISION", "AGE"}
-	return listing(doubts, errors.Join(r.unreached, cmp.Or(failure, err)), header, func(d xa.Doubt) (doubtJSON, []string) {
-		return doubtJSON{d.ID, d.Database, d.Decision, d.Age.Seconds()}, []string{d.ID, d.Database, string(d.Decision), d.Age.Round(time.Second).String()}
-	})
+	},
 }
