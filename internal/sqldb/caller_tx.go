@@ -9,99 +9,119 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-// Execer runs a statement in a caller's transaction.
+// An Execer is all that dblock needs of a caller's transaction.
 type Execer interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
-// A Guest runs statements in a caller's transaction. It repeats nothing that ran, and
-// does not wait for SQLite's gate, whose holder may be waiting for that very transaction.
+// A Guest runs dblock's statements in a caller's transaction. It repeats no statement that has run.
+//
+// On SQLite it does not join the file's writer queue, because the writer at the front may be waiting for this very transaction.
 type Guest struct {
 	db *DB
 	tx Execer
-	// checked is set once tx is known to be on the store's database.
-	checked *bool
+	// verified is set once tx is known to be on the store's database. It is a pointer so that copies share it.
+	verified *bool
 }
 
-// In returns a guest in tx. Its first statement, which must write, gives ErrInvalid if tx
-// is on another database than the store's. After any error, the caller must roll tx back.
-func (db *DB) In(tx Execer) Guest { return Guest{db, tx, new(false)} }
+// In returns a [Guest] for tx. The first statement must be a write. That statement gives ErrInvalid
+// if tx is on another database than the store's. After any error, the caller must roll tx back.
+func (db *DB) In(tx Execer) Guest {
+	return Guest{db: db, tx: tx, verified: new(false)}
+}
 
-// unchecked returns a guest that does not ask which database tx is on.
-func (db *DB) unchecked(tx Execer) Guest { return Guest{db, tx, new(true)} }
+// inUnverified is [DB.In] with no check of which database tx is on. The check's own statements need it.
+func (db *DB) inUnverified(tx Execer) Guest {
+	return Guest{db: db, tx: tx, verified: new(true)}
+}
 
 // Exec runs a statement, and returns the number of rows that it changed.
-func (g Guest) Exec(ctx context.Context, query string, args ...any) (int64, error) {
-	if *g.checked {
-		return g.exec(ctx, query, args)
+func (c Guest) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	if *c.verified {
+		return c.exec(ctx, query, args)
 	}
-	if g.db.file != nil {
-		return g.execThenCheck(ctx, query, args)
+	if c.db.sqliteFile != nil {
+		return c.execThenVerify(ctx, query, args)
 	}
-	if err := g.check(ctx); err != nil {
+
+	if err := c.verify(ctx); err != nil {
 		return 0, err
 	}
-	return g.exec(ctx, query, args)
+	return c.exec(ctx, query, args)
 }
 
-// execThenCheck is the order for SQLite, where a transaction that reads before its first write does not wait for a busy file.
-func (g Guest) execThenCheck(ctx context.Context, query string, args []any) (int64, error) {
-	if err := g.db.file.check(); err != nil {
+// execThenVerify runs the first statement on SQLite. The check has to come second there,
+// because a transaction that reads before its first write does not wait for a busy file.
+func (c Guest) execThenVerify(ctx context.Context, query string, args []any) (int64, error) {
+	if err := c.db.sqliteFile.checkNotReplaced(); err != nil {
 		return 0, err
 	}
-	n, err := g.exec(ctx, query, args)
-	if err != nil && !errors.Is(err, errs.ErrSchema) { // tables may be missing because the file is another
+
+	changed, err := c.exec(ctx, query, args)
+	// Tables may be missing because tx is on another file. The check then gives the better error.
+	if err != nil && !errors.Is(err, errs.ErrSchema) {
 		return 0, err
 	}
-	return n, cmp.Or(g.check(ctx), err)
+	return changed, cmp.Or(c.verify(ctx), err)
 }
 
-func (g Guest) check(ctx context.Context) error {
-	err := g.db.checkDatabase(ctx, g.tx)
-	*g.checked = err == nil
+// verify returns an error unless the transaction is on the store's database.
+func (c Guest) verify(ctx context.Context) error {
+	err := c.db.checkSameDatabase(ctx, c.tx)
+	*c.verified = err == nil
 	return err
 }
 
-func (g Guest) exec(ctx context.Context, query string, args []any) (n int64, err error) {
-	err = g.db.withFreshSchema(ctx, g.tx, func() error {
-		return g.db.Classify(g.db.send(ctx, g.db, query, args, func(query string, args []any) (err error) {
-			n, err = Affected(g.tx.ExecContext(ctx, query, args...))
-			return err
-		}))
-	})
-	return n, err
-}
-
-// ErrOldSnapshot means that a transaction reads from before a commit that it must see. IsStale is true of it.
-var ErrOldSnapshot = Mark(Busy, staleError{errors.New("the transaction's snapshot is older than the last guarded commit")})
-
-// Exists reports whether a table and its WHERE clause have a row, on MySQL. Unlike a read
-// inside a write, it goes by the transaction's snapshot. INTO makes the server count the row.
-func (g Guest) Exists(ctx context.Context, from string, args ...any) (bool, error) {
-	n, err := g.Exec(ctx, `SELECT 1 INTO @dblock_found FROM `+from+` LIMIT 1`, args...)
-	return n > 0, err
-}
-
-// Savepoint sets a savepoint on MySQL, and returns a function that rolls back to it. MySQL cannot prepare
-// those statements, so behind a wrapper that prepares everything the function does nothing.
-func (g Guest) Savepoint(ctx context.Context) (rewind func() error, err error) {
-	_, err = g.Exec(ctx, `SAVEPOINT dblock_guest`)
-	if errorNumber(err) == "1295" {
-		return func() error { return nil }, nil
-	}
-	return func() error {
-		_, err := g.Exec(ctx, `ROLLBACK TO SAVEPOINT dblock_guest`)
+// exec runs a statement with no check of the database.
+func (c Guest) exec(ctx context.Context, query string, args []any) (int64, error) {
+	var changed int64
+	run := func(query string, args []any) (err error) {
+		changed, err = Affected(c.tx.ExecContext(ctx, query, args...))
 		return err
-	}, err
+	}
+
+	err := c.db.withFreshSchema(ctx, c.tx, func() error {
+		return c.db.Classify(c.db.send(ctx, c.db, query, args, run))
+	})
+	return changed, err
 }
 
 // Insert carries out an insertion, and returns the number of rows that it changed.
-func (g Guest) Insert(ctx context.Context, in Insertion) (total int64, err error) {
-	for query, args := range g.db.Insert(in) {
-		n, err := g.Exec(ctx, query, args...)
-		if total += n; err != nil {
+func (c Guest) Insert(ctx context.Context, insertion Insertion) (int64, error) {
+	var total int64
+	for query, args := range c.db.Insert(insertion) {
+		changed, err := c.Exec(ctx, query, args...)
+		total += changed
+		if err != nil {
 			return total, err
 		}
 	}
 	return total, nil
+}
+
+// ErrOldSnapshot means that a transaction reads from before a commit that it must see. [IsStale] is true of this error.
+var ErrOldSnapshot = Mark(Busy, staleError{errors.New("the transaction's snapshot is older than the last guarded commit")})
+
+// Exists reports whether from, which is a table with its WHERE clause, has a row. It is for MySQL only.
+// Unlike a read inside a write, it goes by the transaction's snapshot.
+func (c Guest) Exists(ctx context.Context, from string, args ...any) (bool, error) {
+	// An Execer returns no rows, but INTO makes the server count the row as affected.
+	found, err := c.Exec(ctx, `SELECT 1 INTO @dblock_found FROM `+from+` LIMIT 1`, args...)
+	return found > 0, err
+}
+
+// Savepoint sets a savepoint, and returns a function that rolls back to it. It is for MySQL only.
+//
+// MySQL cannot prepare these statements. Behind a wrapper that prepares everything, the function therefore does nothing.
+func (c Guest) Savepoint(ctx context.Context) (rollBack func() error, err error) {
+	_, err = c.Exec(ctx, `SAVEPOINT dblock_guest`)
+	if mysqlErrorNumber(err) == mysqlCannotPrepare {
+		return func() error { return nil }, nil
+	}
+
+	rollBack = func() error {
+		_, err := c.Exec(ctx, `ROLLBACK TO SAVEPOINT dblock_guest`)
+		return err
+	}
+	return rollBack, err
 }

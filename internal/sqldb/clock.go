@@ -1,6 +1,9 @@
 package sqldb
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Time is an instant on the database's clock, in microseconds since 1970.
 type Time int64
@@ -11,10 +14,21 @@ func (t Time) Add(d time.Duration) Time { return t + Time(d.Microseconds()) }
 // Sub returns t-u.
 func (t Time) Sub(u Time) time.Duration { return time.Duration(t-u) * time.Microsecond }
 
-// UTC returns t as a time.Time; zero stays zero.
+// UTC returns t as a time.Time. The zero Time gives the zero time.Time.
 func (t Time) UTC() time.Time {
 	if t == 0 {
 		return time.Time{}
 	}
 	return time.UnixMicro(int64(t)).UTC()
 }
+
+// Now reads {time} from the database.
+func (db *DB) Now(ctx context.Context) (Time, error) {
+	return First(ctx, db, Scalar[Time], db.SQL(`SELECT {time}`))
+}
+
+// Advance moves {time} forward, for this DB alone. Leases use {now}, which does not move.
+func (db *DB) Advance(d time.Duration) { db.clockOffset.Add(d.Microseconds()) }
+
+// Ahead returns how far [DB.Advance] has moved {time}.
+func (db *DB) Ahead() time.Duration { return time.Duration(db.clockOffset.Load()) * time.Microsecond }

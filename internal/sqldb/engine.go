@@ -12,75 +12,91 @@ import (
 
 // An Engine is one kind of database.
 type Engine interface {
-	// Name is also the folder of the engine's migrations.
+	// Name returns the engine's name, which is also the folder of its migrations.
 	Name() string
 	// Quote returns an identifier as SQL.
 	Quote(identifier string) string
-	// Classify gives a driver's error its Kind.
+	// Classify gives a driver's error its [Kind]. A nil error stays nil.
 	Classify(err error) error
 
-	// productQuery has a database describe itself, and recognizes says whether the answer is this engine's.
+	// productQuery returns a query with which a database describes itself.
 	productQuery() string
+	// recognizes reports whether an answer to productQuery comes from this engine.
 	recognizes(product string) bool
 	// inspect checks the database's version and settings, and finishes setting db up. It touches no table.
 	inspect(ctx context.Context, db *DB) error
-	// words fills in {now}, {greatest}, {least}, {insert_new}, {if_absent} and {among}.
-	words() *strings.Replacer
-	// send calls run with a statement in the form that keeps its meaning in any session. It calls it again only after a refusal.
-	send(ctx context.Context, db *DB, query string, args []any, run func(query string, args []any) error) error
-	// keyAfter returns a condition for the keys that sort after the given one.
-	keyAfter(columns []string, key []any) (string, []any)
-	lookup(db *DB, l Lookup) (query string, args []any)
+	// hasIdentity reports whether tx is on the database whose identity is want: see identity.go.
+	// A caller's transaction can only execute, so the answer has to come as a count of rows or as an error.
+	hasIdentity(ctx context.Context, tx Guest, expression, want string) (bool, error)
+
+	// keywords returns a replacer for {now}, {greatest}, {least}, {insert_new}, {if_absent} and {among}.
+	keywords() *strings.Replacer
+	// send rewrites a statement so that it means the same under any settings of the connection, and calls run with the result.
+	// It calls run again only if the database has refused the statement.
+	send(ctx context.Context, db *DB, query string, args []any, run runFunc) error
+
+	listSQL
+}
+
+// A runFunc hands a statement to the driver.
+type runFunc func(query string, args []any) error
+
+// listSQL is an engine's SQL for many rows at once.
+type listSQL interface {
+	// keyAfter returns a condition for the rows whose columns sort after key.
+	keyAfter(columns []string, key []any) (condition string, args []any)
+	// lookup implements [DB.Lookup].
+	lookup(db *DB, lookup Lookup) (query string, args []any)
+	// selectFromList returns a query that has list as its table c. head is a template for the query up to that table.
+	selectFromList(db *DB, head string, headArgs []any, list List) (query string, args []any)
+	// deleteRows implements [DB.DeleteRows], for a list that is not empty.
 	deleteRows(ctx context.Context, db *DB, table string, rows List) (int64, error)
 }
 
-// The engines. MySQL is also MariaDB.
+// These are the engines. MySQL also stands for MariaDB.
 var (
 	SQLite   Engine = sqlite{}
 	Postgres Engine = postgres{}
 	MySQL    Engine = mysql{}
 )
 
-// Detect asks the database what it is, rather than the driver, which may be wrapped.
+// Detect returns the engine behind a pool. It asks the database rather than the driver, because the driver may be wrapped.
 func Detect(ctx context.Context, pool *sql.DB) (Engine, error) {
-	// Only SQLite says that its file is locked.
-	locked := func(err error) bool { return KindOf(SQLite.Classify(err)).Contention() }
-	if err := pool.PingContext(ctx); err != nil && !locked(err) {
+	if err := pool.PingContext(ctx); err != nil && !isSQLiteLocked(err) {
 		return nil, err
 	}
-	var answer string
-	var failure error
-	for _, e := range []Engine{Postgres, MySQL, SQLite} {
+
+	var unknownProduct string
+	var firstErr error
+	for _, engine := range []Engine{Postgres, MySQL, SQLite} {
 		var product string
-		switch err := pool.QueryRowContext(ctx, e.productQuery()).Scan(&product); {
-		case err == nil && e.recognizes(product):
-			return e, nil
+		err := pool.QueryRowContext(ctx, engine.productQuery()).Scan(&product)
+		switch {
+		case err == nil && engine.recognizes(product):
+			return engine, nil
 		case err == nil:
-			answer = product
-		case locked(err):
-			return SQLite, nil
-		case failure == nil:
-			failure = err
+			unknownProduct = product
+		case isSQLiteLocked(err):
+			return SQLite, nil // only SQLite says that its file is locked
+		case firstErr == nil:
+			firstErr = err
 		}
 	}
-	if answer == "" {
-		return nil, fmt.Errorf("cannot tell what database this is (SQLite, Postgres, MySQL and MariaDB are supported): %w", failure)
+
+	if unknownProduct == "" {
+		return nil, fmt.Errorf("cannot tell what database this is (SQLite, Postgres, MySQL and MariaDB are supported): %w", firstErr)
 	}
-	return nil, errs.Invalid("unsupported database %.200q: SQLite, Postgres, MySQL and MariaDB are supported", answer)
+	return nil, errs.Invalid("unsupported database %.200q: SQLite, Postgres, MySQL and MariaDB are supported", unknownProduct)
 }
 
-// atLeast reports whether a version such as "10.11.6-MariaDB" is minimum or later.
-func atLeast(version string, minimum ...int) bool {
-	v := make([]int, 3)
-	_, _ = fmt.Sscanf(version, "%d.%d.%d", &v[0], &v[1], &v[2]) // missing parts stay 0
-	return slices.Compare(v, minimum) >= 0
+// versionAtLeast reports whether a version such as "10.11.6-MariaDB" is minimum or later.
+func versionAtLeast(version string, minimum ...int) bool {
+	var major, minor, patch int
+	_, _ = fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch) // missing parts stay 0
+	return slices.Compare([]int{major, minor, patch}, minimum) >= 0
 }
 
+// backquote quotes an identifier for MySQL or SQLite.
 func backquote(identifier string) string {
 	return "`" + strings.ReplaceAll(identifier, "`", "``") + "`"
-}
-
-// rowAfter is Engine.keyAfter where a comparison of rows can use an index.
-func rowAfter(columns []string, key []any) (string, []any) {
-	return "(" + strings.Join(columns, ", ") + ") > " + tuple(len(key)), key
 }

@@ -7,31 +7,33 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-// Kind says what became of a statement that failed.
+// A Kind says what became of a statement that failed.
 type Kind int
 
-// The kinds. Only Unknown and Stalled may have written anything.
+// These are the kinds. Only a statement that is [Unknown] or [Stalled] may have written anything.
 const (
-	// Rejected: the database refused, and would again.
+	// Rejected means that the database refused the statement, and would do so again.
 	Rejected Kind = iota
-	// Busy: another transaction was in the way of a row.
+	// Busy means that another transaction was in the way of a row.
 	Busy
-	// Starved: the whole pool, or the whole file, was in use.
+	// Starved means that the whole pool, or the whole SQLite file, was in use.
 	Starved
-	// Unreached: no connection could be made.
+	// Unreached means that no connection could be made.
 	Unreached
-	// Unknown: there was no answer. The statement may have applied, or may yet.
+	// Unknown means that there was no answer. The statement may have applied, or may apply yet.
 	Unknown
-	// Stalled: it was given up while it waited for another transaction. It may have applied at the last moment.
+	// Stalled means that the statement was given up while it waited for another transaction.
+	// It may have applied at the last moment.
 	Stalled
 )
 
-// Contention reports whether waiting is all that it takes.
+// Contention reports whether the statement failed only because others were in its way, so that a later attempt can succeed.
 func (k Kind) Contention() bool { return k == Busy || k == Starved || k == Stalled }
 
 // InDoubt reports whether the statement may have written.
 func (k Kind) InDoubt() bool { return k == Unknown || k == Stalled }
 
+// A kindError is an error with its Kind.
 type kindError struct {
 	error
 	kind Kind
@@ -39,57 +41,68 @@ type kindError struct {
 
 func (e *kindError) Unwrap() error { return e.error }
 
-// Mark gives err a kind.
-func Mark(kind Kind, err error) error { return &kindError{err, kind} }
+// Mark gives err a kind, which overrides any that err had. The error's text stays the same.
+func Mark(kind Kind, err error) error { return &kindError{error: err, kind: kind} }
 
-type setupError struct{ error }
-
-func (e setupError) Unwrap() error { return e.error }
-
-// BadSetup marks a rejection that is no outage: it lasts until a person acts.
-func BadSetup(err error) error { return setupError{err} }
-
-// IsBadSetup reports whether BadSetup marked err.
-func IsBadSetup(err error) bool { return errors.As(err, new(setupError)) }
-
-// KindOf returns err's kind. An unmarked error is Rejected.
+// KindOf returns err's kind. An error that has not been given one is [Rejected], and so is nil.
 func KindOf(err error) Kind {
-	if e, ok := errors.AsType[*kindError](err); ok {
-		return e.kind
+	if marked, ok := errors.AsType[*kindError](err); ok {
+		return marked.kind
 	}
 	return Rejected
 }
 
-// NothingWritten is for the error of a statement that cannot have written anything, even if it got no answer.
+// NothingWritten takes the doubt out of err's kind. It is for a statement that cannot have written anything even if it
+// got no answer, such as one in a transaction that was never committed.
 func NothingWritten(err error) error {
 	switch KindOf(err) {
 	case Unknown:
 		return Mark(Unreached, err)
 	case Stalled:
 		return Mark(Busy, err)
+	default:
+		return err
 	}
-	return err
 }
 
+// The error types below add a detail to an error's kind. None of them changes the error's text.
+
+// A setupError is a rejection that lasts until a person acts.
+type setupError struct{ error }
+
+func (e setupError) Unwrap() error { return e.error }
+
+// BadSetup marks a rejection that lasts until a person acts, such as a missing grant. Callers must not wait it out as an outage.
+func BadSetup(err error) error { return setupError{err} }
+
+// IsBadSetup reports whether [BadSetup] has marked err.
+func IsBadSetup(err error) bool { return errors.As(err, new(setupError)) }
+
+// missingTable marks a driver's error which says that one of dblock's objects does not exist.
+func missingTable(err error) error { return BadSetup(fmt.Errorf("%w: %w", errs.ErrSchema, err)) }
+
+// A staleError is the failure of a transaction whose snapshot is out of date.
 type staleError struct{ error }
 
 func (e staleError) Unwrap() error { return e.error }
 
-// IsStale reports whether a transaction failed because another had written since it read.
+// IsStale reports whether a transaction failed because another transaction had written since the first one read.
 func IsStale(err error) bool { return errors.As(err, new(staleError)) }
 
+// A lostBackendError is an answer which says that the statement's outcome is not known.
 type lostBackendError struct{ error }
 
 func (e lostBackendError) Unwrap() error { return e.error }
 
+// lostBackend marks an answer which says that the statement's outcome is not known.
 func lostBackend(err error) error { return Mark(Unknown, lostBackendError{err}) }
 
-// IsLostBackend reports whether the other end said that it does not know the outcome. It may be a proxy, which goes on answering.
+// IsLostBackend reports whether the other end of the connection said that it does not know the statement's outcome.
+// That end may be a proxy that has lost its server, in which case the connection goes on answering.
 func IsLostBackend(err error) bool { return errors.As(err, new(lostBackendError)) }
 
-// demotedError is a server's refusal to write because it is read-only.
-type demotedError struct{ error }
+// A wrongServerError comes from a server that is read-only, or from a node that is cut off from its cluster.
+// The connection is then discarded, since a new one may lead to a server that works.
+type wrongServerError struct{ error }
 
-func (e demotedError) Unwrap() error { return e.error }
-
-func missingTable(err error) error { return BadSetup(fmt.Errorf("%w: %w", errs.ErrSchema, err)) }
+func (e wrongServerError) Unwrap() error { return e.error }

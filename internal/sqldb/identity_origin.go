@@ -5,8 +5,8 @@ import (
 	"reflect"
 )
 
-// An origin is the address of the pool or the connection that a transaction
-// comes from, or nil if that cannot be seen. It is only ever compared.
+// An origin is the address of the pool or the connection that a transaction comes from, or nil if that cannot be seen.
+// An origin is only ever compared. All of one origin's transactions are on one database, so only the first needs a check.
 type origin any
 
 // A ConnectionBound is a transaction from outside database/sql that knows its connection.
@@ -15,18 +15,19 @@ type ConnectionBound interface {
 	DBLockConnection() any
 }
 
-// deepestWrapper is how many wrappers originOf looks through.
-const deepestWrapper = 4
+// maxWrapperDepth is how many wrappers originOf looks through.
+const maxWrapperDepth = 4
 
 func originOfPool(pool *sql.DB) origin { return reflect.ValueOf(pool).UnsafePointer() }
 
-// originOf looks through wrappers that embed a transaction, as those of sqlx and GORM do.
+// originOf returns a transaction's origin. It looks through wrappers that embed a transaction, as those of sqlx and GORM do.
 func originOf(tx Execer) origin {
 	if bound, ok := tx.(ConnectionBound); ok {
 		return bound.DBLockConnection()
 	}
+
 	value := reflect.ValueOf(tx)
-	for range deepestWrapper {
+	for range maxWrapperDepth {
 		for value.Kind() == reflect.Pointer || value.Kind() == reflect.Interface {
 			value = value.Elem()
 		}

@@ -6,55 +6,63 @@ import (
 	"strings"
 )
 
-// IDs is the argument of {among}. It is not empty.
+// IDs is the argument of {among} in a template. It must not be empty.
 type IDs []int64
 
-// MostIDs is the most rows that a write may name. From 1,000 up, MariaDB turns the list into a join.
+// MostIDs is the greatest number of ids that a write may name. From 1,000 up, MariaDB turns the list into a join.
 const MostIDs = 900
 
-func (ids IDs) appendTo(sql []byte) []byte {
+// appendTo appends the ids to text, as in "1,2,3".
+func (ids IDs) appendTo(text []byte) []byte {
 	for i, id := range ids {
 		if i > 0 {
-			sql = append(sql, ',')
+			text = append(text, ',')
 		}
-		sql = strconv.AppendInt(sql, id, 10)
+		text = strconv.AppendInt(text, id, 10)
 	}
-	return sql
+	return text
 }
 
 func isIDs(arg any) bool {
-	_, is := arg.(IDs)
-	return is
+	_, ok := arg.(IDs)
+	return ok
 }
 
-// spellOutIDs writes each IDs into the query.
-func spellOutIDs(query string, args []any) (_ string, rest []any) {
+// inlineIDs writes each argument of the type IDs into the query, in place of its "?". It returns the other arguments.
+func inlineIDs(query string, args []any) (string, []any) {
 	if !slices.ContainsFunc(args, isIDs) {
 		return query, args
 	}
-	var sql []byte
+
+	var inlined []byte
+	var otherArgs []any
+	rest := query
 	for _, arg := range args {
-		var before string
-		before, query, _ = strings.Cut(query, "?")
-		if ids, is := arg.(IDs); is {
-			sql = ids.appendTo(append(sql, before...))
+		before, after, _ := strings.Cut(rest, "?")
+		inlined = append(inlined, before...)
+		rest = after
+
+		if ids, ok := arg.(IDs); ok {
+			inlined = ids.appendTo(inlined)
 		} else {
-			sql, rest = append(append(sql, before...), '?'), append(rest, arg)
+			inlined = append(inlined, '?')
+			otherArgs = append(otherArgs, arg)
 		}
 	}
-	return string(sql) + query, rest
+	return string(inlined) + rest, otherArgs
 }
 
-// idsAsArrays turns each IDs into a Postgres array's literal.
+// idsAsArrays returns args with each one of the type IDs turned into the literal of a Postgres array.
 func idsAsArrays(args []any) []any {
 	if !slices.ContainsFunc(args, isIDs) {
 		return args
 	}
-	args = slices.Clone(args)
+
+	converted := slices.Clone(args)
 	for i, arg := range args {
-		if ids, is := arg.(IDs); is {
-			args[i] = string(ids.appendTo([]byte("{"))) + "}"
+		if ids, ok := arg.(IDs); ok {
+			converted[i] = "{" + string(ids.appendTo(nil)) + "}"
 		}
 	}
-	return args
+	return converted
 }

@@ -12,69 +12,109 @@ type Insertion struct {
 	// Table is named as in a template.
 	Table string
 	Rows  List
-	// Stamped are further columns, which get {time}.
+	// Stamped are further columns, which are set to {time}.
 	Stamped []string
-	// If Key is set, a row that has the same values in those columns stays, and takes the new values of the columns in Update.
-	Key, Update []string
+	// Key, if set, has the columns of a unique key. A row that exists with the same key then stays, and is no error.
+	Key []string
+	// Update has the columns in which such an existing row takes the new values.
+	Update []string
 }
 
-// statementBytes bounds a statement of several rows, which may take twice that as text.
-const statementBytes = 1 << 20
+// maxInsertBytes bounds the values in a statement of several rows. As text they may take twice as much.
+const maxInsertBytes = 1 << 20
 
-// Insert returns the statements that carry out an insertion.
-func (db *DB) Insert(in Insertion) iter.Seq2[string, []any] {
-	verb, conflict := db.onConflict(in)
-	head := verb + " INTO " + in.Table + " (" + strings.Join(slices.Concat(in.Rows.Columns, in.Stamped), ", ") + ") "
-	stamps := strings.Repeat(", {time}", len(in.Stamped))
-	row := strings.TrimSuffix(tuple(len(in.Rows.Columns)), ")") + stamps + ")"
+// Insert returns the statements that carry out an insertion, each with its arguments.
+// There is more than one if the rows are many or large.
+func (db *DB) Insert(insertion Insertion) iter.Seq2[string, []any] {
+	template := db.insertTemplateFor(insertion)
 	return func(yield func(string, []any) bool) {
-		for rows := in.Rows.Rows; len(rows) > 0; {
-			some := List{in.Rows.Columns, rows[:fitting(rows)]}
-			rows = rows[len(some.Rows):]
-			var query string
-			args := slices.Concat(some.Rows...)
-			switch {
-			case len(some.Rows) == 1:
-				query = db.SQL(head + "VALUES " + row + conflict)
-			case db.Engine == Postgres:
-				query, args = some.Unnest()
-				query = db.SQL(head + "SELECT c.*" + stamps + " FROM " + query + conflict)
-			default:
-				query = db.SQL(head+"VALUES ") + strings.Repeat(db.SQL(row+", "), len(some.Rows)-1) + db.SQL(row+conflict)
-			}
-			if !yield(query, args) {
+		remaining := insertion.Rows.Rows
+		for len(remaining) > 0 {
+			count := rowsInNextInsert(remaining)
+			batch := List{Columns: insertion.Rows.Columns, Rows: remaining[:count]}
+			remaining = remaining[count:]
+
+			if !yield(db.insertStatement(template, batch)) {
 				return
 			}
 		}
 	}
 }
 
-func (db *DB) onConflict(in Insertion) (verb, clause string) {
-	if in.Key == nil {
-		return "INSERT", ""
-	}
-	if in.Update == nil {
-		return "{insert_new}", " {if_absent}"
-	}
-	clause, format := " ON CONFLICT ("+strings.Join(in.Key, ", ")+") DO UPDATE SET ", "%[1]s = excluded.%[1]s, "
-	if db.Engine == MySQL {
-		clause, format = " ON DUPLICATE KEY UPDATE ", "%[1]s = VALUES(%[1]s), "
-	}
-	for _, column := range in.Update {
-		clause += fmt.Sprintf(format, column)
-	}
-	return "INSERT", strings.TrimSuffix(clause, ", ")
+// An insertTemplate has the parts of an insertion's SQL that do not depend on the number of rows.
+type insertTemplate struct {
+	head       string // as in "INSERT INTO {things} (a, b, created) "
+	row        string // as in "(?, ?, {time})"
+	timestamps string // as in ", {time}"
+	onConflict string // as in " {if_absent}"
 }
 
-// fitting returns how many of the first rows go into one statement.
-func fitting(rows [][]any) int {
+func (db *DB) insertTemplateFor(insertion Insertion) insertTemplate {
+	verb, onConflict := db.conflictHandling(insertion)
+	columns := slices.Concat(insertion.Rows.Columns, insertion.Stamped)
+	timestamps := strings.Repeat(", {time}", len(insertion.Stamped))
+	return insertTemplate{
+		head:       verb + " INTO " + insertion.Table + " (" + strings.Join(columns, ", ") + ") ",
+		row:        "(" + repeatJoined("?", len(insertion.Rows.Columns)) + timestamps + ")",
+		timestamps: timestamps,
+		onConflict: onConflict,
+	}
+}
+
+// conflictHandling returns the first words and the last clause of an insertion's statements.
+func (db *DB) conflictHandling(insertion Insertion) (verb, clause string) {
+	if insertion.Key == nil {
+		return "INSERT", ""
+	}
+	if insertion.Update == nil {
+		return "{insert_new}", " {if_absent}"
+	}
+
+	clause = " ON CONFLICT (" + strings.Join(insertion.Key, ", ") + ") DO UPDATE SET "
+	assignment := "%[1]s = excluded.%[1]s"
+	if db.Engine == MySQL {
+		clause = " ON DUPLICATE KEY UPDATE "
+		assignment = "%[1]s = VALUES(%[1]s)"
+	}
+
+	assignments := make([]string, len(insertion.Update))
+	for i, column := range insertion.Update {
+		assignments[i] = fmt.Sprintf(assignment, column)
+	}
+	return "INSERT", clause + strings.Join(assignments, ", ")
+}
+
+// insertStatement returns the statement that inserts one batch of rows.
+func (db *DB) insertStatement(template insertTemplate, batch List) (query string, args []any) {
+	switch {
+	case len(batch.Rows) == 1:
+		return db.SQL(template.head + "VALUES " + template.row + template.onConflict), slices.Concat(batch.Rows...)
+
+	case db.Engine == Postgres:
+		source, arrays := batch.Unnest()
+		return db.SQL(template.head + "SELECT c.*" + template.timestamps + " FROM " + source + template.onConflict), arrays
+
+	default:
+		// The parts are rendered one by one, or the cache of templates would get an entry for every number of rows.
+		head := db.SQL(template.head + "VALUES ")
+		firstRows := strings.Repeat(db.SQL(template.row+", "), len(batch.Rows)-1)
+		lastRow := db.SQL(template.row + template.onConflict)
+		return head + firstRows + lastRow, slices.Concat(batch.Rows...)
+	}
+}
+
+// rowsInNextInsert returns how many of the first rows go into one statement. The first row always does, however large it is.
+func rowsInNextInsert(rows [][]any) int {
 	size := 0
 	for i, row := range rows {
 		for _, value := range row {
-			bytes, _ := value.([]byte)
-			size += len(bytes)
+			if bytes, ok := value.([]byte); ok {
+				size += len(bytes)
+			}
 		}
-		if i == Page || i > 0 && size > statementBytes {
+
+		tooLarge := i > 0 && size > maxInsertBytes
+		if i == Page || tooLarge {
 			return i
 		}
 	}

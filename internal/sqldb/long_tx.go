@@ -11,85 +11,100 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-// seatsIn returns how many long transactions a pool of this size may have open. A size of 0 is no limit.
-func seatsIn(size int) int {
+// A long transaction is one that runs the user's code. That code may wait for short statements, such as those that take
+// a lock. If long transactions could fill the pool, those statements would never get a connection. A long transaction
+// therefore needs a permit, and there are fewer permits than connections. A SQLite file has one permit.
+
+// permitsForPool returns how many long transactions a pool of this size may have open. A size of 0 means no limit.
+func permitsForPool(size int) int {
 	switch {
 	case size == 0:
 		return math.MaxInt
 	case size >= minPoolToReserve:
 		return size - 2 // one connection is reserved, and one is for short statements
-	}
-	return max(size-1, 1)
-}
-
-// seatKey finds, in a context, the seat that its caller has. The value is a channel that is closed when the seat is left.
-type seatKey struct{ seats *async.Turnstile }
-
-func (db *DB) seatTurnstile() *async.Turnstile {
-	if db.file != nil {
-		return &db.file.gate.seats
-	}
-	return db.seats
-}
-
-// seatOf returns a channel that is closed when the caller leaves its seat, or nil if ctx has no seat now.
-func (db *DB) seatOf(ctx context.Context) <-chan struct{} {
-	left, _ := ctx.Value(seatKey{db.seatTurnstile()}).(chan struct{})
-	select {
-	case <-left:
-		return nil
 	default:
-		return left
+		return max(size-1, 1)
 	}
 }
 
-// Seat waits until a long transaction may begin, which is one that runs the user's code. Those never fill the pool, so
-// the short statements that they wait for always get a connection. On SQLite there is one seat for each file.
+// Seat waits for a permit to begin a long transaction, which is one that runs the user's code.
 //
-// The transaction's work must use the context that is returned. The caller calls leave when the transaction has ended.
-func (db *DB) Seat(ctx context.Context) (seated context.Context, leave func(), err error) {
+// The transaction's work must use txCtx, which records that the caller has a permit.
+// The caller calls release when the transaction has ended.
+func (db *DB) Seat(ctx context.Context) (txCtx context.Context, release func(), err error) {
 	if err := db.MayWrite(ctx); err != nil {
 		return nil, nil, err
 	}
-	if db.seatOf(ctx) != nil {
-		return ctx, func() {}, nil // a caller that waited for a second seat could be waiting for itself
+	if db.permitIn(ctx) != nil {
+		return ctx, func() {}, nil // a caller that waited for a second permit could be waiting for itself
 	}
-	seats := db.seatTurnstile()
-	if err := seats.Enter(ctx); err != nil {
+
+	permits := db.longTxPermits()
+	if err := permits.Enter(ctx); err != nil {
 		return nil, nil, Mark(Starved, fmt.Errorf("waiting for other transactions to leave room in the connection pool: %w", err))
 	}
-	if db.file != nil {
-		db.file.gate.yieldToOtherProcesses(ctx)
+	if db.sqliteFile != nil {
+		db.sqliteFile.queue.yieldToOtherProcesses(ctx)
 	}
-	left := make(chan struct{})
-	leave = sync.OnceFunc(func() {
-		close(left)
-		if db.file != nil {
-			db.file.gate.seatLeft = time.Now()
+
+	released := make(chan struct{})
+	release = sync.OnceFunc(func() {
+		close(released)
+		if db.sqliteFile != nil {
+			db.sqliteFile.queue.lastLongTxEnded = time.Now()
 		}
-		seats.Leave()
+		permits.Leave()
 	})
-	return context.WithValue(ctx, seatKey{seats}, left), leave, nil
+	return context.WithValue(ctx, permitKey{permits}, released), release, nil
 }
 
-// ownWriterPatience is how long MayWrite waits, in case its caller is only a goroutine that the transaction has started.
-const ownWriterPatience = time.Second
+// longTxPermits returns the semaphore that has db's permits.
+func (db *DB) longTxPermits() *async.Turnstile {
+	if db.sqliteFile != nil {
+		return &db.sqliteFile.queue.longTxPermit
+	}
+	return db.serverPermits
+}
 
-// MayWrite refuses a write to a SQLite file from inside a long transaction on that file, since each would wait for the other.
-func (db *DB) MayWrite(ctx context.Context) error {
-	if db.file == nil {
+// A permitKey is the context key for a permit from one semaphore. The value is a channel that is closed when the permit is released.
+type permitKey struct{ permits *async.Turnstile }
+
+// permitIn returns a channel that is closed when ctx's permit is released. It returns nil if ctx has no permit now.
+func (db *DB) permitIn(ctx context.Context) <-chan struct{} {
+	released, ok := ctx.Value(permitKey{db.longTxPermits()}).(chan struct{})
+	if !ok {
 		return nil
 	}
-	left := db.seatOf(ctx)
-	if left == nil {
-		return nil
-	}
+
 	select {
-	case <-left:
+	case <-released:
+		return nil
+	default:
+		return released
+	}
+}
+
+// selfDeadlockWait is how long [DB.MayWrite] waits for the long transaction to end. The caller
+// may be only a goroutine that the transaction has started, and that the transaction does not wait for.
+const selfDeadlockWait = time.Second
+
+// MayWrite returns an error for a write to a SQLite file from inside a long transaction on that file.
+// The write and the transaction would wait for each other.
+func (db *DB) MayWrite(ctx context.Context) error {
+	if db.sqliteFile == nil {
+		return nil
+	}
+	released := db.permitIn(ctx)
+	if released == nil {
+		return nil
+	}
+
+	select {
+	case <-released:
 		return nil
 	case <-ctx.Done():
 		return Mark(Starved, ctx.Err())
-	case <-time.After(ownWriterPatience):
+	case <-time.After(selfDeadlockWait):
 		return errs.Invalid("SQLite has one writer at a time, and that is the transaction that this call is made from: " +
 			"write through that transaction, or make the call outside it, as in a step that is not Local")
 	}

@@ -11,122 +11,183 @@ import (
 )
 
 func (mysql) inspect(ctx context.Context, db *DB) error {
-	db.identity.expression = mysqlIdentity
-	err := db.borrow(ctx, func(s *Session) error {
-		var version string
-		var database sql.NullString
-		if _, err := s.Row(`SELECT version(), DATABASE()`, nil, &version, &database); err != nil {
-			return err
-		}
-		mariaDB := strings.Contains(version, "MariaDB")
-		if mariaDB && !atLeast(version, 10, 6) || !mariaDB && !atLeast(version, 8, 0, 19) {
-			return errs.Invalid("version %s is not supported: MySQL 8.0.19 or MariaDB 10.6 or later is needed", version)
-		}
-		db.Prefix.settle(database.String)
-		if db.Product, db.mysql.mariaDB = "MySQL "+version, mariaDB; mariaDB {
-			db.Product = "MariaDB " + version
-		}
-		isolation := "transaction_isolation"
-		if mariaDB && !atLeast(version, 11, 1) {
-			isolation = "tx_isolation"
-		}
-		if err := inspectSession(s, isolation); err != nil {
-			return err
-		}
-		if err := inspectServer(s); err != nil {
-			return err
-		}
-		return inspectCluster(s)
-	})
-	if err != nil {
+	db.identity.expression = mysqlIdentity // a cluster has another, which inspectMySQLCluster sets
+	if err := db.withSession(ctx, inspectMySQL); err != nil {
 		return err
 	}
 	return db.readIdentity(ctx)
 }
 
-// inspectSession refuses the settings under which no SQL could keep a lock's promises.
-func inspectSession(s *Session, isolation string) error {
-	earlier, err := variable(s, "timestamp")
+// inspectMySQL makes all of its checks on one connection.
+func inspectMySQL(s *Session) error {
+	var versionText string
+	var database sql.NullString
+	if _, err := s.Row(`SELECT version(), DATABASE()`, nil, &versionText, &database); err != nil {
+		return err
+	}
+	version := mysqlVersion(versionText)
+	if !version.isSupported() {
+		return errs.Invalid("version %s is not supported: MySQL 8.0.19 or MariaDB 10.6 or later is needed", version)
+	}
+
+	db := s.db
+	db.Prefix = db.Prefix.withDefaultSchema(database.String)
+	db.Product = version.product()
+	db.mysql.mariaDB = version.isMariaDB()
+
+	if err := inspectMySQLConnection(s, version); err != nil {
+		return err
+	}
+	if err := inspectMySQLDurability(s); err != nil {
+		return err
+	}
+	return inspectMySQLCluster(s)
+}
+
+// A mysqlVersion is what version() returns, as in "8.4.2" or "10.11.6-MariaDB".
+type mysqlVersion string
+
+func (v mysqlVersion) isMariaDB() bool { return strings.Contains(string(v), "MariaDB") }
+
+func (v mysqlVersion) isSupported() bool {
+	if v.isMariaDB() {
+		return versionAtLeast(string(v), 10, 6)
+	}
+	return versionAtLeast(string(v), 8, 0, 19)
+}
+
+func (v mysqlVersion) product() string {
+	if v.isMariaDB() {
+		return "MariaDB " + string(v)
+	}
+	return "MySQL " + string(v)
+}
+
+// isolationVariable returns the name of the variable that has a connection's isolation level.
+func (v mysqlVersion) isolationVariable() string {
+	if v.isMariaDB() && !versionAtLeast(string(v), 11, 1) {
+		return "tx_isolation"
+	}
+	return "transaction_isolation"
+}
+
+// inspectMySQLConnection refuses the settings under which no SQL could keep a lock's promises.
+// It also notes the settings that change how statements must be sent.
+func inspectMySQLConnection(s *Session, version mysqlVersion) error {
+	firstTimestamp, err := readMySQLVariable(s, "timestamp")
 	if err != nil {
 		return err
 	}
-	setting, err := variables(s, isolation, "autocommit", "completion_type", "timestamp", "character_set_client", "character_set_connection", "unique_checks")
-	switch {
-	case err != nil:
+	isolation := version.isolationVariable()
+	settings, err := readMySQLVariables(s, isolation, "autocommit", "completion_type", "timestamp",
+		"character_set_client", "character_set_connection", "unique_checks")
+	if err != nil {
 		return err
-	case !isOn(setting["autocommit"]):
+	}
+
+	switch {
+	case !isOn(settings["autocommit"]):
 		return errs.Invalid("the connection has autocommit=0, so a lock would never be committed")
-	case setting["completion_type"] == "CHAIN":
+	case settings["completion_type"] == "CHAIN":
 		return errs.Invalid("the connection has completion_type=CHAIN, so after any transaction a lock would never be committed")
-	case setting[isolation] == "READ-UNCOMMITTED":
+	case settings[isolation] == "READ-UNCOMMITTED":
 		return errs.Invalid("the connection's isolation is READ UNCOMMITTED, so a line of waiters cannot be read safely")
-	case setting["timestamp"] == earlier:
-		// The clock of some systems moves in steps of many milliseconds.
-		async.Sleep(s.ctx, 50*time.Millisecond)
-		if later, err := variable(s, "timestamp"); err != nil {
+	}
+	if settings["timestamp"] == firstTimestamp {
+		if err := checkMySQLClockMoves(s, firstTimestamp); err != nil {
 			return err
-		} else if later == earlier {
-			return errs.Invalid("the connection has set timestamp, which stops its clock, so its leases would not expire with the others'")
 		}
 	}
-	// MariaDB would load an empty table in bulk: it locks all of it, and drops every row if one is a duplicate.
-	s.db.mysql.guarded.Store(s.db.mysql.mariaDB && !isOn(setting["unique_checks"]))
-	// The server would convert an argument from one character set to the other, and drivers cannot escape some sets.
-	charset := setting["character_set_client"]
-	plain := strings.HasPrefix(charset, "utf8") || charset == "latin1" || charset == "binary"
-	s.db.mysql.literals.Store(!plain || charset != setting["character_set_connection"])
+
+	// Without unique_checks, MariaDB would load an empty table in bulk.
+	// It would lock the whole table, and drop every row if one were a duplicate.
+	state := &s.db.mysql
+	state.overrideSettings.Store(state.mariaDB && !isOn(settings["unique_checks"]))
+	state.literalsOnly.Store(!argumentsAreSafe(settings["character_set_client"], settings["character_set_connection"]))
 	return nil
 }
 
-// inspectServer warns of the settings under which a commit may be lost.
-func inspectServer(s *Session) error {
-	setting, err := variables(s, "innodb_flush_log_at_trx_commit", "read_only", "log_bin", "sync_binlog", "binlog_format", "sql_log_bin")
+// checkMySQLClockMoves returns an error if the connection's clock still shows an earlier timestamp after a short wait.
+// The wait is needed because the clock of some systems moves in steps of many milliseconds.
+func checkMySQLClockMoves(s *Session, earlier string) error {
+	async.Sleep(s.ctx, 50*time.Millisecond)
+	later, err := readMySQLVariable(s, "timestamp")
 	if err != nil {
 		return err
 	}
-	if v := setting["innodb_flush_log_at_trx_commit"]; v == "0" || v == "2" {
-		s.db.unsafe("innodb_flush_log_at_trx_commit is "+v, "set it to 1")
-	}
-	if v := setting["read_only"]; v != "0" && v != "OFF" {
-		s.db.unsafe("read_only is on, so this may be a replica, where a privileged user's locks would be seen by nobody else",
-			"connect to the primary, as a user without SUPER or the right to write on a read-only server")
-	}
-	if !isOn(setting["log_bin"]) {
-		return nil
-	}
-	if setting["sync_binlog"] != "1" {
-		s.db.unsafe("sync_binlog is "+setting["sync_binlog"], "set it to 1")
-	}
-	if s.db.mysql.logsStatements = setting["binlog_format"] == "STATEMENT"; s.db.mysql.logsStatements {
-		s.db.unsafe("binlog_format is STATEMENT, so a replica may get other locks than the primary has", "set it to ROW")
-	}
-	if !isOn(setting["sql_log_bin"]) {
-		s.db.unsafe("sql_log_bin is off, so no replica gets the locks", "turn it on")
+	if later == earlier {
+		return errs.Invalid("the connection has set timestamp, which stops its clock, so its leases would not expire with the others'")
 	}
 	return nil
 }
 
-// variables reads system variables, as the session sees them. NULL is "".
-func variables(s *Session, names ...string) (map[string]string, error) {
-	values, into := make([]sql.NullString, len(names)), make([]any, len(names))
-	for i := range values {
-		into[i] = &values[i]
-	}
-	_, err := s.Row(`SELECT @@`+strings.Join(names, ", @@"), nil, into...)
-	setting := make(map[string]string, len(names))
-	for i, name := range names {
-		setting[name] = values[i].String
-	}
-	return setting, err
+// argumentsAreSafe reports whether bytes that are sent as an argument arrive unchanged. Drivers cannot escape
+// some character sets, and the server would convert an argument from the client's set to the connection's.
+func argumentsAreSafe(clientCharset, connectionCharset string) bool {
+	canEscape := strings.HasPrefix(clientCharset, "utf8") || clientCharset == "latin1" || clientCharset == "binary"
+	return canEscape && clientCharset == connectionCharset
 }
 
-// variable reads one system variable. It is "" if the server has none of that name.
-func variable(s *Session, name string) (string, error) {
-	setting, err := variables(s, name)
-	if errorNumber(err) == "1193" {
+// inspectMySQLDurability warns of the settings under which a commit may be lost.
+func inspectMySQLDurability(s *Session) error {
+	settings, err := readMySQLVariables(s,
+		"innodb_flush_log_at_trx_commit", "read_only", "log_bin", "sync_binlog", "binlog_format", "sql_log_bin")
+	if err != nil {
+		return err
+	}
+
+	db := s.db
+	flush := settings["innodb_flush_log_at_trx_commit"]
+	if flush == "0" || flush == "2" {
+		db.warnUnsafe("innodb_flush_log_at_trx_commit is "+flush, "set it to 1")
+	}
+	readOnly := settings["read_only"]
+	if readOnly != "0" && readOnly != "OFF" {
+		db.warnUnsafe("read_only is on, so this may be a replica, where a privileged user's locks would be seen by nobody else",
+			"connect to the primary, as a user without SUPER or the right to write on a read-only server")
+	}
+
+	// The other settings matter only with a binary log.
+	if !isOn(settings["log_bin"]) {
+		return nil
+	}
+	if settings["sync_binlog"] != "1" {
+		db.warnUnsafe("sync_binlog is "+settings["sync_binlog"], "set it to 1")
+	}
+	if settings["binlog_format"] == "STATEMENT" {
+		db.mysql.logsStatements = true
+		db.warnUnsafe("binlog_format is STATEMENT, so a replica may get other locks than the primary has", "set it to ROW")
+	}
+	if !isOn(settings["sql_log_bin"]) {
+		db.warnUnsafe("sql_log_bin is off, so no replica gets the locks", "turn it on")
+	}
+	return nil
+}
+
+// readMySQLVariables reads system variables, as the connection sees them. NULL is read as "".
+func readMySQLVariables(s *Session, names ...string) (map[string]string, error) {
+	values := make([]sql.NullString, len(names))
+	targets := make([]any, len(names))
+	for i := range values {
+		targets[i] = &values[i]
+	}
+	_, err := s.Row(`SELECT @@`+strings.Join(names, ", @@"), nil, targets...)
+
+	settings := make(map[string]string, len(names))
+	for i, name := range names {
+		settings[name] = values[i].String
+	}
+	return settings, err
+}
+
+// readMySQLVariable reads one system variable. It returns "" if the server has no variable of that name.
+func readMySQLVariable(s *Session, name string) (string, error) {
+	settings, err := readMySQLVariables(s, name)
+	if mysqlErrorNumber(err) == mysqlUnknownVariable {
 		return "", nil
 	}
-	return setting[name], err
+	return settings[name], err
 }
 
+// isOn reports whether the value of a MySQL variable means true.
 func isOn(value string) bool { return value == "1" || value == "ON" }

@@ -6,64 +6,109 @@ import (
 	"strings"
 )
 
+// postgres is the Engine for PostgreSQL.
 type postgres struct{}
 
-// now() would be the start of the transaction, which may be a caller's long one.
-const pgNow = `CAST(date_part('epoch', clock_timestamp()) * 1e6 AS bigint)`
+// postgresNow gives the current time. now() would give the start of the transaction, which may be a caller's long one.
+const postgresNow = `CAST(date_part('epoch', clock_timestamp()) * 1e6 AS bigint)`
+
+// postgresPlanByIndex has a transaction's statements planned as if every table were large. A plan that is cached while
+// a table is small would otherwise stay in use as the table grows. The last setting bounds how long a host that freezes
+// can keep the transaction's rows locked.
+const postgresPlanByIndex = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), ` +
+	`set_config('enable_sort', 'off', true),
+	set_config('jit', 'off', true), set_config('idle_in_transaction_session_timeout', '10s', true)`
 
 func (postgres) Name() string { return "postgres" }
+
+func (postgres) Quote(identifier string) string {
+	return `"` + strings.ReplaceAll(identifier, `"`, `""`) + `"`
+}
 
 func (postgres) productQuery() string { return `SELECT version()` }
 
 func (postgres) recognizes(product string) bool {
-	return strings.HasPrefix(product, "PostgreSQL ") && !strings.Contains(product, "-YB-") && !strings.Contains(product, "Redshift")
+	isLookalike := strings.Contains(product, "-YB-") || strings.Contains(product, "Redshift") // YB is YugabyteDB
+	return strings.HasPrefix(product, "PostgreSQL ") && !isLookalike
 }
 
-func (postgres) Quote(identifier string) string {
-	return `"` + strings.ReplaceAll(identifier, `"`, `""`) + `"`
+func (postgres) keywords() *strings.Replacer {
+	return strings.NewReplacer(
+		"{now}", postgresNow,
+		"{greatest}", "greatest",
+		"{least}", "least",
+		"{insert_new}", "INSERT",
+		"{if_absent}", "ON CONFLICT DO NOTHING",
+		"{among}", "= ANY (?::bigint[])",
+	)
+}
+
+// send wraps a query so that it sets the search path and the output format of bytes, for that statement alone.
+// The added condition does not depend on the rows, so Postgres evaluates it once and first, and keeps the rows in their order.
+func (postgres) send(_ context.Context, db *DB, query string, args []any, run runFunc) error {
+	if db.postgresSettings != "" && strings.HasPrefix(query, "SELECT ") {
+		query = `SELECT * FROM (` + query + `) q WHERE (SELECT ` + db.postgresSettings + `) IS NOT NULL`
+	}
+	return run(query, idsAsArrays(args))
 }
 
 func (postgres) Classify(err error) error {
 	if err == nil {
 		return nil
 	}
-	var server interface{ SQLState() string }
-	if !errors.As(err, &server) {
+
+	var answer interface{ SQLState() string } // both pgx and lib/pq have this method
+	if !errors.As(err, &answer) {
 		return Mark(Unknown, err)
 	}
-	switch code := server.SQLState(); {
-	case code == "40001": // serialization
+	return classifyPostgresAnswer(answer.SQLState(), err)
+}
+
+// classifyPostgresAnswer classifies an error that has an SQLSTATE, and so came from a server or a pooler.
+func classifyPostgresAnswer(code string, err error) error {
+	switch code {
+	case "40001": // serialization failure
 		return Mark(Busy, staleError{err})
-	case code == "40P01", code == "55P03": // deadlock, lock timeout
+
+	case "40P01", "55P03": // deadlock, lock timeout
 		return Mark(Busy, err)
-	case code == "42P01", code == "42883", code == "3F000": // no such table, function, schema
+
+	case "42P01", "42883", "3F000": // no such table, function or schema
 		return missingTable(err)
-	case code == "42501": // no grant
+
+	case "42501": // no grant
 		return BadSetup(err)
-	case code == "25006": // read-only
-		return demotedError{err}
-	case code == "53300", code == "57014", // connections, cancel
-		code == "53100", strings.HasPrefix(code, "58"): // a disk that fails in a commit, whose record may yet be replayed
+
+	case "25006": // read-only
+		return wrongServerError{err}
+
+	case "53300", // too many connections
+		"57014", // cancelled
+		"53100": // a disk that is full in a commit, whose record may yet be replayed
 		return Mark(Unknown, err)
-	case code == "40003", strings.HasPrefix(code, "08"), strings.HasPrefix(code, "57"), // connection, shutdown
-		code == "XX000": // what some poolers say when a server has gone
+
+	case "40003", // completion unknown
+		"XX000": // what some poolers say when a server has gone
 		return lostBackend(err)
 	}
-	return err
-}
 
-func (postgres) words() *strings.Replacer {
-	return strings.NewReplacer("{now}", pgNow, "{greatest}", "greatest", "{least}", "least",
-		"{insert_new}", "INSERT", "{if_absent}", "ON CONFLICT DO NOTHING", "{among}", "= ANY (?::bigint[])")
-}
-
-// send has a query set the search path and the form of bytes, for that statement alone. The condition
-// does not depend on the rows, so Postgres evaluates it once and first, and passes them on in their order.
-func (postgres) send(_ context.Context, db *DB, query string, args []any, run func(string, []any) error) error {
-	if db.pin != "" && strings.HasPrefix(query, "SELECT ") {
-		query = `SELECT * FROM (` + query + `) q WHERE (SELECT ` + db.pin + `) IS NOT NULL`
+	// The first two characters are the code's class.
+	switch {
+	case strings.HasPrefix(code, "58"): // a disk that fails in a commit, whose record may yet be replayed
+		return Mark(Unknown, err)
+	case strings.HasPrefix(code, "08"), strings.HasPrefix(code, "57"): // connection, shutdown
+		return lostBackend(err)
+	default:
+		return err
 	}
-	return run(query, idsAsArrays(args))
 }
 
-func (postgres) keyAfter(columns []string, key []any) (string, []any) { return rowAfter(columns, key) }
+// postgresIdentity identifies one database of a running server: see identity.go.
+const postgresIdentity = `concat(date_part('epoch', pg_postmaster_start_time())::numeric(20, 6), ' ', ` +
+	`(SELECT oid FROM pg_database WHERE datname = current_database()))`
+
+func (postgres) hasIdentity(ctx context.Context, tx Guest, expression, want string) (bool, error) {
+	// The parentheses keep send from wrapping the query, which would set the search path for the rest of the caller's transaction.
+	matches, err := tx.Exec(ctx, `(SELECT WHERE `+expression+` = $1)`, want)
+	return matches > 0, err
+}

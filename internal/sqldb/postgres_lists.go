@@ -3,51 +3,77 @@ package sqldb
 import (
 	"context"
 	"encoding/hex"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// Arrays returns l's columns as array literals, which every Postgres driver can send.
+// Arrays returns one argument for each of the list's columns. Each is the literal
+// of a Postgres array, as in "{1,2,3}", which every driver can send. The list must not be empty.
 func (l List) Arrays() []any {
 	args := make([]any, len(l.Rows[0]))
-	var literal []byte
+	var buffer []byte
 	for column := range args {
-		literal = append(literal[:0], '{')
-		for _, row := range l.Rows {
-			switch value := row[column].(type) {
-			case int64:
-				literal = strconv.AppendInt(literal, value, 10)
-			case []byte:
-				literal = hex.AppendEncode(append(literal, `\\x`...), value)
-			}
-			literal = append(literal, ',')
-		}
-		literal[len(literal)-1] = '}'
-		args[column] = string(literal)
+		buffer = l.appendArray(buffer[:0], column)
+		args[column] = string(buffer)
 	}
 	return args
 }
 
-// Unnest returns l as the table c on Postgres, and the arguments for that.
-func (l List) Unnest() (string, []any) {
-	arrays := make([]string, len(l.Columns))
-	for i, value := range l.Rows[0] {
-		arrays[i] = "?::bytea[]"
-		if _, number := value.(int64); number {
-			arrays[i] = "?::bigint[]"
+// appendArray appends one of the list's columns to text, as the literal of a Postgres array.
+func (l List) appendArray(text []byte, column int) []byte {
+	text = append(text, '{')
+	for i, row := range l.Rows {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		switch value := row[column].(type) {
+		case int64:
+			text = strconv.AppendInt(text, value, 10)
+		case []byte:
+			text = append(text, `\\x`...)
+			text = hex.AppendEncode(text, value)
 		}
 	}
-	return "unnest(" + strings.Join(arrays, ", ") + ") c(" + strings.Join(l.Columns, ", ") + ")", l.Arrays()
+	return append(text, '}')
 }
 
+// Unnest returns a template for Postgres that has the list as a table called c, and the template's arguments.
+func (l List) Unnest() (source string, args []any) {
+	placeholders := make([]string, len(l.Columns))
+	for i, value := range l.Rows[0] {
+		if _, ok := value.(int64); ok {
+			placeholders[i] = "?::bigint[]"
+		} else {
+			placeholders[i] = "?::bytea[]"
+		}
+	}
+	source = "unnest(" + strings.Join(placeholders, ", ") + ") c(" + strings.Join(l.Columns, ", ") + ")"
+	return source, l.Arrays()
+}
+
+// deleteRows first finds and locks each row by its key, and then deletes the rows by their physical addresses.
 func (postgres) deleteRows(ctx context.Context, db *DB, table string, rows List) (int64, error) {
 	source, args := rows.Unnest()
-	return db.Exec(ctx, db.SQL(`DELETE FROM `+table+` WHERE ctid = ANY (ARRAY (SELECT found.ctid FROM `+source+`,
-		LATERAL (SELECT ctid FROM `+table+` t WHERE `+Matching("t", "c", rows.Columns)+` FOR UPDATE SKIP LOCKED) found))`), args...)
+	query := db.SQL(`DELETE FROM ` + table + ` WHERE ctid = ANY (ARRAY (SELECT found.ctid FROM ` + source + `,
+		LATERAL (SELECT ctid FROM ` + table + ` t WHERE ` + Matching("t", "c", rows.Columns) + ` FOR UPDATE SKIP LOCKED) found))`)
+	return db.Exec(ctx, query, args...)
 }
 
-// A plan that was cached while the table was tiny reads a join's table once, but would read a lateral one for each key.
-func (postgres) lookup(db *DB, l Lookup) (string, []any) {
-	source, args := l.Keys.Unnest()
-	return db.SQL(`SELECT ` + l.Select + ` FROM ` + source + ` JOIN ` + l.Table + ` t ON ` + Matching("t", "c", l.Keys.Columns) + ` WHERE ` + l.Where), args
+// lookup uses a plain join. A plan that was cached while the table was tiny then
+// scans the table once, whereas with a lateral join it would scan the table for each key.
+func (postgres) lookup(db *DB, lookup Lookup) (string, []any) {
+	source, args := lookup.Keys.Unnest()
+	query := db.SQL(`SELECT ` + lookup.Select + ` FROM ` + source +
+		` JOIN ` + lookup.Table + ` t ON ` + Matching("t", "c", lookup.Keys.Columns) + ` WHERE ` + lookup.Where)
+	return query, args
+}
+
+func (postgres) selectFromList(db *DB, head string, headArgs []any, list List) (string, []any) {
+	source, arrays := list.Unnest()
+	return db.SQL(head + source), slices.Concat(headArgs, arrays)
+}
+
+func (postgres) keyAfter(columns []string, key []any) (string, []any) {
+	return keyAfterByRowComparison(columns, key)
 }

@@ -8,104 +8,123 @@ import (
 	"strings"
 )
 
-// On Postgres the default search path is `"$user", public`, so two roles can mean different schemas by one
-// bare name. Each would then have a set of tables of its own, and the two sets would grant the same locks.
-// A set is known by its version tables.
+// This file decides which Postgres schema has dblock's tables.
+//
+// The default search path is `"$user", public`, so two roles can mean different schemas by one bare name. Each role would
+// then have a set of tables of its own, and the two sets would grant the same locks. So dblock makes no second set unless
+// somebody has chosen its schema, in the prefix or in the search path.
+//
+// A set of tables is recognized by its version tables, in which migrations are recorded. The functions
+// here take their names less the prefix, as in "migrations".
 
 // SecondSetCure says what to do about a second set of tables.
 const SecondSetCure = "name the schema in the table prefix: the same one everywhere, unless each tenant is to have its own"
 
-// pathNamesSchema is SQL that is true if somebody has chosen the current schema by writing it into the search path.
-// The "public" that comes after "$user" is only the default.
-const pathNamesSchema = `EXISTS (
+// searchPathNamesSchema is SQL that is true if somebody has chosen the current schema by writing it into the search path.
+// The "public" that comes after "$user" is only the default, and does not count. chr(36) is the dollar sign.
+const searchPathNamesSchema = `EXISTS (
 	SELECT FROM regexp_matches(current_setting('search_path'), '"((?:[^"]|"")*)"|([^", ]+)', 'g') entry
 	WHERE COALESCE(replace(entry[1], '""', '"'), lower(entry[2])) = current_schema()
 		AND (current_schema() <> 'public' OR strpos(current_setting('search_path'), chr(36) || 'user') = 0))`
 
-// postgresText returns a literal that means the same under any setting for backslashes.
-func postgresText(text string) string {
+// postgresTextLiteral returns an expression for a text, which means the same under any setting for backslashes.
+func postgresTextLiteral(text string) string {
 	return `convert_from(decode('` + hex.EncodeToString([]byte(text)) + `', 'hex'), 'UTF8')`
 }
 
-// versionTables returns the SQL for a table c of the version tables that have these local names, with their schemas n.
-func (p Prefix) versionTables(objects []string) string {
+// versionTablesFrom returns what follows FROM in a query for these version tables, in every schema.
+// The query has each table as c, and the table's schema as n. It ends in a WHERE clause.
+func (p Prefix) versionTablesFrom(versionTables ...string) string {
 	var names []string
-	for _, object := range objects {
-		names = append(names, "'"+p.Local(object)+"'") // ParsePrefix lets in nothing that needs escaping
+	for _, table := range versionTables {
+		names = append(names, "'"+p.Local(table)+"'") // ParsePrefix lets in nothing that needs escaping
 	}
-	return `pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind = 'r' AND c.relname IN (` + strings.Join(names, ", ") + `)`
+	return `pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace ` +
+		`WHERE c.relkind = 'r' AND c.relname IN (` + strings.Join(names, ", ") + `)`
 }
 
-// Named reports whether the user wrote the schema into the prefix.
-func (p Prefix) Named() bool { return p.schema != "" && !p.found }
-
-// SecondSet returns a Postgres expression for the reason not to make tables under this prefix, which is NULL if there
-// is none. There is one if the prefix's schema has none of these version tables, another has, and nobody chose the schema.
-func (p Prefix) SecondSet(objects ...string) string {
+// SecondSetRefusal returns a Postgres expression for the reason not to make tables under this prefix, or for NULL if there
+// is no such reason. There is one if the prefix's schema has none of these version tables, another schema has one of them,
+// and the search path does not name the schema.
+func (p Prefix) SecondSetRefusal(versionTables ...string) string {
 	schema := `current_schema()::text`
 	if p.schema != "" {
-		schema = postgresText(p.schema)
+		schema = postgresTextLiteral(p.schema)
 	}
-	return `(SELECT format('the tables are in the schema %I, and a second set in %I would grant the same locks again', min(n.nspname::text), ` + schema + `)
-FROM ` + p.versionTables(objects) + `
-HAVING NOT bool_or(n.nspname = ` + schema + `) AND NOT ` + pathNamesSchema + `)`
+
+	const message = `'the tables are in the schema %I, and a second set in %I would grant the same locks again'`
+	return `(SELECT format(` + message + `, min(n.nspname::text), ` + schema + `)
+FROM ` + p.versionTablesFrom(versionTables...) + `
+HAVING NOT bool_or(n.nspname = ` + schema + `) AND NOT ` + searchPathNamesSchema + `)`
 }
 
-// SettleForMigration fixes the schema in which a migration is to work on Postgres, unless the prefix has one. That is the schema which the
-// search path names, or else the one whose version table the session sees. An earlier object takes precedence over a later one.
-func (p Prefix) SettleForMigration(ctx context.Context, pool *sql.DB, objects ...string) (Prefix, error) {
+// WithMigrationSchema returns the prefix with the Postgres schema in which a migration is to work. That is the first of:
+//
+//  1. the schema that the prefix has already;
+//  2. the current schema, if the search path names it;
+//  3. the schema of the first of these version tables that the connection sees;
+//  4. the current schema.
+func (p Prefix) WithMigrationSchema(ctx context.Context, pool *sql.DB, versionTables ...string) (Prefix, error) {
 	if p.schema != "" {
 		return p, nil
 	}
-	candidates := `(SELECT current_schema()::text WHERE ` + pathNamesSchema + `), `
-	for _, object := range objects {
-		candidates += `(SELECT n.nspname::text FROM ` + p.versionTables([]string{object}) + ` AND pg_table_is_visible(c.oid)), `
+
+	candidates := []string{`(SELECT current_schema()::text WHERE ` + searchPathNamesSchema + `)`}
+	for _, table := range versionTables {
+		candidates = append(candidates, `(SELECT n.nspname::text FROM `+p.versionTablesFrom(table)+` AND pg_table_is_visible(c.oid))`)
 	}
+	candidates = append(candidates, `current_schema()::text`, `''`)
+	query := `SELECT COALESCE(` + strings.Join(candidates, ", ") + `)`
+
 	var schema string
 	err := Retry(ctx, func() error {
-		return Postgres.Classify(pool.QueryRowContext(ctx, `SELECT COALESCE(`+candidates+`current_schema()::text, '')`).Scan(&schema))
+		return Postgres.Classify(pool.QueryRowContext(ctx, query).Scan(&schema))
 	})
-	p.settle(schema)
-	return p, err
+	return p.withDefaultSchema(schema), err
 }
 
-// settleSchema finds the schema that has the tables, or that would get them.
-func (postgres) settleSchema(ctx context.Context, db *DB) error {
-	if db.Prefix.schema == "" {
-		var schema, others string
-		var more int
-		var refused bool
-		err := db.pool.QueryRowContext(ctx, `SELECT * FROM (WITH sets AS (
-				SELECT nspname::text AS schema, pg_table_is_visible(c.oid) AS visible FROM `+db.Prefix.versionTables([]string{"migrations"})+`),
+// inferPostgresSchema gives db's prefix the schema that has the store's tables, or that would get them.
+// If other schemas have a set of tables too, it records a warning or a refusal.
+func inferPostgresSchema(ctx context.Context, db *DB) error {
+	var (
+		schema       string
+		otherSchemas string // the first three of those that have a set of tables
+		unlisted     int    // how many more there are
+		wouldBeNew   bool   // the connection sees no set of tables, and nobody has chosen the schema
+	)
+	err := db.pool.QueryRowContext(ctx, `SELECT * FROM (WITH sets AS (
+				SELECT nspname::text AS schema, pg_table_is_visible(c.oid) AS visible FROM `+db.Prefix.versionTablesFrom("migrations")+`),
 			ours AS (SELECT COALESCE((SELECT schema FROM sets WHERE visible), current_schema()::text, '') AS schema),
 			others AS (SELECT schema FROM sets EXCEPT SELECT schema FROM ours)
 			SELECT schema, array_to_string(ARRAY (SELECT quote_ident(schema) FROM others ORDER BY 1 LIMIT 3), ', '),
-				(SELECT count(*) - 3 FROM others), NOT EXISTS (SELECT FROM sets WHERE visible) AND NOT `+pathNamesSchema+`
-			FROM ours) answer`).Scan(&schema, &others, &more, &refused)
-		if err != nil {
-			return err
-		}
-		db.Prefix.settle(schema)
-		if more > 0 {
-			others += fmt.Sprintf(" and %d more", more)
-		}
-		switch {
-		case others == "":
-		case refused:
-			db.refuse(fmt.Sprintf("the tables are in the schema %s, and a second set in %q would grant the same locks again", others, schema), SecondSetCure)
-		default:
-			db.caution(fmt.Sprintf("these locks are in the schema %q, but there is another set of tables in %s, and the two do not exclude each other", schema, others), SecondSetCure)
-		}
+				(SELECT count(*) - 3 FROM others), NOT EXISTS (SELECT FROM sets WHERE visible) AND NOT `+searchPathNamesSchema+`
+			FROM ours) answer`).Scan(&schema, &otherSchemas, &unlisted, &wouldBeNew)
+	if err != nil {
+		return err
 	}
-	db.pin = `set_config('bytea_output', 'hex', true)` // pgx cannot read the other form
-	if db.Prefix.schema != "" {
-		db.pin += ` || ` + db.Prefix.SetSearchPath()
+	db.Prefix = db.Prefix.withDefaultSchema(schema)
+
+	if unlisted > 0 {
+		otherSchemas += fmt.Sprintf(" and %d more", unlisted)
+	}
+	if otherSchemas == "" {
+		return nil
+	}
+
+	if wouldBeNew {
+		const finding = "the tables are in the schema %s, and a second set in %q would grant the same locks again"
+		db.refuse(fmt.Sprintf(finding, otherSchemas, schema), SecondSetCure)
+	} else {
+		const finding = "these locks are in the schema %q, but there is another set of tables in %s, " +
+			"and the two do not exclude each other"
+		db.warn(fmt.Sprintf(finding, schema, otherSchemas), SecondSetCure)
 	}
 	return nil
 }
 
-// SetSearchPath returns a Postgres expression that, until the transaction ends, has bare names mean those in the
-// prefix's schema. The functions need it, since their bodies have the names as the prefix was first given.
+// SetSearchPath returns a Postgres expression that makes bare names mean objects in the prefix's schema, until the transaction
+// ends. dblock's SQL functions need that, since their bodies name the tables by the prefix as the user first gave it.
 func (p Prefix) SetSearchPath() string {
-	return `set_config('search_path', ` + postgresText(Postgres.Quote(p.schema)+", pg_temp") + `, true)`
+	path := Postgres.Quote(p.schema) + ", pg_temp"
+	return `set_config('search_path', ` + postgresTextLiteral(path) + `, true)`
 }

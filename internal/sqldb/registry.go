@@ -7,63 +7,71 @@ import (
 	"github.com/dblock/dblock/internal/async"
 )
 
-// A registry has one value for each key that is in use in this process.
+// A registry has one shared value for each key that is in use in this process. It counts each value's users.
 type registry[K comparable, V any] struct {
 	mu      sync.Mutex
-	entries map[K]*registered[V]
+	entries map[K]*registryEntry[V]
 }
 
-type registered[V any] struct {
+type registryEntry[V any] struct {
 	value V
 	users int
 }
 
-// join returns the key's value, which build makes for the first user. Each join needs one leave.
+// join returns the key's value, which build makes for the first user. Each call of join needs one call of leave.
 func (r *registry[K, V]) join(key K, build func() V) V {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+
 	if r.entries == nil {
-		r.entries = map[K]*registered[V]{}
+		r.entries = map[K]*registryEntry[V]{}
 	}
-	if r.entries[key] == nil {
-		r.entries[key] = &registered[V]{value: build()}
+	entry := r.entries[key]
+	if entry == nil {
+		entry = &registryEntry[V]{value: build()}
+		r.entries[key] = entry
 	}
-	r.entries[key].users++
-	return r.entries[key].value
+	entry.users++
+	return entry.value
 }
 
-// leave reports whether the caller was the key's last user.
+// leave ends one use of the key's value, and reports whether that use was the last.
 func (r *registry[K, V]) leave(key K) (last bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.entries[key].users--
-	if r.entries[key].users > 0 {
+
+	entry := r.entries[key]
+	entry.users--
+	if entry.users > 0 {
 		return false
 	}
 	delete(r.entries, key)
 	return true
 }
 
-// A sharedPool is what every DB on one *sql.DB has in common, so that together they take no more from the pool than one would.
+// A sharedPool is what every DB on one *sql.DB has in common, so that together they take no more from the pool than one DB would.
 type sharedPool struct {
 	reserve *reserve
-	// seats bounds the long transactions on a server. See DB.Seat.
-	seats *async.Turnstile
+	// serverPermits has the permits for long transactions on a server: see long_tx.go.
+	serverPermits *async.Turnstile
 }
 
 var sharedPools registry[*sql.DB, sharedPool]
 
-func joinPool(pool *sql.DB) sharedPool {
+func joinSharedPool(pool *sql.DB) sharedPool {
 	return sharedPools.join(pool, func() sharedPool {
+		// The application may resize its pool at any time.
+		permits := func() int { return permitsForPool(pool.Stats().MaxOpenConnections) }
 		return sharedPool{
-			reserve: newReserve(pool),
-			seats:   &async.Turnstile{Limit: func() int { return seatsIn(pool.Stats().MaxOpenConnections) }},
+			reserve:       newReserve(pool),
+			serverPermits: &async.Turnstile{Limit: permits},
 		}
 	})
 }
 
-func (db *DB) leavePool() {
-	if sharedPools.leave(db.pool) {
+func (db *DB) leaveSharedPool() {
+	last := sharedPools.leave(db.pool)
+	if last {
 		db.reserve.close()
 	}
 }

@@ -10,293 +10,246 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-const (
-	// minPoolToReserve is the smallest pool that can spare a connection without being asked to.
-	minPoolToReserve = 4
-	// keepAlive is how often the reserved connection is pinged, so that no server or firewall drops it as idle.
-	keepAlive = 10 * time.Second
-	// idleGrab bounds the taking of a connection that was idle a moment ago.
-	idleGrab = 250 * time.Millisecond
-)
+// minPoolToReserve is the size of the smallest pool from which a connection is reserved without the user's asking.
+const minPoolToReserve = 4
 
-// A reserve is one connection that is kept out of a pool for as long as anybody wants it kept. Statements
-// that are [Urgent] or [Brief] use it when the application has filled the pool: see reserve_waiters.go.
-type reserve struct {
-	pool *sql.DB
-	// open ends when the pool's last DB is closed. background counts the goroutines that end with it.
-	open       context.Context
-	stop       context.CancelFunc
-	background async.Tasks
-
-	mu sync.Mutex
-	// keepers counts those who want a connection kept, and pins those of them who asked for that by name.
-	keepers, pins int
-	// conn is nil while there is none. It is lent while a statement or a ping has it.
-	conn      *sql.Conn
-	lent      bool
-	lentAt    time.Time
-	refilling bool
-	waiters   reserveWaiters
-	// pingTimer is nil unless it is set.
-	pingTimer *time.Timer
-}
-
-func newReserve(pool *sql.DB) *reserve {
-	r := &reserve{pool: pool}
-	r.open, r.stop = context.WithCancel(context.Background())
-	return r
-}
-
-// Keep has one connection kept aside until release is called, if the pool is bounded and can spare one.
-// However many callers and DBs share the pool, they keep the same one.
+// Keep has one connection reserved until release is called, if the pool is bounded and can spare one.
+// However many callers and DBs share the pool, they reserve the same connection.
 //
-// Keep does not wait for a pool that is full. The next connection that any of dblock's statements gives back is kept instead.
+// The call does not wait for a pool that is full. The next connection that any of dblock's statements gives up is reserved instead.
 func (db *DB) Keep(ctx context.Context) (release func()) {
 	stats := db.pool.Stats()
-	if db.keepsNone || stats.MaxOpenConnections < minPoolToReserve {
+	if db.neverReserves || stats.MaxOpenConnections < minPoolToReserve {
 		return func() {}
 	}
-	r := db.reserve
-	if has := r.addKeeper(); has {
-		return sync.OnceFunc(r.removeKeeper)
+
+	hasConn := db.reserve.addReservation()
+	if !hasConn && stats.Idle > 0 {
+		hasConn = db.reserve.fill(ctx, idleConnTimeout)
 	}
-	if stats.Idle == 0 || !r.fill(ctx, idleGrab) {
-		r.mu.Lock()
-		r.startRefill()
-		r.mu.Unlock()
+	if !hasConn {
+		db.reserve.startRefill()
 	}
-	return sync.OnceFunc(r.removeKeeper)
+	return sync.OnceFunc(db.reserve.removeReservation)
 }
 
-// KeepNone makes Keep do nothing. It must be called before db is shared.
-func (db *DB) KeepNone() { db.keepsNone = true }
-
-// Pin keeps a connection until Close, in any pool of two or more, and has urgent statements always use it. That also
-// serves a pool that stands on another, whose limit cannot be seen. It must be called before db is shared.
+// Pin reserves a connection until Close, in any pool of two or more, and has urgent statements always use that connection.
+// This also serves a pool that gets its connections from another pool, whose limit cannot be seen.
+// It must be called before db is shared.
 func (db *DB) Pin(ctx context.Context) error {
 	if db.pool.Stats().MaxOpenConnections == 1 {
 		return errs.Invalid("a pool of one connection has none to reserve")
 	}
-	r := db.reserve
-	r.mu.Lock()
-	r.pins++
-	r.mu.Unlock()
-	db.pinned = true
-	if has := r.addKeeper(); has {
+
+	db.reservedUntilClose = true
+	hasConn := db.reserve.addPermanentReservation()
+	if hasConn {
 		return nil
 	}
+
 	conn, err := db.pool.Conn(ctx)
-	if err == nil {
-		r.keepOrClose(conn)
+	if err != nil {
+		return err
 	}
-	return err
+	db.reserve.adoptOrClose(conn)
+	return nil
 }
 
-func (r *reserve) unpin() {
-	r.mu.Lock()
-	r.pins--
-	r.mu.Unlock()
-	r.removeKeeper()
+// KeepNone makes [DB.Keep] do nothing. It must be called before db is shared.
+func (db *DB) KeepNone() { db.neverReserves = true }
+
+// KeepLike makes [DB.Keep] do nothing on db if it does nothing on model. It must be called before db is shared.
+func (db *DB) KeepLike(model *DB) { db.neverReserves = model.neverReserves }
+
+// A reserve keeps one connection out of a pool for as long as anybody has a reservation. Statements that are [Urgent]
+// or [Brief] use that connection when the application has filled the pool.
+//
+// The reserve is empty, or its connection is idle, or its connection is checked out by one statement or one ping.
+// reserve_wait.go has how statements get the connection, and reserve_upkeep.go how the connection is replaced.
+//
+// A method whose name ends in Locked must be called with mu held.
+type reserve struct {
+	pool *sql.DB
+	// lifetime ends when the pool's last DB is closed.
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+	// background counts the goroutines that end with lifetime.
+	background async.Tasks
+
+	mu sync.Mutex
+	// reservations counts the callers that want a connection reserved.
+	reservations int
+	// permanentReservations counts those of the reservations that were made by [DB.Pin].
+	permanentReservations int
+	// conn is nil while the reserve is empty.
+	conn         *sql.Conn
+	checkedOut   bool
+	checkedOutAt time.Time
+	waiters      reserveWaiters
+	// refilling is set while a goroutine is asking the pool for a connection.
+	refilling bool
+	// pingTimer is nil unless a ping is scheduled.
+	pingTimer *time.Timer
 }
 
-// addKeeper reports whether the reserve already has its connection.
-func (r *reserve) addKeeper() (has bool) {
+func newReserve(pool *sql.DB) *reserve {
+	lifetime, endLifetime := context.WithCancel(context.Background())
+	return &reserve{
+		pool:        pool,
+		lifetime:    lifetime,
+		endLifetime: endLifetime,
+	}
+}
+
+// addReservation counts a reservation, and reports whether the reserve has its connection already.
+func (r *reserve) addReservation() (hasConn bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.keepers++
+	r.reservations++
 	return r.conn != nil
 }
 
-func (r *reserve) removeKeeper() {
-	r.mu.Lock()
-	r.keepers--
+// removeReservation ends a reservation. After the last one, the connection goes back to the pool.
+func (r *reserve) removeReservation() {
 	var unwanted *sql.Conn
-	if r.keepers == 0 && !r.lent {
-		unwanted, r.conn = r.conn, nil
+	r.mu.Lock()
+	r.reservations--
+	if r.reservations == 0 {
+		unwanted = r.removeIdleConnLocked()
 	}
 	r.mu.Unlock()
+
 	if unwanted != nil {
 		_ = unwanted.Close()
 	}
 }
 
-// has reports whether there is a reserved connection now.
-func (r *reserve) has() bool {
+// addPermanentReservation is addReservation for [DB.Pin].
+func (r *reserve) addPermanentReservation() (hasConn bool) {
+	r.mu.Lock()
+	r.permanentReservations++
+	r.mu.Unlock()
+
+	return r.addReservation()
+}
+
+func (r *reserve) removePermanentReservation() {
+	r.mu.Lock()
+	r.permanentReservations--
+	r.mu.Unlock()
+
+	r.removeReservation()
+}
+
+func (r *reserve) hasReservations() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reservations > 0
+}
+
+// isPermanent reports whether urgent statements are always to use the reserved connection.
+func (r *reserve) isPermanent() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.permanentReservations > 0
+}
+
+// hasConn reports whether there is a reserved connection now, idle or checked out.
+func (r *reserve) hasConn() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.conn != nil
 }
 
-// available reports whether the reserved connection could be lent now. The caller holds the mutex.
-func (r *reserve) available() bool { return r.conn != nil && !r.lent }
+// wantsConnLocked reports whether the reserve should have a connection.
+func (r *reserve) wantsConnLocked() bool { return r.reservations > 0 && r.lifetime.Err() == nil }
 
-// lend hands the reserved connection out, until putBack. The caller holds the mutex.
-func (r *reserve) lend() *sql.Conn {
-	r.lent = true
-	r.lentAt = time.Now()
+// lacksConnLocked reports whether the reserve should have a connection, and has none.
+func (r *reserve) lacksConnLocked() bool { return r.conn == nil && r.wantsConnLocked() }
+
+// adoptOrClose disposes of a healthy connection of the pool's. The connection becomes
+// the reserved one if the reserve lacks one, and otherwise goes back to the pool.
+func (r *reserve) adoptOrClose(conn *sql.Conn) {
+	r.mu.Lock()
+	adopt := r.lacksConnLocked()
+	if adopt {
+		r.conn = conn
+		r.schedulePingLocked()
+		r.serveWaiterLocked()
+	}
+	r.mu.Unlock()
+
+	if !adopt {
+		_ = conn.Close()
+	}
+}
+
+// checkOutLocked hands out the reserved connection, which must be idle. The receiver must call checkIn.
+func (r *reserve) checkOutLocked() *sql.Conn {
+	r.checkedOut = true
+	r.checkedOutAt = time.Now()
 	return r.conn
 }
 
-// lacking reports whether a connection is wanted and there is none. The caller holds the mutex.
-func (r *reserve) lacking() bool { return r.keepers > 0 && r.conn == nil && r.open.Err() == nil }
+// connHealth says whether a connection is fit to be used again.
+type connHealth int
 
-// keepOrClose takes a connection that is in good order. It becomes the reserved one if that is lacking, and otherwise goes back to the pool.
-func (r *reserve) keepOrClose(conn *sql.Conn) {
+const (
+	healthy connHealth = iota
+	broken
+)
+
+// checkIn takes back a connection that was checked out. If that connection is broken or no longer wanted,
+// it is handed to the pool, which drops it if it does not work or is too old.
+func (r *reserve) checkIn(conn *sql.Conn, health connHealth) {
 	r.mu.Lock()
-	keep := r.lacking()
-	if keep {
-		r.conn = conn
-		r.setPingTimer()
-		r.dispatch()
+	isCurrent := conn == r.conn // a ping may have given up on conn, and replaced it
+	keep := isCurrent && health == healthy && r.wantsConnLocked()
+	switch {
+	case keep:
+		r.checkedOut = false
+		r.serveWaiterLocked()
+	case isCurrent:
+		r.replaceCheckedOutLocked()
 	}
 	r.mu.Unlock()
+
 	if !keep {
 		_ = conn.Close()
 	}
 }
 
-// fill asks the pool for a connection to keep, and reports whether it gave one in time.
-func (r *reserve) fill(ctx context.Context, patience time.Duration) bool {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	conn, err := r.pool.Conn(ctx)
-	if err == nil {
-		r.keepOrClose(conn)
+// checkInAfter is checkIn after a use that ended with lastErr. A connection would be hard to
+// get back from a busy pool, so an error alone does not count as broken: a ping must fail too.
+func (r *reserve) checkInAfter(conn *sql.Conn, lastErr error) {
+	health := healthy
+	if lastErr != nil {
+		health = r.probe(conn, Straggle)
 	}
-	return err == nil
+	r.checkIn(conn, health)
 }
 
-// startRefill has a goroutine ask the pool for as long as a connection is lacking. The caller holds the mutex.
-func (r *reserve) startRefill() {
-	if r.refilling || !r.lacking() {
-		return
-	}
-	r.refilling = true
-	r.background.Go(func() {
-		pause := async.Backoff{Next: 20 * time.Millisecond, Max: time.Second}
-		for r.goOnRefilling() {
-			if !r.fill(r.open, Timeout) {
-				pause.Sleep(r.open)
-			}
-		}
-	})
-}
-
-func (r *reserve) goOnRefilling() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.refilling = r.lacking()
-	return r.refilling
-}
-
-// giveBack takes the reserved connection back, after a use that ended with lastErr. Given to a
-// busy pool the connection would be hard to get again, so an error alone does not condemn it.
-func (r *reserve) giveBack(conn *sql.Conn, lastErr error) {
-	broken := lastErr != nil && !r.answers(conn, Straggle)
-	r.putBack(conn, broken)
-}
-
-func (r *reserve) answers(conn *sql.Conn, patience time.Duration) bool {
-	ctx, cancel := context.WithTimeout(r.open, patience)
-	defer cancel()
-	return conn.PingContext(ctx) == nil
-}
-
-// putBack ends a loan. A connection that is to go is handed to the pool, which drops it if it is broken or too old.
-func (r *reserve) putBack(conn *sql.Conn, replace bool) {
-	r.mu.Lock()
-	ours := conn == r.conn // it is not if ping has written it off
-	wanted := r.keepers > 0 && r.open.Err() == nil
-	keep := ours && wanted && !replace
-	if keep {
-		r.lent = false
-		r.dispatch()
-	} else if ours {
-		r.writeOff()
-	}
-	r.mu.Unlock()
-	if !keep {
-		_ = conn.Close()
-	}
-}
-
-// writeOff forgets the connection that is lent, and gets another if one is wanted. The caller holds the mutex.
-func (r *reserve) writeOff() {
-	r.conn = nil
-	r.lent = false
-	r.startRefill()
-}
-
-// setPingTimer leaves a timer that is set as it is, since a lone caller fills and empties the reserve with every lock.
-// The caller holds the mutex.
-func (r *reserve) setPingTimer() {
-	if r.pingTimer == nil {
-		r.pingTimer = time.AfterFunc(keepAlive, r.ping)
-	}
-}
-
-// ping checks the reserved connection, unless it is in use.
-func (r *reserve) ping() {
-	conn := r.lendForPing()
-	if conn == nil {
-		return
-	}
-	defer r.background.Done()
-	conn = r.exchange(conn)
-	r.putBack(conn, !r.answers(conn, Timeout))
-}
-
-// lendForPing sets the timer again, and returns the reserved connection if that is free. The caller is then one of the background tasks.
-func (r *reserve) lendForPing() *sql.Conn {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.pingTimer = nil
-	if r.conn == nil || r.open.Err() != nil {
+// removeIdleConnLocked empties the reserve, and returns the connection, if any, for the caller to close once it has unlocked.
+// A connection that is checked out is left for checkIn to deal with.
+func (r *reserve) removeIdleConnLocked() *sql.Conn {
+	if r.checkedOut {
 		return nil
 	}
-	r.setPingTimer()
-	if !r.lent {
-		r.background.Add()
-		return r.lend()
-	}
-	// Some drivers cannot give up on a connection that hangs, and would never hand it back.
-	if time.Since(r.lentAt) > Timeout+Straggle {
-		r.writeOff()
-	}
-	return nil
+	conn := r.conn
+	r.conn = nil
+	return conn
 }
 
-// exchange swaps the lent connection for an idle one of the pool's, if there is one. Only in
-// the pool does a connection meet its ConnMaxLifetime, by which the application moves to a new server.
-func (r *reserve) exchange(old *sql.Conn) *sql.Conn {
-	if r.pool.Stats().Idle == 0 {
-		return old
-	}
-	ctx, cancel := context.WithTimeout(r.open, idleGrab)
-	defer cancel()
-	fresh, err := r.pool.Conn(ctx)
-	if err != nil {
-		return old
-	}
-	r.mu.Lock()
-	r.conn = fresh
-	r.mu.Unlock()
-	_ = old.Close()
-	return fresh
-}
-
-// close ends the reserve, whoever still wants it. A connection that is lent goes back to the pool when its statement ends.
+// close ends the reserve, even if reservations remain. A connection that is checked out goes back to the pool when its statement ends.
 func (r *reserve) close() {
 	r.mu.Lock()
-	r.stop()
+	r.endLifetime()
 	if r.pingTimer != nil {
 		r.pingTimer.Stop()
 	}
-	var idle *sql.Conn
-	if !r.lent {
-		idle, r.conn = r.conn, nil
-	}
+	idle := r.removeIdleConnLocked()
 	r.mu.Unlock()
+
 	if idle != nil {
 		_ = idle.Close()
 	}

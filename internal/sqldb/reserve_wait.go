@@ -7,102 +7,108 @@ import (
 	"time"
 )
 
-// These are how long a statement waits for a pool that had room for it, before it asks for the reserved connection too.
-// Another caller may have taken that room first. A brief statement leaves the pool the time to open a connection.
-const urgentPatience, briefPatience = 20 * time.Millisecond, time.Second
+// This file decides whether a statement gets one of the pool's connections or the reserved one.
+
+// If the pool seems to have room, a statement waits this long for the pool alone before it asks for the reserved
+// connection too. The wait is bounded because another caller may have taken that room first.
+const (
+	urgentPoolWait = 20 * time.Millisecond
+	// briefPoolWait gives the pool the time to open a connection.
+	briefPoolWait = time.Second
+)
 
 // reserveWaiters are the statements that are waiting for the pool, and would take the reserved connection instead.
+// Each list has elements of the type *reserveWaiter, in their order of arrival.
 type reserveWaiters struct{ urgent, brief list.List }
 
 type reserveWaiter struct {
-	// conn is set when the waiter is lent the reserved connection. interrupt then ends its wait for the pool.
-	conn      *sql.Conn
-	interrupt context.CancelFunc
+	// conn is set when the reserved connection has been checked out for the waiter.
+	conn *sql.Conn
+	// stopWaiting ends the waiter's wait for the pool.
+	stopWaiting context.CancelFunc
 }
 
-// pinned reports whether urgent statements are always to use the reserved connection.
-func (r *reserve) pinned() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.pins > 0
+// takeConn returns one of the pool's connections, or else the reserved one. It reports which of the two it returns.
+func (r *reserve) takeConn(ctx context.Context, p priority) (conn *sql.Conn, reserved bool, err error) {
+	if p == ordinary || !r.hasReservations() {
+		conn, err = r.pool.Conn(ctx)
+		return conn, false, err
+	}
+
+	wait := r.poolOnlyWait(p)
+	if wait > 0 {
+		waitCtx, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+
+		conn, err = r.pool.Conn(waitCtx)
+		waitRanOut := err != nil && waitCtx.Err() != nil && ctx.Err() == nil
+		if !waitRanOut {
+			return conn, false, err
+		}
+	}
+	return r.takeFirstAvailable(ctx, p)
 }
 
-func (r *reserve) wanted() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.keepers > 0
-}
-
-// poolPatience returns how long a statement should wait for the pool alone. It is 0 if the pool has no room for the statement.
-func (r *reserve) poolPatience(p priority) time.Duration {
+// poolOnlyWait returns how long a statement should wait for the pool alone. That is 0 if the pool has no room for the statement.
+func (r *reserve) poolOnlyWait(p priority) time.Duration {
 	stats := r.pool.Stats()
 	full := stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
 	switch {
 	case p == brief && !full:
-		return briefPatience
-	case p == urgent && stats.Idle > 0 && !r.pinned():
-		return urgentPatience
+		return briefPoolWait
+	case p == urgent && stats.Idle > 0 && !r.isPermanent():
+		return urgentPoolWait
+	default:
+		return 0
 	}
-	return 0
 }
 
-// take returns a connection from the pool, or else the reserved one. It reports which it is.
-func (r *reserve) take(ctx context.Context, p priority) (conn *sql.Conn, reserved bool, err error) {
-	if p == ordinary || !r.wanted() {
-		conn, err = r.pool.Conn(ctx)
-		return conn, false, err
-	}
-	if patience := r.poolPatience(p); patience > 0 {
-		bounded, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		conn, err = r.pool.Conn(bounded)
-		if err == nil || bounded.Err() == nil || ctx.Err() != nil {
-			return conn, false, err
-		}
-	}
-	return r.takeWhicheverComes(ctx, p)
-}
+// takeFirstAvailable waits for the pool and for the reserved connection at once.
+func (r *reserve) takeFirstAvailable(ctx context.Context, p priority) (conn *sql.Conn, reserved bool, err error) {
+	waitCtx, stopWaiting := context.WithCancel(ctx)
+	defer stopWaiting()
 
-// takeWhicheverComes waits for the pool and for the reserved connection at once.
-func (r *reserve) takeWhicheverComes(ctx context.Context, p priority) (conn *sql.Conn, reserved bool, err error) {
-	waiting, interrupt := context.WithCancel(ctx)
-	defer interrupt()
-	me := &reserveWaiter{interrupt: interrupt}
-	line := &r.waiters.brief
+	waiter := &reserveWaiter{stopWaiting: stopWaiting}
+	waiters := &r.waiters.brief
 	if p == urgent {
-		line = &r.waiters.urgent
+		waiters = &r.waiters.urgent
 	}
 	r.mu.Lock()
-	place := line.PushBack(me)
-	r.dispatch()
+	element := waiters.PushBack(waiter)
+	r.serveWaiterLocked()
 	r.mu.Unlock()
 
-	// If the reserved connection has been lent already, this only finds out whether the pool has been closed.
-	conn, err = r.pool.Conn(waiting)
+	// If the waiter has been served already, this call only finds out whether the pool has been closed.
+	conn, err = r.pool.Conn(waitCtx)
 
 	r.mu.Lock()
-	line.Remove(place) // this does nothing if dispatch has
+	waiters.Remove(element) // this does nothing if the waiter has been served
 	r.mu.Unlock()
+
+	// The waiter is off the list, so waiter.conn can no longer change.
 	switch {
-	case me.conn == nil:
+	case waiter.conn == nil:
 		return conn, false, err
 	case err == nil || isPoolClosed(err):
-		r.putBack(me.conn, false)
+		// The pool has answered too, and its answer takes precedence.
+		r.checkIn(waiter.conn, healthy)
 		return conn, false, err
+	default:
+		return waiter.conn, true, nil
 	}
-	return me.conn, true, nil
 }
 
-// dispatch lends the reserved connection to the first waiter, if it is free. The caller holds the mutex.
-func (r *reserve) dispatch() {
-	line := &r.waiters.urgent
-	if line.Len() == 0 {
-		line = &r.waiters.brief
+// serveWaiterLocked checks out the reserved connection for the first waiter, if the connection is idle. Urgent waiters go first.
+func (r *reserve) serveWaiterLocked() {
+	waiters := &r.waiters.urgent
+	if waiters.Len() == 0 {
+		waiters = &r.waiters.brief
 	}
-	if line.Len() == 0 || !r.available() {
+	if waiters.Len() == 0 || r.conn == nil || r.checkedOut {
 		return
 	}
-	first := line.Remove(line.Front()).(*reserveWaiter)
-	first.conn = r.lend()
-	first.interrupt()
+
+	first := waiters.Remove(waiters.Front()).(*reserveWaiter)
+	first.conn = r.checkOutLocked()
+	first.stopWaiting()
 }

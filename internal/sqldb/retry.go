@@ -13,15 +13,28 @@ import (
 const (
 	// Timeout bounds a statement that no lease depends on.
 	Timeout = 10 * time.Second
-	// silences is how many unanswered attempts make an outage.
-	silences = 4
+
+	// Straggle is how long an operation may outlast its context before its caller stops waiting for it.
+	// Some drivers, lib/pq among them, cannot give up on a connection that hangs.
+	Straggle = 200 * time.Millisecond
+
+	// cancelDelay is how long an operation that has begun may go on after its caller's context has ended. Drivers end
+	// a statement by closing its connection, so without the delay, callers with short deadlines would churn the pool.
+	cancelDelay = 250 * time.Millisecond
+
+	// maxUnanswered is how many attempts in a row must get no answer for [Retry] to take that for an outage.
+	maxUnanswered = 4
 )
 
-// Retry calls op until it succeeds or fails for good. Contention is retried
-// until ctx ends, and a connection's failure a few times.
+// ErrStraggled is the error of an operation that its caller has stopped waiting for. The operation may still be running.
+var ErrStraggled = Mark(Unknown, errors.New("the driver has not returned"))
+
+// Retry calls op until op succeeds or fails for good. It retries contention until ctx ends, and a failed connection a few times.
+// op must be safe to repeat, since an attempt that got no answer may have applied.
 func Retry(ctx context.Context, op func() error) error {
-	pause := async.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}
-	for silent := 0; ; {
+	backoff := async.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}
+	unanswered := 0
+	for {
 		err := op()
 		kind := KindOf(err)
 		switch {
@@ -32,74 +45,80 @@ func Retry(ctx context.Context, op func() error) error {
 		case kind == Rejected:
 			return err
 		case kind.Contention():
-			silent = 0
+			unanswered = 0
 		default:
-			if silent++; silent == silences {
+			unanswered++
+			if unanswered == maxUnanswered {
 				return err
 			}
-			pause.Next = pause.Max
+			backoff.Next = backoff.Max
 		}
-		if !pause.Sleep(ctx) {
+
+		if !backoff.Sleep(ctx) {
 			return errs.Interruption(ctx, err)
 		}
 	}
 }
 
-// Fetch retries an operation that returns a value, and bounds each attempt by Timeout.
-func Fetch[T any](ctx context.Context, op func(context.Context) (T, error)) (value T, err error) {
-	err = Retry(ctx, func() (err error) {
+// Fetch is [Retry] for an operation that returns a value. It bounds each attempt by [Timeout].
+func Fetch[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
+	var value T
+	err := Retry(ctx, func() (err error) {
 		value, err = Within(ctx, Timeout, op)
 		return err
 	})
 	return value, err
 }
 
-// Straggle is how long an operation may outlast its context before it is left
-// behind. Some drivers, lib/pq among them, cannot give up on a connection that hangs.
-const Straggle = 200 * time.Millisecond
-
-// ErrStraggled is the error of an operation that was left behind.
-var ErrStraggled = Mark(Unknown, errors.New("the driver has not returned"))
-
-// linger is how long an operation that has begun may go on after its caller's context has ended. Drivers
-// end a statement by closing its connection, so callers with short deadlines would churn the pool.
-const linger = 250 * time.Millisecond
-
-// Within runs op with a deadline. op may still be running when it returns ErrStraggled.
-func Within[T any](ctx context.Context, d time.Duration, op func(context.Context) (T, error)) (T, error) {
+// Within runs op once, with a time limit. It returns in time even if the driver hangs.
+// The error is then that of [ErrStraggled], and op may still be running.
+func Within[T any](ctx context.Context, limit time.Duration, op func(context.Context) (T, error)) (T, error) {
 	if err := ctx.Err(); err != nil {
-		return *new(T), Mark(Unreached, err)
+		var zero T
+		return zero, Mark(Unreached, err)
 	}
-	patient, stop := async.Linger(ctx, linger)
+
+	delayedCtx, stop := async.Linger(ctx, cancelDelay)
 	defer stop()
-	bounded, cancel := context.WithTimeout(patient, d)
+	opCtx, cancel := context.WithTimeout(delayedCtx, limit)
 	defer cancel()
-	type answer struct {
+
+	value, err := runOrAbandon(opCtx, op)
+	if err != nil && opCtx.Err() != nil && ctx.Err() == nil { // the limit has ended op, and not the caller
+		err = TimedOut(limit, err)
+	}
+	return value, err
+}
+
+// runOrAbandon runs op on another goroutine, and waits for the result until shortly after ctx has ended.
+func runOrAbandon[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
+	type result struct {
 		value T
 		err   error
 	}
-	answered := make(chan answer, 1)
+	done := make(chan result, 1)
 	go func() {
-		value, err := op(bounded)
-		answered <- answer{value, err}
+		value, err := op(ctx)
+		done <- result{value, err}
 	}()
-	a := answer{err: ErrStraggled}
+
 	select {
-	case a = <-answered:
-	case <-bounded.Done():
-		select {
-		case a = <-answered:
-		case <-time.After(Straggle):
-		}
+	case r := <-done:
+		return r.value, r.err
+	case <-ctx.Done():
 	}
-	if a.err != nil && bounded.Err() != nil && ctx.Err() == nil {
-		a.err = TimedOut(d, a.err)
+
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-time.After(Straggle):
+		var zero T
+		return zero, ErrStraggled
 	}
-	return a.value, a.err
 }
 
-// TimedOut explains an error that came of dblock's own deadline. It keeps the
-// kind, but does not match context.DeadlineExceeded, which callers take for theirs.
-func TimedOut(d time.Duration, err error) error {
-	return Mark(KindOf(err), fmt.Errorf("no answer from the database in %v: %s", d, err.Error()))
+// TimedOut explains an error that one of dblock's own time limits has caused. The result has err's kind.
+// It does not match context.DeadlineExceeded, because callers would take that for the end of their own context.
+func TimedOut(limit time.Duration, err error) error {
+	return Mark(KindOf(err), fmt.Errorf("no answer from the database in %v: %s", limit, err.Error()))
 }

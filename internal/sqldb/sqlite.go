@@ -4,99 +4,119 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"runtime"
 	"strings"
 )
 
+// sqlite is the Engine for SQLite.
 type sqlite struct{}
 
-// SQLite's clock moves in milliseconds.
+// sqliteNow gives the current time. SQLite's clock moves in milliseconds, and 2440587.5 is the Julian day on which 1970 began.
 const sqliteNow = `(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)`
 
 func (sqlite) Name() string { return "sqlite" }
+
+// Quote avoids double quotes, in which SQLite takes an unknown name for a string.
+func (sqlite) Quote(identifier string) string { return backquote(identifier) }
 
 func (sqlite) productQuery() string { return `SELECT 'SQLite ' || sqlite_version()` }
 
 func (sqlite) recognizes(product string) bool { return strings.HasPrefix(product, "SQLite ") }
 
-// Quote avoids double quotes, in which SQLite takes an unknown name for a string.
-func (sqlite) Quote(identifier string) string { return backquote(identifier) }
+func (sqlite) keywords() *strings.Replacer {
+	return strings.NewReplacer(
+		"{now}", sqliteNow,
+		"{greatest}", "max",
+		"{least}", "min",
+		"{insert_new}", "INSERT",
+		"{if_absent}", "ON CONFLICT DO NOTHING",
+		"{among}", "IN (?)",
+	)
+}
 
-// Classify goes by SQLite's own messages, which are all that its drivers share.
+func (sqlite) send(_ context.Context, _ *DB, query string, args []any, run runFunc) error {
+	return run(inlineIDs(query, args))
+}
+
+// Classify goes by SQLite's own messages, which are all that its drivers have in common.
 func (sqlite) Classify(err error) error {
-	if err == nil {
-		return nil
-	}
-	has := func(text string) bool { return strings.Contains(err.Error(), text) }
 	switch {
-	case has("database is locked (517)"), has("SQLITE_BUSY_SNAPSHOT"):
+	case err == nil:
+		return nil
+	case mentionsAny(err, "database is locked (517)", "SQLITE_BUSY_SNAPSHOT"):
 		return Mark(Starved, staleError{err})
-	case has("database is locked"), has("table is locked"), has("schema is locked"), has("locking protocol"):
+	case mentionsAny(err, "database is locked", "table is locked", "schema is locked", "locking protocol"):
 		return Mark(Starved, err)
-	case has("no such table"):
+	case mentionsAny(err, "no such table"):
 		return missingTable(err)
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), has("interrupted"), has("disk I/O error"):
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return Mark(Unknown, err)
-	}
-	return err
-}
-
-// namesUnknown reports whether SQLite did not find something that a migration adds.
-func namesUnknown(err error) bool {
-	return err != nil && slices.ContainsFunc([]string{"no such table", "no such column", "no such index", "has no column named"},
-		func(text string) bool { return strings.Contains(err.Error(), text) })
-}
-
-// withFreshSchema runs op, whose statements are on conn, and does not believe SQLite's first word that a name is unknown.
-// If the file is too busy to be read, SQLite says that from the connection's old copy of the schema, and not that it is busy.
-func (db *DB) withFreshSchema(ctx context.Context, conn Execer, op func() error) error {
-	if err := op(); db.Engine != SQLite || !namesUnknown(err) {
+	case mentionsAny(err, "interrupted", "disk I/O error"):
+		return Mark(Unknown, err)
+	default:
 		return err
 	}
+}
+
+// mentionsAny reports whether err's text contains one of the phrases. It reports false for nil.
+func mentionsAny(err error, phrases ...string) bool {
+	if err == nil {
+		return false
+	}
+
+	text := err.Error()
+	for _, phrase := range phrases {
+		if strings.Contains(text, phrase) {
+			return true
+		}
+	}
+	return false
+}
+
+// isSQLiteLocked reports whether a driver's error says that a SQLite file is locked.
+func isSQLiteLocked(err error) bool { return KindOf(SQLite.Classify(err)).Contention() }
+
+// isSQLiteUnknownName reports whether SQLite did not find something that a migration adds.
+func isSQLiteUnknownName(err error) bool {
+	return mentionsAny(err, "no such table", "no such column", "no such index", "has no column named")
+}
+
+// withFreshSchema runs op, whose statements are on conn. If SQLite says that a name is unknown, it has the connection
+// read the schema, and runs op once more. On the other engines it only runs op.
+//
+// When the file is too busy to be read, SQLite answers from the connection's old copy of the schema.
+// It then says that a newer name is unknown, rather than that the file is busy.
+func (db *DB) withFreshSchema(ctx context.Context, conn Execer, op func() error) error {
+	err := op()
+	if db.Engine != SQLite || !isSQLiteUnknownName(err) {
+		return err
+	}
+
 	if _, err := conn.ExecContext(ctx, `SELECT 1 FROM sqlite_schema LIMIT 1`); err != nil {
 		return db.Classify(err)
 	}
 	return op()
 }
 
-func (sqlite) words() *strings.Replacer {
-	return strings.NewReplacer("{now}", sqliteNow, "{greatest}", "max", "{least}", "min",
-		"{insert_new}", "INSERT", "{if_absent}", "ON CONFLICT DO NOTHING", "{among}", "IN (?)")
-}
-
-func (sqlite) send(_ context.Context, _ *DB, query string, args []any, run func(string, []any) error) error {
-	return run(spellOutIDs(query, args))
-}
-
-func (sqlite) keyAfter(columns []string, key []any) (string, []any) { return rowAfter(columns, key) }
-
-// deleteRows goes row by row: given a list of tuples, SQLite scans the table.
-func (sqlite) deleteRows(ctx context.Context, db *DB, table string, rows List) (deleted int64, err error) {
-	query := db.SQL(`DELETE FROM ` + table + ` WHERE ` + strings.Join(rows.Columns, " = ? AND ") + ` = ?`)
-	err = db.Transact(ctx, func(s *Session) error {
-		deleted = 0
-		for _, row := range rows.Rows {
-			n, err := s.Exec(query, row...)
-			if err != nil {
-				return err
-			}
-			deleted += n
-		}
-		return nil
-	}, query)
-	if err != nil {
-		return 0, err
+// sqliteIdentity returns an expression for the path of the file that has the tables, which may be an attached file: see identity.go.
+func sqliteIdentity(prefix Prefix) string {
+	schema := "main"
+	if prefix.schema != "" {
+		schema = prefix.schema // ParsePrefix lets in nothing that needs escaping
 	}
-	return deleted, nil
+	path := "file"
+	if runtime.GOOS == "darwin" || runtime.GOOS == "windows" {
+		path = "lower(file)" // their file systems usually ignore case
+	}
+	return fmt.Sprintf(`COALESCE((SELECT %s FROM pragma_database_list WHERE name = '%s' COLLATE NOCASE), '')`, path, schema)
 }
 
-// CROSS JOIN keeps the tables in the order given.
-func (sqlite) lookup(db *DB, l Lookup) (string, []any) {
-	on := ""
-	for i, column := range l.Keys.Columns {
-		on += fmt.Sprintf(" AND t.%s = k.column%d", column, i+1)
+// hasIdentity gets its answer as an error, since SQLite counts only the rows that a statement changes.
+// If the identities differ, the query asks for the absolute value of the smallest integer, which overflows.
+func (sqlite) hasIdentity(ctx context.Context, tx Guest, expression, want string) (bool, error) {
+	_, err := tx.Exec(ctx, `SELECT abs(-9223372036854775807 - (`+expression+` <> ?))`, want)
+	if mentionsAny(err, "integer overflow") {
+		return false, nil
 	}
-	row := tuple(len(l.Keys.Columns))
-	return db.SQL(`SELECT `+l.Select) + ` FROM (VALUES ` + strings.Repeat(row+", ", len(l.Keys.Rows)-1) + row +
-		db.SQL(`) k CROSS JOIN `+l.Table+` t WHERE `+l.Where+on), slices.Concat(l.Keys.Rows...)
+	return err == nil, err
 }

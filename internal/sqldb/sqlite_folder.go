@@ -11,23 +11,23 @@ import (
 // sync the folder afterwards, so a power cut can bring the journal back and undo the commit. dblock may not change
 // the settings of the application's connections, so it syncs the folder itself.
 
-// syncFolderAfterCommits reports whether the system lets the file's folder be synced. If so, every commit does that from now on.
-func (f *file) syncFolderAfterCommits() bool {
+// enableFolderSync has every later commit sync the file's folder. It returns an error if the operating system does not allow that.
+func (f *sqliteFile) enableFolderSync() error {
 	folder := filepath.Dir(f.path)
-	if syncFolder(folder) != nil {
-		return false
+	if err := syncFolder(folder); err != nil {
+		return err
 	}
 	f.folderToSync = folder
-	return true
+	return nil
 }
 
-// MakeCommitDurable does what the engine has left undone after a commit. Its error is of the kind Unknown.
+// MakeCommitDurable does what the engine has left undone after a commit. Its error is of the kind [Unknown].
 // Only a caller that has sent COMMIT itself needs to call it.
 func (db *DB) MakeCommitDurable() error {
-	if db.file == nil || db.file.folderToSync == "" {
+	if db.sqliteFile == nil || db.sqliteFile.folderToSync == "" {
 		return nil
 	}
-	if err := syncFolder(db.file.folderToSync); err != nil {
+	if err := syncFolder(db.sqliteFile.folderToSync); err != nil {
 		return Mark(Unknown, fmt.Errorf("syncing the SQLite file's folder after a commit: %w", err))
 	}
 	return nil

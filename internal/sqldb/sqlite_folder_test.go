@@ -33,13 +33,13 @@ func TestWithSQLitesDefaultsEveryWriteSyncsTheFolder(t *testing.T) {
 	require.NoError(t, err)
 
 	// A sync shows only when it fails.
-	db.file.folderToSync = filepath.Join(t.TempDir(), "missing")
+	db.sqliteFile.folderToSync = filepath.Join(t.TempDir(), "missing")
 	const insert = `INSERT INTO things VALUES (1)`
 	write := func(s *Session) error {
 		_, err := s.Exec(insert)
 		return err
 	}
-	require.True(t, db.file.calm.Load(), "the next write must take the path with no transaction")
+	require.True(t, db.sqliteFile.lastWriteSucceeded.Load(), "the next write must take the path with no transaction")
 	require.Equal(t, Unknown, KindOf(db.Prepared(t.Context(), write, insert)))
 	require.Equal(t, Unknown, KindOf(db.Transact(t.Context(), write)))
 }
@@ -48,6 +48,6 @@ func TestTheFolderIsLeftAloneWhereSQLiteCommitsDurably(t *testing.T) {
 	for _, settings := range []string{"?_pragma=journal_mode(WAL)", "?_pragma=journal_mode(TRUNCATE)", "?_pragma=synchronous(EXTRA)"} {
 		db := openSQLite(t, settings)
 		require.Empty(t, db.Warnings, settings)
-		require.Empty(t, db.file.folderToSync, settings)
+		require.Empty(t, db.sqliteFile.folderToSync, settings)
 	}
 }

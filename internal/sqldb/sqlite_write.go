@@ -2,139 +2,117 @@ package sqldb
 
 import (
 	"context"
-	"errors"
+	"database/sql"
 	"fmt"
-	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/dblock/dblock/internal/async"
 )
 
-// A file gets a SQLite database's writes through its single write lock.
-type file struct {
-	db   *DB
-	path string // empty in memory
-	// identity tells the file from another at the same path. It is nil if the path is not the system's.
-	identity os.FileInfo
-	gate     *gate
-	// folderToSync is set if a commit is durable only once that folder has been synced.
-	folderToSync string
-	// calm is set while lone writes go through with no transaction around them.
-	calm atomic.Bool
-}
+// A SQLite file has one write lock. This file has how statements wait for it: behind the process's
+// other writers in the file's writer queue, and then by retrying while another process has the lock.
 
-func openFile(db *DB, path string) *file {
-	f := &file{db: db, path: path}
-	if path == "" {
-		f.gate = newGate()
-		return f
-	}
-	f.gate = gates.join(path, newGate)
-	// Opening it would not do: closing any descriptor drops the process's locks on a file.
-	f.identity, _ = os.Stat(path)
-	return f
-}
-
-func (f *file) close() {
-	if f.path != "" {
-		gates.leave(f.path)
-	}
-}
-
-// SameFile reports whether both are the one SQLite file.
-func (db *DB) SameFile(other *DB) bool {
-	return db.file != nil && other.file != nil && db.file.identity != nil && os.SameFile(db.file.identity, other.file.identity)
-}
-
-// ErrReplaced means that what was stored is gone: other processes now see another file, or none.
-var ErrReplaced = BadSetup(errors.New("the SQLite file has been deleted or replaced since the store was opened"))
-
-// check must pass before each write. A connection that is open goes on working with the old file, unseen by anybody.
-func (f *file) check() error {
-	if f.identity == nil {
-		return nil
-	}
-	if now, err := os.Stat(f.path); errors.Is(err, os.ErrNotExist) || err == nil && !os.SameFile(f.identity, now) {
-		return ErrReplaced
-	}
-	return nil
-}
-
-// WhileLocked calls op again and again while a SQLite file is locked.
-// The pool may have no busy timeout, and setting one is not a guest's business.
+// WhileLocked calls op again and again while op finds a SQLite file locked, until ctx ends.
+// The pool may have no busy timeout, and dblock must not change the settings of the application's connections.
 func WhileLocked(ctx context.Context, op func() error) error {
-	pause := async.Backoff{Next: time.Millisecond, Max: 8 * time.Millisecond}
+	backoff := async.Backoff{Next: time.Millisecond, Max: 8 * time.Millisecond}
 	for {
-		if err := op(); KindOf(err) != Starved || !pause.Sleep(ctx) {
+		err := op()
+		if KindOf(err) != Starved || !backoff.Sleep(ctx) {
 			return err
 		}
 	}
 }
 
-// patiently runs fn on a connection, once the file lets it.
-func (f *file) patiently(ctx context.Context, fn func(*Session) error) error {
-	return WhileLocked(ctx, func() error {
-		return f.db.borrow(ctx, func(s *Session) error {
-			if f.path == "" {
-				// A driver may drop an interrupted connection, and this one is the database.
-				s.ctx = context.WithoutCancel(ctx)
-			}
-			return f.db.withFreshSchema(s.ctx, s.conn, func() error { return fn(s) })
-		})
-	})
+// withSession runs fn on one connection, again and again while fn finds the file locked.
+func (f *sqliteFile) withSession(ctx context.Context, fn func(*Session) error) error {
+	attempt := func(s *Session) error {
+		if f.inMemory() {
+			// A driver may drop a connection that is interrupted, and this connection is the database.
+			s.ctx = context.WithoutCancel(ctx)
+		}
+		return f.db.withFreshSchema(s.ctx, s.conn, func() error { return fn(s) })
+	}
+	return WhileLocked(ctx, func() error { return f.db.withSession(ctx, attempt) })
 }
 
-// writeAlone is DB.Prepared. A lone write is quicker with no transaction, but if
-// it times out there is no telling whether it was only waiting for the file. So
-// that way is taken only while the file is calm.
-func (f *file) writeAlone(ctx context.Context, fn func(*Session) error, queries []string) error {
-	if f.calm.Load() && !f.db.reserve.pinned() && f.check() == nil {
-		if prepared, all := f.db.prepare(ctx, queries); all && f.gate.writers.TryEnter() {
-			err := func() error {
-				defer f.gate.writers.Leave()
-				if err := fn(&Session{db: f.db, ctx: ctx, prepared: prepared}); err != nil {
-					return err
-				}
-				return f.db.MakeCommitDurable()
-			}()
-			if f.calm.Store(err == nil); KindOf(err) != Starved && !namesUnknown(err) {
-				return err
-			}
-		}
+// writePrepared implements [DB.Prepared].
+//
+// A single write is quicker with no transaction around it. But if such a write times out, there is no telling whether
+// it was only waiting for the file. So the quick way is taken only while nobody else seems to be writing.
+func (f *sqliteFile) writePrepared(ctx context.Context, fn func(*Session) error, queries []string) error {
+	mayGoWithoutTx := f.lastWriteSucceeded.Load() && !f.db.reserve.isPermanent() && f.checkNotReplaced() == nil
+	if !mayGoWithoutTx {
+		return f.transact(ctx, fn, queries)
 	}
-	return f.transact(ctx, fn, queries)
+	prepared, complete := f.db.cachedStatements(ctx, queries)
+	if !complete || !f.queue.writer.TryEnter() {
+		return f.transact(ctx, fn, queries)
+	}
+
+	err := f.writeWithoutTx(ctx, fn, prepared)
+	f.lastWriteSucceeded.Store(err == nil)
+
+	// After either of these errors nothing has been written, and transact knows how to wait for the file.
+	if KindOf(err) == Starved || isSQLiteUnknownName(err) {
+		return f.transact(ctx, fn, queries)
+	}
+	return err
 }
 
-// transact is DB.Transact. fn does best to begin with a write: one that has to upgrade a read lock may be run again.
-func (f *file) transact(ctx context.Context, fn func(*Session) error, queries []string) (err error) {
-	defer func() { f.calm.Store(err == nil && f.path != "") }()
-	if err := f.check(); err != nil {
-		return err
-	}
-	prepared, _ := f.db.prepare(ctx, queries)
-	// An attempt that ctx ends before the commit has written nothing, and
-	// the only thing that SQLite waits for is the file.
-	waited := func(err error) error {
-		if ctx.Err() == nil {
-			return err
-		}
-		return Mark(Starved, fmt.Errorf("another writer has the SQLite file: %w", err))
-	}
-	// Every writer takes the gate before its connection, or two could deadlock. But
-	// one whose pool is exhausted waits for that outside, so as not to hold up other pools.
-	if f.db.free() == 0 && !f.db.reserve.has() {
-		if err := f.db.borrow(ctx, func(*Session) error { return nil }); err != nil {
-			return err
-		}
-	}
-	if err := f.gate.enter(ctx); err != nil {
-		return waited(err)
-	}
-	defer f.gate.writers.Leave()
-	// Renewals wait for whoever is inside the gate, so it may as well have their connection, and must not wait for the pool.
-	if err := f.patiently(Urgent(ctx), func(s *Session) error { return s.transact(fn, prepared, waited) }); err != nil {
+// writeWithoutTx runs fn with no transaction. The caller must be the queue's current writer, and is no longer that afterwards.
+func (f *sqliteFile) writeWithoutTx(ctx context.Context, fn func(*Session) error, prepared map[string]*sql.Stmt) error {
+	defer f.queue.writer.Leave()
+
+	if err := fn(&Session{db: f.db, ctx: ctx, prepared: prepared}); err != nil {
 		return err
 	}
 	return f.db.MakeCommitDurable()
+}
+
+// transact implements [DB.Transact]. fn does best to begin with a write, since it may be run again if it has to upgrade a read lock.
+func (f *sqliteFile) transact(ctx context.Context, fn func(*Session) error, queries []string) (err error) {
+	defer func() { f.lastWriteSucceeded.Store(err == nil && !f.inMemory()) }()
+
+	if err := f.checkNotReplaced(); err != nil {
+		return err
+	}
+	prepared, _ := f.db.cachedStatements(ctx, queries) // the transaction prepares those that are missing
+
+	// Every writer gets to the front of the queue before it takes a connection, or two writers could deadlock.
+	if err := f.awaitExhaustedPool(ctx); err != nil {
+		return err
+	}
+	if err := f.queue.enter(ctx); err != nil {
+		return explainSQLiteWait(ctx, err)
+	}
+	defer f.queue.writer.Leave()
+
+	options := txOptions{
+		prepared:        prepared,
+		explainRollback: func(err error) error { return explainSQLiteWait(ctx, err) },
+	}
+	// Renewals wait for the current writer, which therefore must not wait for the pool. It may as well use the reserved connection.
+	if err := f.withSession(Urgent(ctx), func(s *Session) error { return s.transactOnce(fn, options) }); err != nil {
+		return err
+	}
+	return f.db.MakeCommitDurable()
+}
+
+// awaitExhaustedPool waits until the pool gives a connection, if it has none to give now. A writer does
+// that before it joins the writer queue, where its wait would hold up the writers of other pools.
+func (f *sqliteFile) awaitExhaustedPool(ctx context.Context) error {
+	if f.db.freeConns() > 0 || f.db.reserve.hasConn() {
+		return nil
+	}
+	return f.db.withSession(ctx, func(*Session) error { return nil })
+}
+
+// explainSQLiteWait converts an error that came before a commit, when nothing has been written.
+// If ctx has ended, the transaction ran out of time, and the only thing that SQLite waits for is the file.
+func explainSQLiteWait(ctx context.Context, err error) error {
+	if ctx.Err() == nil {
+		return err
+	}
+	return Mark(Starved, fmt.Errorf("another writer has the SQLite file: %w", err))
 }

@@ -7,48 +7,71 @@ import (
 	"github.com/dblock/dblock/internal/async"
 )
 
-// A gate lines up one process's writers to one SQLite file. SQLite's own busy handler
-// sleeps and races, and can starve a renewal for seconds.
-type gate struct {
-	writers async.Turnstile
-	// seats keeps all but one long transaction out of the writers' line. See DB.Seat.
-	seats async.Turnstile
+// A writerQueue lets one process's writers to one SQLite file write one at a time, in order.
+// SQLite's own busy handler only sleeps and tries again, which can starve a renewal for seconds.
+type writerQueue struct {
+	// writer is held by the one caller that may write now.
+	writer async.Turnstile
+	// longTxPermit keeps all but one long transaction from waiting for writer: see long_tx.go.
+	longTxPermit async.Turnstile
 
-	// Whoever has the seat may use these. Long transactions have followed one another from busySince until seatLeft.
-	busySince, seatLeft time.Time
+	// Long transactions have followed one another from busySince until lastLongTxEnded.
+	// Only the holder of longTxPermit may use these two fields.
+	busySince       time.Time
+	lastLongTxEnded time.Time
 }
 
-// gates has the gate of each file, by its path.
-var gates registry[string, *gate]
+// writerQueues has the queue of each file, by the file's path.
+var writerQueues registry[string, *writerQueue]
 
-func newGate() *gate {
+func newWriterQueue() *writerQueue {
 	one := func() int { return 1 }
-	return &gate{writers: async.Turnstile{Limit: one}, seats: async.Turnstile{Limit: one}}
+	return &writerQueue{
+		writer:       async.Turnstile{Limit: one},
+		longTxPermit: async.Turnstile{Limit: one},
+	}
 }
 
-// enter waits to be the process's only writer. Renewals go first.
-func (g *gate) enter(ctx context.Context) error {
+// enter waits until the caller is the process's only writer. Urgent callers, such as renewals, go first.
+func (q *writerQueue) enter(ctx context.Context) error {
 	if priorityOf(ctx) == urgent {
-		return g.writers.EnterFirst(ctx)
+		return q.writer.EnterFirst(ctx)
 	}
-	return g.writers.Enter(ctx)
+	return q.writer.Enter(ctx)
+}
+
+// YieldToWriters returns once the writers that are now waiting for a SQLite file have written. A transaction that does not
+// go through the writer queue calls it before it begins. A series of such transactions could otherwise starve a renewal.
+func (db *DB) YieldToWriters(ctx context.Context) error {
+	if db.sqliteFile == nil {
+		return nil
+	}
+
+	queue := db.sqliteFile.queue
+	if err := queue.enter(ctx); err != nil {
+		return Mark(Starved, err)
+	}
+	queue.writer.Leave()
+	return nil
 }
 
 const (
-	// longestStretch is how long one process may keep the file busy with long transactions.
-	longestStretch = 2 * time.Second
+	// maxBusyPeriod is how long one process may keep the file busy with long transactions.
+	maxBusyPeriod = 2 * time.Second
 	// busyHandlerGap is longer than the 100 ms between the tries of SQLite's busy handler.
 	busyHandlerGap = 110 * time.Millisecond
 )
 
-// yieldToOtherProcesses leaves the file free for a moment after a long stretch of work. Other processes do not stand at
-// this gate: they only try the file now and then, and their renewals would never find it free. The caller has the seat.
-func (g *gate) yieldToOtherProcesses(ctx context.Context) {
+// yieldToOtherProcesses leaves the file free for a moment if long transactions have kept it busy for too long.
+// The caller must hold longTxPermit.
+//
+// Other processes are not in this queue. They only try the file now and then, so their renewals would never find it free.
+func (q *writerQueue) yieldToOtherProcesses(ctx context.Context) {
 	switch {
-	case time.Since(g.seatLeft) >= busyHandlerGap:
-		g.busySince = time.Now()
-	case time.Since(g.busySince) >= longestStretch:
+	case time.Since(q.lastLongTxEnded) >= busyHandlerGap: // the file has just been free for long enough
+		q.busySince = time.Now()
+	case time.Since(q.busySince) >= maxBusyPeriod:
 		async.Sleep(ctx, busyHandlerGap)
-		g.busySince = time.Now()
+		q.busySince = time.Now()
 	}
 }

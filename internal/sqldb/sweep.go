@@ -12,131 +12,207 @@ import (
 	"github.com/dblock/dblock/internal/async"
 )
 
-// Page is the most rows that a sweep reads, or deletes, in one statement.
+// Page is the greatest number of rows that a sweep reads or deletes, or that an insertion adds, in one statement.
 const Page = 500
 
-// A Sweep says which of a table's rows are dead. It is carried out by reading a page
-// with no locks, and then deleting the dead by key if their stamps have not changed.
+// A Sweep says which of a table's rows are dead, and so may be deleted.
+//
+// A sweep reads a page of rows with no locks, and then deletes the dead ones by key. A row may come back to life in
+// between. The delete therefore also names the values that were read from the columns in [Sweep.Stamps], and misses a row
+// in which those have changed.
 type Sweep struct {
 	// Table is named as in a template.
 	Table string
-	// Key is the primary key. Stamps are columns that change whenever a dead row comes back to life.
-	Key, Stamps []string
-	// Bytes names those of them that are not integers.
+	// Key has the columns of the primary key.
+	Key []string
+	// Stamps are columns of which at least one changes whenever a dead row comes back to life.
+	Stamps []string
+	// Bytes names those of all the columns above that are not integers.
 	Bytes []string
-	// Dead is a template for a condition on the row t, and Args are its arguments.
+
+	// Dead is a template for the condition under which the row t is dead.
 	Dead string
+	// Args are the arguments of Dead.
 	Args []any
-	// Expiry, if set, is a column that starts an index. A row is dead no sooner than
-	// Grace after it, by {time}. A pass then reads only those, rather than the whole table.
+
+	// Expiry, if set, is a column that starts an index. A row is dead no sooner than Grace after
+	// its expiry, by {time}. A pass then reads only such rows, rather than the whole table.
 	Expiry string
 	Grace  time.Duration
+
 	// Before, if set, runs ahead of each delete. It must be safe to repeat.
 	Before func(ctx context.Context, dead List) error
 }
 
-// Sweep makes one pass over a table, and returns the number of rows deleted. It retries by
-// itself. Between pages it calls goOn, which may end the pass.
-func (db *DB) Sweep(ctx context.Context, sw Sweep, goOn func() bool) (deleted int, err error) {
-	next := db.byKey(sw)
-	if sw.Expiry != "" {
-		now, err := Fetch(ctx, db.Now)
+// comparedColumns returns the columns by which a dead row is deleted.
+func (s Sweep) comparedColumns() []string { return slices.Concat(s.Key, s.Stamps) }
+
+// Sweep makes one pass over a table, and returns the number of rows that it deleted. It retries by itself.
+// Between pages it calls shouldContinue, which may end the pass.
+func (db *DB) Sweep(ctx context.Context, sweep Sweep, shouldContinue func() bool) (int, error) {
+	nextPage, err := db.pagerFor(ctx, sweep)
+	if err != nil {
+		return 0, err
+	}
+
+	total := 0
+	var last sweptPage
+	for {
+		began := time.Now()
+		last, err = db.sweepPage(ctx, sweep, nextPage(last))
+		total += int(last.deleted)
 		if err != nil {
-			return 0, err
+			return total, err
 		}
-		next = byExpiry(sw, now.Add(-sw.Grace))
-	}
-	var rows []candidate
-	for n := int64(0); ; {
-		began, p := time.Now(), next(rows, n)
-		if rows, err = Fetch(ctx, func(ctx context.Context) ([]candidate, error) { return db.candidates(ctx, sw, p) }); err != nil {
-			return deleted, err
+		if len(last.rows) < Page || !shouldContinue() {
+			return total, nil
 		}
-		n, err = Fetch(ctx, func(ctx context.Context) (int64, error) { return db.deleteDead(ctx, sw, rows) })
-		if deleted += int(n); err != nil || len(rows) < Page || !goOn() {
-			return deleted, err
-		}
-		// Resting as long as it worked leaves a large sweep half of the time at most.
-		if !async.Sleep(ctx, min(time.Since(began), time.Second)) {
-			return deleted, ctx.Err()
+
+		// By resting for as long as it worked, a large sweep takes half of the database's time at most.
+		rest := min(time.Since(began), time.Second)
+		if !async.Sleep(ctx, rest) {
+			return total, ctx.Err()
 		}
 	}
 }
 
-// A page is which rows to read, and in what order.
-type page struct {
-	where, order string
-	args         []any
+// A pageQuery says which rows to read, and in what order.
+type pageQuery struct {
+	where   string
+	args    []any
+	orderBy string
 }
 
-// A pager returns the page after one that had these rows, of which so many were deleted.
-type pager func(rows []candidate, deleted int64) page
-
-func (db *DB) byKey(sw Sweep) pager {
-	return func(rows []candidate, _ int64) page {
-		p := page{where: "true", order: strings.Join(sw.Key, ", ")}
-		if len(rows) > 0 {
-			p.where, p.args = db.keyAfter(sw.Key, rows[len(rows)-1].values[:len(sw.Key)])
-		}
-		return p
-	}
+// A sweptPage is what became of one page.
+type sweptPage struct {
+	rows    []sweepRow
+	deleted int64
 }
 
-// Many rows may have one expiry, so a page starts at that of the one before, unless that got nowhere.
-func byExpiry(sw Sweep, until Time) pager {
-	return func(rows []candidate, deleted int64) page {
-		from := int64(math.MinInt64 + 1)
-		if len(rows) > 0 {
-			from = rows[len(rows)-1].expiry + Flag(deleted == 0)
-		}
-		return page{where: "t." + sw.Expiry + " BETWEEN ? AND ?", order: "t." + sw.Expiry, args: []any{from, int64(until)}}
-	}
-}
-
-type candidate struct {
-	values []any // key, then stamps
+// A sweepRow is a row that a sweep has read.
+type sweepRow struct {
+	// values are those of the sweep's comparedColumns.
+	values []any
 	expiry int64
 	dead   bool
 }
 
-func (db *DB) candidates(ctx context.Context, sw Sweep, p page) ([]candidate, error) {
-	columns := slices.Concat(sw.Key, sw.Stamps)
-	query := db.SQL(`SELECT ` + strings.Join(columns, ", ") + `, ` + cmp.Or(sw.Expiry, "0") + ` AS expiry, ` + sw.Dead + ` FROM ` + sw.Table + ` t
-		WHERE ` + p.where + ` ORDER BY ` + p.order + ` LIMIT ?`)
+// A pager returns the query for the page after previous. Given the zero sweptPage, it returns the query for the first page.
+type pager func(previous sweptPage) pageQuery
 
-	texts, numbers := make([][]byte, len(columns)), make([]int64, len(columns))
-	isText := func(i int) bool { return slices.Contains(sw.Bytes, columns[i]) }
-	var expiry int64
-	var dead bool
-	into := append(make([]any, len(columns)), &expiry, &dead)
-	for i := range columns {
-		if into[i] = &numbers[i]; isText(i) {
-			into[i] = &texts[i]
-		}
+func (db *DB) pagerFor(ctx context.Context, sweep Sweep) (pager, error) {
+	if sweep.Expiry == "" {
+		return db.pagerByKey(sweep.Key), nil
 	}
-	return Query(ctx, db, func(rows *sql.Rows) (candidate, error) {
-		err := rows.Scan(into...)
-		values := make([]any, len(columns))
-		for i := range values {
-			if values[i] = numbers[i]; isText(i) {
-				values[i] = Blob(texts[i])
-			}
-		}
-		return candidate{values, expiry, dead}, err
-	}, query, slices.Concat(sw.Args, p.args, []any{int64(Page)})...)
+
+	now, err := Fetch(ctx, db.Now)
+	if err != nil {
+		return nil, err
+	}
+	return pagerByExpiry(sweep.Expiry, now.Add(-sweep.Grace)), nil
 }
 
-func (db *DB) deleteDead(ctx context.Context, sw Sweep, rows []candidate) (int64, error) {
-	dead := List{Columns: slices.Concat(sw.Key, sw.Stamps)}
+// pagerByKey goes through the whole table, in the order of its primary key.
+func (db *DB) pagerByKey(keyColumns []string) pager {
+	return func(previous sweptPage) pageQuery {
+		page := pageQuery{where: "true", orderBy: strings.Join(keyColumns, ", ")}
+		if len(previous.rows) > 0 {
+			lastRow := previous.rows[len(previous.rows)-1]
+			page.where, page.args = db.keyAfter(keyColumns, lastRow.values[:len(keyColumns)])
+		}
+		return page
+	}
+}
+
+// pagerByExpiry goes through the rows whose expiry is no later than until, oldest first.
+func pagerByExpiry(column string, until Time) pager {
+	return func(previous sweptPage) pageQuery {
+		from := int64(math.MinInt64 + 1)
+		if len(previous.rows) > 0 {
+			// Many rows may have one expiry, so a page starts at the last expiry of the previous page.
+			// If that page deleted nothing, the same rows could be read for ever, so this page starts just after.
+			from = previous.rows[len(previous.rows)-1].expiry
+			if previous.deleted == 0 {
+				from++
+			}
+		}
+		return pageQuery{
+			where:   "t." + column + " BETWEEN ? AND ?",
+			args:    []any{from, int64(until)},
+			orderBy: "t." + column,
+		}
+	}
+}
+
+// sweepPage reads one page, and deletes the dead among its rows.
+func (db *DB) sweepPage(ctx context.Context, sweep Sweep, page pageQuery) (sweptPage, error) {
+	rows, err := Fetch(ctx, func(ctx context.Context) ([]sweepRow, error) {
+		return db.readPage(ctx, sweep, page)
+	})
+	if err != nil {
+		return sweptPage{}, err
+	}
+
+	deleted, err := Fetch(ctx, func(ctx context.Context) (int64, error) {
+		return db.deleteDead(ctx, sweep, rows)
+	})
+	return sweptPage{rows: rows, deleted: deleted}, err
+}
+
+func (db *DB) readPage(ctx context.Context, sweep Sweep, page pageQuery) ([]sweepRow, error) {
+	selection := strings.Join(sweep.comparedColumns(), ", ") + `, ` + cmp.Or(sweep.Expiry, "0") + ` AS expiry, ` + sweep.Dead
+	query := db.SQL(`SELECT ` + selection + ` FROM ` + sweep.Table + ` t
+		WHERE ` + page.where + ` ORDER BY ` + page.orderBy + ` LIMIT ?`)
+	args := slices.Concat(sweep.Args, page.args, []any{int64(Page)})
+	return Query(ctx, db, sweep.rowScanner(), query, args...)
+}
+
+// rowScanner returns a function that scans the rows of readPage's query. The function reuses its buffers from row to row.
+func (s Sweep) rowScanner() func(*sql.Rows) (sweepRow, error) {
+	columns := s.comparedColumns()
+	var expiry int64
+	var dead bool
+
+	var targets []any
+	for _, column := range columns {
+		if slices.Contains(s.Bytes, column) {
+			targets = append(targets, new([]byte))
+		} else {
+			targets = append(targets, new(int64))
+		}
+	}
+	targets = append(targets, &expiry, &dead)
+
+	return func(rows *sql.Rows) (sweepRow, error) {
+		if err := rows.Scan(targets...); err != nil {
+			return sweepRow{}, err
+		}
+
+		values := make([]any, len(columns))
+		for i := range values {
+			switch target := targets[i].(type) {
+			case *[]byte:
+				values[i] = Blob(*target)
+			case *int64:
+				values[i] = *target
+			}
+		}
+		return sweepRow{values: values, expiry: expiry, dead: dead}, nil
+	}
+}
+
+func (db *DB) deleteDead(ctx context.Context, sweep Sweep, rows []sweepRow) (int64, error) {
+	dead := List{Columns: sweep.comparedColumns()}
 	for _, row := range rows {
 		if row.dead {
 			dead.Rows = append(dead.Rows, row.values)
 		}
 	}
-	if sw.Before != nil && len(dead.Rows) > 0 {
-		if err := sw.Before(ctx, dead); err != nil {
+
+	if sweep.Before != nil && len(dead.Rows) > 0 {
+		if err := sweep.Before(ctx, dead); err != nil {
 			return 0, err
 		}
 	}
-	return db.DeleteRows(ctx, sw.Table, dead)
+	return db.DeleteRows(ctx, sweep.Table, dead)
 }

@@ -9,110 +9,163 @@ import (
 	"github.com/dblock/dblock/internal/async"
 )
 
-// Transact runs fn in a transaction, and commits unless fn fails. While other
-// writers are in the way it rolls back and runs fn again, until ctx ends. Only
-// an error whose kind is in doubt may have committed.
+// Transact runs fn in a transaction, and commits unless fn fails. While other writers are in the way, it rolls back
+// and runs fn again, until ctx ends. After an error, the transaction may have committed only if [Kind.InDoubt] says so.
 //
-// fn must return the first error that it gets, since the database may have
-// ended the transaction by then. prepared lists queries that are worth keeping prepared.
+// fn must return the first error that it gets, since the database may have ended the transaction by then.
+// prepared lists the queries that are worth keeping prepared. Only SQLite uses that list.
 func (db *DB) Transact(ctx context.Context, fn func(*Session) error, prepared ...string) error {
-	if db.file != nil {
-		return db.file.transact(ctx, fn, prepared)
+	if db.sqliteFile != nil {
+		return db.sqliteFile.transact(ctx, fn, prepared)
 	}
-	return db.transactAt(ctx, sql.LevelDefault, fn)
+	return db.transactOnServer(ctx, sql.LevelDefault, fn)
 }
 
-// TransactAt is Transact at an isolation level. SQLite has only one.
+// TransactAt is [DB.Transact] at an isolation level. SQLite has only one level, and ignores the argument.
 func (db *DB) TransactAt(ctx context.Context, level sql.IsolationLevel, fn func(*Session) error) error {
-	if db.file != nil {
-		return db.file.transact(ctx, fn, nil)
+	if db.sqliteFile != nil {
+		return db.sqliteFile.transact(ctx, fn, nil)
 	}
-	return db.transactAt(ctx, level, fn)
+	return db.transactOnServer(ctx, level, fn)
 }
 
-// pgByIndex has a transaction's statements planned as if every table were large, since a plan that is cached while one
-// is small outlives that. It also bounds how long a host that freezes can keep the transaction's rows locked.
-const pgByIndex = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('enable_sort', 'off', true),
-	set_config('jit', 'off', true), set_config('idle_in_transaction_session_timeout', '10s', true)`
-
-// ReadCommitted is Transact for tables that others write to all the while. Whatever the session's
-// isolation level, a plain read locks nothing, and sees all that was committed before fn's first write.
+// ReadCommitted is [DB.Transact] for tables that others write to all the time. Whatever the connection's isolation
+// level, a plain read locks nothing, and sees everything that was committed before fn's first write.
 func (db *DB) ReadCommitted(ctx context.Context, fn func(*Session) error) error {
 	switch {
-	case db.file != nil:
-		return db.file.transact(ctx, fn, nil)
-	case db.mysql.logsStatements: // it would refuse every write at the lower level
-		return db.transactAt(ctx, sql.LevelRepeatableRead, fn)
+	case db.sqliteFile != nil:
+		return db.sqliteFile.transact(ctx, fn, nil)
+
+	case db.mysql.logsStatements:
+		// Such a server would refuse every write at READ COMMITTED.
+		return db.transactOnServer(ctx, sql.LevelRepeatableRead, fn)
+
 	case db.Engine == MySQL:
-		return db.transactAt(ctx, sql.LevelReadCommitted, fn)
+		return db.transactOnServer(ctx, sql.LevelReadCommitted, fn)
+
+	default:
+		return db.transactOnServer(ctx, sql.LevelReadCommitted, func(s *Session) error {
+			if _, err := s.tx.ExecContext(s.ctx, postgresPlanByIndex); err != nil {
+				return db.Classify(err)
+			}
+			return fn(s)
+		})
 	}
-	return db.transactAt(ctx, sql.LevelReadCommitted, func(s *Session) error {
-		if _, err := s.tx.ExecContext(s.ctx, pgByIndex); err != nil {
-			return db.Classify(err)
-		}
-		return fn(s)
-	})
 }
 
-func (db *DB) transactAt(ctx context.Context, level sql.IsolationLevel, fn func(*Session) error) error {
-	for pause := (async.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}); ; {
-		err := db.borrow(ctx, func(s *Session) error {
-			s.level = level
-			return s.transact(fn, nil, NothingWritten)
+// transactOnServer runs a transaction on Postgres or MySQL, again and again while another transaction is in its way.
+func (db *DB) transactOnServer(ctx context.Context, level sql.IsolationLevel, fn func(*Session) error) error {
+	backoff := async.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}
+	for {
+		err := db.withSession(ctx, func(s *Session) error {
+			return s.transactOnce(fn, txOptions{level: level, explainRollback: NothingWritten})
 		})
-		if KindOf(err) != Busy || !pause.Sleep(ctx) {
+		if KindOf(err) != Busy || !backoff.Sleep(ctx) {
 			return err
 		}
 	}
 }
 
-// transact makes one attempt, on the session's connection. A query whose statement
-// is nil is prepared for this transaction alone. rolledBack words an error that came before the commit.
-func (s *Session) transact(fn func(*Session) error, prepared map[string]*sql.Stmt, rolledBack func(error) error) error {
-	tx, end, err := s.begin()
-	if err != nil {
-		return rolledBack(s.db.Classify(err))
-	}
-	defer end()
-	inner := &Session{db: s.db, ctx: s.ctx, conn: s.conn, tx: tx, prepared: make(map[string]*sql.Stmt, len(prepared))}
-	for query, stmt := range prepared {
-		if stmt != nil {
-			inner.prepared[query] = tx.StmtContext(s.ctx, stmt)
-		} else if inner.prepared[query], err = tx.PrepareContext(s.ctx, query); err != nil {
-			return rolledBack(s.db.Classify(err))
-		}
-	}
-	if err := fn(inner); err != nil {
-		return rolledBack(err)
-	}
-	if err := s.ctx.Err(); err != nil {
-		return rolledBack(s.db.Classify(err))
-	}
-	if err = tx.Commit(); errors.Is(err, sql.ErrTxDone) { // the context has had it rolled back
-		return rolledBack(s.db.Classify(err))
-	}
-	return s.outcome(err)
+// txOptions describe one attempt at a transaction.
+type txOptions struct {
+	level sql.IsolationLevel
+	// prepared has the queries that are to run as prepared statements. A query whose
+	// statement is nil is prepared for this transaction alone.
+	prepared map[string]*sql.Stmt
+	// explainRollback converts an error that came before the commit, when nothing can have been written.
+	explainRollback func(error) error
 }
 
-// begin returns a transaction, and a function that rolls it back unless it has committed.
-func (s *Session) begin() (tx *sql.Tx, end func(), err error) {
-	if !s.reserved {
-		tx, err = s.conn.BeginTx(s.ctx, &sql.TxOptions{Isolation: s.level})
-		return tx, func() { _ = tx.Rollback() }, err
+// transactOnce makes one attempt at a transaction, on the session's connection.
+func (s *Session) transactOnce(fn func(*Session) error, options txOptions) error {
+	rolledBack := func(driverErr error) error { return options.explainRollback(s.db.Classify(driverErr)) }
+
+	tx, end, err := s.begin(options.level)
+	if err != nil {
+		return rolledBack(err)
 	}
-	// When a transaction's context ends, it is rolled back on another goroutine. Only closing the connection waits for
-	// that, and the reserved one is not closed, so the rollback could hit its next user. So the context ends only the wait to begin.
-	own, cancel := context.WithCancel(context.WithoutCancel(s.ctx))
-	unhook := context.AfterFunc(s.ctx, cancel)
-	if tx, err = s.conn.BeginTx(own, &sql.TxOptions{Isolation: s.level}); !unhook() && err == nil {
-		Discard(s.conn)
+	defer end()
+
+	prepared, err := prepareInTx(s.ctx, tx, options.prepared)
+	if err != nil {
+		return rolledBack(err)
+	}
+	inTx := &Session{
+		db:       s.db,
+		ctx:      s.ctx,
+		conn:     s.conn,
+		tx:       tx,
+		prepared: prepared,
+	}
+	if err := fn(inTx); err != nil {
+		return options.explainRollback(err) // the session has classified this error already
+	}
+
+	if err := s.ctx.Err(); err != nil {
+		return rolledBack(err)
+	}
+	err = tx.Commit()
+	if errors.Is(err, sql.ErrTxDone) { // the context has ended, and database/sql has rolled the transaction back
+		return rolledBack(err)
+	}
+	return s.classifyOutcome(err)
+}
+
+// prepareInTx returns a statement of tx's for each query. It reuses those cached statements that are not nil.
+func prepareInTx(ctx context.Context, tx *sql.Tx, cached map[string]*sql.Stmt) (map[string]*sql.Stmt, error) {
+	prepared := make(map[string]*sql.Stmt, len(cached))
+	for query, stmt := range cached {
+		if stmt != nil {
+			prepared[query] = tx.StmtContext(ctx, stmt)
+			continue
+		}
+
+		fresh, err := tx.PrepareContext(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		prepared[query] = fresh
+	}
+	return prepared, nil
+}
+
+// begin returns a transaction, and a function that rolls the transaction back unless it has committed.
+func (s *Session) begin(level sql.IsolationLevel) (tx *sql.Tx, end func(), err error) {
+	options := &sql.TxOptions{Isolation: level}
+	if s.onReservedConn {
+		return s.beginOnReservedConn(options)
+	}
+
+	tx, err = s.conn.BeginTx(s.ctx, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	return tx, func() { _ = tx.Rollback() }, nil
+}
+
+// beginOnReservedConn begins a transaction that the end of the session's context does not roll back.
+//
+// When a transaction's context ends, database/sql rolls it back on another goroutine. Only closing the connection waits
+// for that goroutine. The reserved connection is not closed, so the rollback could hit the connection's next user.
+// The session's context therefore ends only the wait to begin.
+func (s *Session) beginOnReservedConn(options *sql.TxOptions) (tx *sql.Tx, end func(), err error) {
+	txCtx, cancel := context.WithCancel(context.WithoutCancel(s.ctx))
+	stopWatching := context.AfterFunc(s.ctx, cancel)
+	tx, err = s.conn.BeginTx(txCtx, options)
+	cancelled := !stopWatching()
+
+	if err == nil && cancelled {
+		Discard(s.conn) // a rollback is on its way, so nobody else may use the connection
 		err = s.ctx.Err()
 	}
 	if err != nil {
 		cancel()
+		return nil, nil, err
 	}
-	return tx, func() {
+
+	end = func() {
 		_ = tx.Rollback()
 		cancel()
-	}, err
+	}
+	return tx, end, nil
 }

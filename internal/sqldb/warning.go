@@ -4,30 +4,35 @@ import "github.com/dblock/dblock/internal/errs"
 
 // A Warning is something in the database's set-up that a person should look at.
 type Warning struct {
-	// Finding names the setting and its value, and Cure says what to do about it.
-	Finding, Cure string
+	// Finding names the setting and its value.
+	Finding string
+	// Cure says what to do about the finding.
+	Cure string
 	// Unsafe is set if a commit can be lost, and so a lock can have two holders.
 	Unsafe bool
 }
 
-func (db *DB) unsafe(finding, cure string) {
-	db.Warnings = append(db.Warnings, Warning{finding, cure, true})
+// warn records a setting that deserves a look, but loses no commit.
+func (db *DB) warn(finding, cure string) {
+	db.Warnings = append(db.Warnings, Warning{Finding: finding, Cure: cure})
 }
 
-func (db *DB) caution(finding, cure string) {
-	db.Warnings = append(db.Warnings, Warning{finding, cure, false})
+// warnUnsafe records a setting under which a lock can have two holders.
+func (db *DB) warnUnsafe(finding, cure string) {
+	db.Warnings = append(db.Warnings, Warning{Finding: finding, Cure: cure, Unsafe: true})
 }
 
-// refuse records a set-up under which a store would give wrong results. Open still
-// succeeds, since the database may only be a participant, which has none of dblock's tables.
+// refuse records a setting under which a store would give wrong results. Open still succeeds, since
+// the database may only be a participant in an xa transaction, which has none of dblock's tables.
 func (db *DB) refuse(finding, cure string) {
-	db.Refusals = append(db.Refusals, Warning{finding, cure, true})
+	db.Refusals = append(db.Refusals, Warning{Finding: finding, Cure: cure, Unsafe: true})
 }
 
-// Unfit gives ErrInvalid, with the cure, if a store must not keep its tables here.
+// Unfit returns ErrInvalid, with the cure, if a store must not keep its tables in this database.
 func (db *DB) Unfit() error {
 	if len(db.Refusals) == 0 {
 		return nil
 	}
-	return errs.Invalid("%s: %s", db.Refusals[0].Finding, db.Refusals[0].Cure)
+	first := db.Refusals[0]
+	return errs.Invalid("%s: %s", first.Finding, first.Cure)
 }
