@@ -10,27 +10,33 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-// params are an address's parameters. Those that are not taken go to the driver, which
-// sends what it does not know to the server, so a misspelt one is refused there by name.
-type params url.Values
+// parameters are those of a server's address.
+//
+// The parsers take out the parameters that they translate. The rest go to the driver, which sends
+// what it does not know to the server. So a misspelt parameter is refused there, by name.
+type parameters url.Values
 
-// parseParams refuses a value that has taken in another setting, as in "?schema=public?sslmode=require".
-func parseParams(query string, jdbc bool) (params, error) {
-	if jdbc {
+// parseParams parses a query string. It refuses a value that has taken in another setting, as in "?schema=public?sslmode=require".
+func parseParams(query string, style urlStyle) (parameters, error) {
+	if style == jdbcStyle {
 		query = strings.ReplaceAll(query, ";", "%3B")
 	}
 	values, err := url.ParseQuery(query)
-	others := params(maps.Clone(values))
-	others.take("password")
-	if err != nil || swallowed(others.values()...) {
+	if err != nil {
 		return nil, errMalformed
 	}
-	return params(values), nil
+
+	withoutPassword := parameters(maps.Clone(values))
+	withoutPassword.take("password") // a password may contain anything
+	if containsSetting(withoutPassword.values()...) {
+		return nil, errMalformed
+	}
+	return parameters(values), nil
 }
 
-// ignored tune another client, and change neither the database that is reached nor how safely.
-// None is a session variable of any server.
-var ignored = strings.Fields(`
+// ignoredParams tune another client, and change neither which database is reached nor how safely.
+// None of them is a session variable of any server.
+var ignoredParams = strings.Fields(`
 	pool_min_conns pool_min_idle_conns pool_max_conn_lifetime pool_max_conn_lifetime_jitter pool_max_conn_idle_time
 	pool_health_check_period pool_ping_timeout
 
@@ -47,29 +53,49 @@ var ignored = strings.Fields(`
 	allowMultiQueries createDatabaseIfNotExist rewriteBatchedStatements reWriteBatchedInserts useServerPrepStmts
 	cachePrepStmts prepStmtCacheSize prepStmtCacheSqlLimit permitMysqlScheme stringtype targetServerType`)
 
-// take removes the parameters with these names, in any case, and returns the value of one.
-func (p params) take(names ...string) (value string) {
+// take removes the parameters that have one of these names, in upper or lower case.
+// It returns the last value among them, or "" if there is none.
+func (p parameters) take(names ...string) string {
+	var last string
 	for _, key := range p.keys() {
-		if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(key, name) }) {
-			value = p[key][len(p[key])-1]
+		isKey := func(name string) bool { return strings.EqualFold(key, name) }
+		if slices.ContainsFunc(names, isKey) {
+			values := p[key]
+			last = values[len(values)-1]
 			delete(p, key)
 		}
 	}
-	return value
+	return last
 }
 
-func (p params) has(key string) bool { return len(p[key]) > 0 }
+// set gives a parameter one value. It does nothing if that value is empty.
+func (p parameters) set(key, value string) {
+	if value != "" {
+		p[key] = []string{value}
+	}
+}
 
-func (p params) keys() []string { return slices.Sorted(maps.Keys(p)) }
+func (p parameters) has(key string) bool { return len(p[key]) > 0 }
 
-func (p params) values() []string { return slices.Concat(slices.Collect(maps.Values(p))...) }
+// keys returns the parameters' names, sorted.
+func (p parameters) keys() []string { return slices.Sorted(maps.Keys(p)) }
 
-// takePoolSize returns 0 if the address sets no limit.
-func (p params) takePoolSize() (int, error) {
+// values returns every value of every parameter, in no particular order.
+func (p parameters) values() []string {
+	var all []string
+	for _, values := range p {
+		all = append(all, values...)
+	}
+	return all
+}
+
+// takePoolSize removes the parameter that limits the pool, and returns the limit. It returns 0 if the address sets none.
+func (p parameters) takePoolSize() (int, error) {
 	text := p.take("pool_max_conns", "connection_limit", "pool")
 	if text == "" {
 		return 0, nil
 	}
+
 	size, err := strconv.Atoi(text)
 	if err != nil || size < 1 {
 		return 0, errs.Invalid("the pool's size (pool_max_conns, connection_limit or pool) must be a number above 0")
@@ -77,7 +103,8 @@ func (p params) takePoolSize() (int, error) {
 	return size, nil
 }
 
-// encode suits both drivers: pgx does not read "+" as a space, and MySQL's does not unescape a list of charsets.
-func (p params) encode() string {
+// encode returns a query string that suits both drivers. pgx does not read "+" as a space,
+// and MySQL's driver does not unescape the commas in a list of character sets.
+func (p parameters) encode() string {
 	return strings.NewReplacer("+", "%20", "%2C", ",").Replace(url.Values(p).Encode())
 }

@@ -17,118 +17,164 @@ import (
 
 // A Postgres is a database on one or more Postgres servers.
 type Postgres struct {
-	Config   *pgx.ConnConfig
-	PoolSize int // 0 if the address does not say
+	Config *pgx.ConnConfig
+	// PoolSize is 0 if the address does not say.
+	PoolSize int
 }
 
 var (
-	// pgx takes any NAME=VALUE, such as a line of a .env file, for a setting of the local server's.
-	keywordsPattern = regexp.MustCompile(`(?s)^(\w+\s*=.*\s)?(host|hostaddr|port|user|dbname|database|service)\s*=`)
-	requiredPattern = regexp.MustCompile(`\bsslmode\s*=\s*'?(require|verify)`)
-
-	sslmodes = map[tlsMode]string{tlsOff: "disable", tlsPreferred: "prefer", tlsRequired: "require", tlsVerifyCA: "verify-ca", tlsVerifyHost: "verify-full"}
-	// pgx uses the first four itself, and the last is a session variable.
-	postgresTLSKeys = []string{"sslpassword", "sslsni", "sslnegotiation", "sslcertmode", "ssl_renegotiation_limit"}
-
-	errKeywords = errs.Invalid("the key=value address is malformed: put spaces between the settings, " +
-		"and 'quotes' around a value that is empty or has spaces, and check the port and sslmode")
-	errSocketTLS = errs.Invalid("Postgres has no TLS on a Unix socket: remove sslmode and its kin, or name a host")
+	// postgresKeywordsPattern matches libpq's key=value form. It requires a key that says where to connect,
+	// because pgx would take any NAME=VALUE, such as a line of a .env file, for a setting of the local server's.
+	postgresKeywordsPattern = regexp.MustCompile(`(?s)^(\w+\s*=.*\s)?(host|hostaddr|port|user|dbname|database|service)\s*=`)
+	// keywordsRequireTLSPattern matches an address in that form which insists on TLS.
+	keywordsRequireTLSPattern = regexp.MustCompile(`\bsslmode\s*=\s*'?(require|verify)`)
 )
 
-func parseKeywords(text string) (Address, error) {
-	config, err := parseConfig(text, errKeywords)
+// postgresSSLModes has libpq's name for each mode.
+var postgresSSLModes = map[tlsMode]string{
+	tlsOff:        "disable",
+	tlsPreferred:  "prefer",
+	tlsRequired:   "require",
+	tlsVerifyCA:   "verify-ca",
+	tlsVerifyHost: "verify-full",
+}
+
+// postgresNativeTLSKeys are parameters about TLS that need no translation. pgx uses the first four, and the last is a session variable.
+var postgresNativeTLSKeys = []string{"sslpassword", "sslsni", "sslnegotiation", "sslcertmode", "ssl_renegotiation_limit"}
+
+var (
+	errMalformedKeywords = errs.Invalid("the key=value address is malformed: put spaces between the settings, " +
+		"and 'quotes' around a value that is empty or has spaces, and check the port and sslmode")
+	errTLSOnSocket = errs.Invalid("Postgres has no TLS on a Unix socket: remove sslmode and its kin, or name a host")
+)
+
+// parsePostgresKeywords parses libpq's key=value form.
+func parsePostgresKeywords(text string) (Address, error) {
+	config, err := parsePgxConfig(text, errMalformedKeywords)
 	if err != nil {
 		return nil, err
 	}
-	p := leftOver(config)
-	if swallowed(append(p.values(), config.Password)...) || strings.Contains(config.Database+config.User+config.Host, "://") {
-		return nil, errKeywords
+	params := paramsUnknownToPgx(config)
+
+	containsURL := strings.Contains(config.Database+config.User+config.Host, "://")
+	if containsURL || containsSetting(config.Password) || containsSetting(params.values()...) {
+		return nil, errMalformedKeywords
 	}
-	if hostaddr := p.take("hostaddr"); hostaddr != "" {
-		if strings.ContainsAny(hostaddr, ",' \\") {
-			return nil, errs.Invalid("hostaddr must be one IP address")
-		}
-		// The host, if there is one, is still the name on the certificate.
-		if config, err = parseConfig("host="+hostaddr+" "+text, errKeywords); err != nil {
+
+	hostaddr := params.take("hostaddr")
+	if hostaddr != "" {
+		config, err = parseKeywordsWithHostaddr(text, hostaddr)
+		if err != nil {
 			return nil, err
 		}
-		config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{hostaddr}, nil }
 	}
-	for _, key := range p.tlsKeys(postgresTLSKeys...) {
-		if mode, known := tlsModes[fold(key)][fold(p.take(key))]; !known || mode != tlsUnset {
+
+	// In this form other clients' TLS parameters are not translated, so only those that ask for nothing are accepted.
+	for _, key := range params.tlsKeysExcept(postgresNativeTLSKeys...) {
+		mode, known := lookUpTLSMode(key, params.take(key))
+		if !known || mode != tlsUnset {
 			return nil, unsupportedTLS(key)
 		}
 	}
-	if usesSocket(config) && requiredPattern.MatchString(text) {
-		return nil, errSocketTLS
+	if usesSocket(config) && keywordsRequireTLSPattern.MatchString(text) {
+		return nil, errTLSOnSocket
 	}
-	return newPostgres(config, p)
+	return newPostgres(config, params)
 }
 
-func parsePostgresURL(rest string, jdbc bool) (Address, error) {
-	if strayAt(rest, jdbc) {
+// parseKeywordsWithHostaddr supplies libpq's hostaddr, which pgx lacks. The connection goes to that IP address.
+// The address's host, if it has one, is still the name that the server's certificate must have.
+func parseKeywordsWithHostaddr(text, hostaddr string) (*pgx.ConnConfig, error) {
+	if strings.ContainsAny(hostaddr, ",' \\") {
+		return nil, errs.Invalid("hostaddr must be one IP address")
+	}
+
+	config, err := parsePgxConfig("host="+hostaddr+" "+text, errMalformedKeywords) // a host in text overrides this one
+	if err != nil {
+		return nil, err
+	}
+	config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{hostaddr}, nil }
+	return config, nil
+}
+
+// parsePostgresURL parses the part of a URL after "://".
+func parsePostgresURL(rest string, style urlStyle) (Address, error) {
+	if hasStrayAtSign(rest, style) {
 		return nil, errMalformed
 	}
+
+	// A URL whose TLS parameters pgx understands in full means what it means to libpq, and needs no translation.
+	if style == standardStyle {
+		config, err := pgx.ParseConfig("postgres://" + rest)
+		if err == nil && len(paramsUnknownToPgx(config).tlsKeysExcept(postgresNativeTLSKeys...)) == 0 {
+			return newPostgres(config, paramsUnknownToPgx(config))
+		}
+	}
+	return translatePostgresURL(rest, style)
+}
+
+// translatePostgresURL rewrites other clients' TLS parameters as libpq's, and has pgx parse the result.
+func translatePostgresURL(rest string, style urlStyle) (Address, error) {
 	server, query, _ := strings.Cut(rest, "?")
-	if !jdbc {
-		// What pgx understands in full means what it does to libpq.
-		if config, err := pgx.ParseConfig("postgres://" + rest); err == nil && len(leftOver(config).tlsKeys(postgresTLSKeys...)) == 0 {
-			return newPostgres(config, leftOver(config))
-		}
-		query = strings.ReplaceAll(query, "+", "%2B") // only to JDBC is it a space
+	if style == standardStyle {
+		query = strings.ReplaceAll(query, "+", "%2B") // only to JDBC is a "+" a space
 	}
-	p, err := parseParams(query, jdbc)
+	params, err := parseParams(query, style)
 	if err != nil {
 		return nil, err
 	}
-	if jdbc && slices.Contains(p["ssl"], "true") && !p.has("sslmode") && !p.has("sslfactory") {
-		p["sslmode"] = []string{"verify-full"} // as its driver does
+
+	// JDBC's driver verifies the server in full if ssl=true is all that the address says.
+	hasOnlySSLTrue := slices.Contains(params["ssl"], "true") && !params.has("sslmode") && !params.has("sslfactory")
+	if style == jdbcStyle && hasOnlySSLTrue {
+		params.set("sslmode", "verify-full")
 	}
-	request, err := p.takeTLS(postgresTLSKeys...)
+	request, err := params.takeTLS(postgresNativeTLSKeys...)
 	if err != nil {
 		return nil, err
 	}
-	for key, value := range map[string]string{"sslmode": sslmodes[request.mode], "sslrootcert": request.ca, "sslcert": request.cert, "sslkey": request.key} {
-		if value != "" {
-			p[key] = []string{value}
-		}
-	}
-	config, err := parseConfig("postgres://"+server+"?"+p.encode(), errMalformed)
+	params.set("sslmode", postgresSSLModes[request.mode])
+	params.set("sslrootcert", request.caFile)
+	params.set("sslcert", request.certFile)
+	params.set("sslkey", request.keyFile)
+
+	config, err := parsePgxConfig("postgres://"+server+"?"+params.encode(), errMalformed)
 	if err != nil {
 		return nil, err
 	}
 	if usesSocket(config) && request.mode >= tlsRequired {
-		return nil, errSocketTLS
+		return nil, errTLSOnSocket
 	}
-	return newPostgres(config, leftOver(config))
+	return newPostgres(config, paramsUnknownToPgx(config))
 }
 
-// parseConfig never passes on pgx's error, which quotes the address.
-func parseConfig(text string, malformed error) (*pgx.ConnConfig, error) {
+// parsePgxConfig has pgx parse an address. It returns malformed in place of pgx's error, which would quote the address.
+func parsePgxConfig(text string, malformed error) (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(text)
-	if file, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, errs.Invalid("cannot read sslrootcert, sslcert or sslkey: %v", file.Err)
-	} else if err != nil {
+	if fileErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, errs.Invalid("cannot read sslrootcert, sslcert or sslkey: %v", fileErr.Err)
+	}
+	if err != nil {
 		return nil, malformed
 	}
 	return config, nil
 }
 
-// leftOver returns the parameters that pgx would send to the server.
-func leftOver(config *pgx.ConnConfig) params {
-	p := params{}
+// paramsUnknownToPgx returns the parameters that pgx has no use for itself, and would send to the server.
+func paramsUnknownToPgx(config *pgx.ConnConfig) parameters {
+	params := parameters{}
 	for key, value := range config.RuntimeParams {
-		p[key] = []string{value}
+		params[key] = []string{value}
 	}
-	return p
+	return params
 }
 
-func hosts(config *pgx.ConnConfig) []string {
-	all := []string{config.Host}
-	for _, other := range config.Fallbacks {
-		all = append(all, other.Host)
+func allHosts(config *pgx.ConnConfig) []string {
+	hosts := []string{config.Host}
+	for _, fallback := range config.Fallbacks {
+		hosts = append(hosts, fallback.Host)
 	}
-	return all
+	return hosts
 }
 
 func isSocket(host string) bool {
@@ -136,43 +182,53 @@ func isSocket(host string) bool {
 	return network == "unix"
 }
 
-func usesSocket(config *pgx.ConnConfig) bool { return slices.ContainsFunc(hosts(config), isSocket) }
+func usesSocket(config *pgx.ConnConfig) bool { return slices.ContainsFunc(allHosts(config), isSocket) }
 
-// newPostgres translates other clients' parameters, and leaves the rest of p for the server.
-func newPostgres(config *pgx.ConnConfig, p params) (Address, error) {
-	if swallowed(append(hosts(config), config.User, config.Database)...) || strings.Contains(config.Host, "@") && !isSocket(config.Host) {
+// newPostgres translates other clients' parameters into config, and has config send the rest of params to the server.
+func newPostgres(config *pgx.ConnConfig, params parameters) (Address, error) {
+	hostHasCredentials := strings.Contains(config.Host, "@") && !isSocket(config.Host)
+	if hostHasCredentials || containsSetting(allHosts(config)...) || containsSetting(config.User, config.Database) {
 		return nil, errMalformed
 	}
-	size, err := p.takePoolSize()
+
+	poolSize, err := params.takePoolSize()
 	if err != nil {
 		return nil, err
 	}
-	p.take(ignored...)
-	p.take("charset")
-	pooler := fold(p.take("pgbouncer")) == "true"
-	if fold(p.take("prepareThreshold", "prepared_statements")) == "false" || pooler {
+	params.take(ignoredParams...)
+	params.take("charset")
+
+	behindPgBouncer := normalize(params.take("pgbouncer")) == "true"
+	preparesNothing := normalize(params.take("prepareThreshold", "prepared_statements")) == "false"
+	if behindPgBouncer || preparesNothing {
 		config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	}
-	path, name := p.take("currentSchema", "schema_search_path"), p.take("ApplicationName")
-	if schema := p.take("schema"); schema != "" && pooler {
-		config.AfterConnect = expectSchema(schema)
-	} else if schema != "" {
-		path = pgx.Identifier{schema}.Sanitize()
-	}
 
-	clear(config.RuntimeParams)
-	for key, value := range map[string]string{"search_path": path, "application_name": name} {
-		if value != "" {
-			config.RuntimeParams[key] = value
-		}
+	searchPath := params.take("currentSchema", "schema_search_path")
+	schema := params.take("schema")
+	switch {
+	case schema != "" && behindPgBouncer:
+		config.AfterConnect = expectSchema(schema)
+	case schema != "":
+		searchPath = pgx.Identifier{schema}.Sanitize()
 	}
-	for key, values := range p {
+	applicationName := params.take("ApplicationName")
+
+	// A parameter that has the server's own name overrides one that was translated.
+	clear(config.RuntimeParams)
+	if searchPath != "" {
+		config.RuntimeParams["search_path"] = searchPath
+	}
+	if applicationName != "" {
+		config.RuntimeParams["application_name"] = applicationName
+	}
+	for key, values := range params {
 		config.RuntimeParams[key] = values[0]
 	}
-	return Postgres{config, size}, nil
+	return Postgres{Config: config, PoolSize: poolSize}, nil
 }
 
-// expectSchema checks the schema that cannot be set: PgBouncer refuses a search_path.
+// expectSchema returns a check that each new connection is in a schema. The schema cannot be set, since PgBouncer refuses a search_path.
 func expectSchema(schema string) pgconn.AfterConnectFunc {
 	return func(ctx context.Context, conn *pgconn.PgConn) error {
 		result := conn.ExecParams(ctx, "SELECT 1 WHERE current_schema() = $1", [][]byte{[]byte(schema)}, nil, nil, nil).Read()

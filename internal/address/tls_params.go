@@ -1,9 +1,6 @@
 package address
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,19 +8,25 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-// A tlsMode is stricter than those before it.
+// A tlsMode says how much protection a connection must have. Each mode is stricter than those before it.
 type tlsMode int
 
 const (
+	// tlsUnset means that the address asks for nothing.
 	tlsUnset tlsMode = iota
 	tlsOff
+	// tlsPreferred encrypts if the server can.
 	tlsPreferred
+	// tlsRequired encrypts, and accepts any certificate.
 	tlsRequired
+	// tlsVerifyCA also checks who signed the server's certificate.
 	tlsVerifyCA
+	// tlsVerifyHost also checks that the certificate has the host's name.
 	tlsVerifyHost
 )
 
-var modeNames = map[string]tlsMode{
+// tlsModesByName has the values that clients give to sslmode and to ssl, normalized.
+var tlsModesByName = map[string]tlsMode{
 	"false": tlsOff, "disable": tlsOff, "disabled": tlsOff,
 	"allow": tlsPreferred, "prefer": tlsPreferred, "preferred": tlsPreferred,
 	"true": tlsRequired, "require": tlsRequired, "required": tlsRequired, "noverify": tlsRequired, "trust": tlsRequired,
@@ -31,15 +34,14 @@ var modeNames = map[string]tlsMode{
 	"rejectunauthorizedfalse": tlsRequired, "rejectunauthorizedtrue": tlsVerifyHost, // Node's JSON
 }
 
-// tlsModes has what each value of each client's parameter asks for. Both are folded.
-var tlsModes = map[string]map[string]tlsMode{
-	"sslmode":                 modeNames,
-	"ssl":                     modeNames,
+// tlsModesByParam has what each value of each client's parameter asks for. Both names and values are normalized.
+var tlsModesByParam = map[string]map[string]tlsMode{
+	"sslmode":                 tlsModesByName,
+	"ssl":                     tlsModesByName,
 	"tls":                     {"false": tlsOff, "preferred": tlsPreferred, "skipverify": tlsRequired, "true": tlsVerifyHost},
 	"usessl":                  {"false": tlsOff, "true": tlsRequired},
 	"requiressl":              {"false": tlsUnset, "true": tlsRequired},
 	"sslaccept":               {"acceptinvalidcerts": tlsRequired, "strict": tlsVerifyHost},
-	"sslfactory":              {"orgpostgresqlsslnonvalidatingfactory": tlsRequired, "orgpostgresqlssldefaultjavasslfactory": tlsVerifyHost},
 	"verifyservercertificate": {"false": tlsUnset, "true": tlsVerifyCA},
 	"trustservercertificate":  {"true": tlsUnset, "false": tlsVerifyHost},
 	"sslverifycert":           {"false": tlsUnset, "true": tlsVerifyCA},
@@ -48,103 +50,133 @@ var tlsModes = map[string]map[string]tlsMode{
 	"sslcheckhostname":        {"false": tlsPreferred, "true": tlsVerifyHost},
 	"sslcompression":          {"false": tlsUnset},
 	"gssencmode":              {"disable": tlsUnset, "prefer": tlsUnset},
+	"sslfactory": {
+		"orgpostgresqlsslnonvalidatingfactory":  tlsRequired,
+		"orgpostgresqlssldefaultjavasslfactory": tlsVerifyHost,
+	},
 }
 
-var (
-	// A name with a dot is an application's own setting.
-	tlsKeyPattern = regexp.MustCompile(`(?i)^[\w-]*(ssl|tls|certificate|keystore|truststore|gssenc)[\w-]*$|^encrypt$`)
-	punctuation   = regexp.MustCompile(`[^a-z0-9]`)
-)
+// lookUpTLSMode returns the mode that a parameter asks for, and reports whether the parameter and its value are known.
+func lookUpTLSMode(key, value string) (tlsMode, bool) {
+	mode, known := tlsModesByParam[normalize(key)][normalize(value)]
+	return mode, known
+}
 
-// fold makes ssl-mode, ssl_mode and sslMode the same, and the ways to write a boolean.
-func fold(text string) string {
-	switch text = punctuation.ReplaceAllString(strings.ToLower(text), ""); text {
+var punctuationPattern = regexp.MustCompile(`[^a-z0-9]`)
+
+// normalize gives one spelling to ssl-mode, ssl_mode and sslMode, and one to each boolean.
+func normalize(text string) string {
+	text = punctuationPattern.ReplaceAllString(strings.ToLower(text), "")
+	switch text {
 	case "1", "yes", "on":
 		return "true"
 	case "0", "no", "off":
 		return "false"
+	default:
+		return text
 	}
-	return text
 }
 
-// A tlsRequest is what an address's parameters ask for together. The strings are paths.
+// tlsKeyPattern matches the name of any parameter that may be about TLS, known or not.
+// It matches no name with a dot, since that is an application's own setting.
+var tlsKeyPattern = regexp.MustCompile(`(?i)^[\w-]*(ssl|tls|certificate|keystore|truststore|gssenc)[\w-]*$|^encrypt$`)
+
+// tlsKeysExcept returns the names of the parameters that are about TLS, except those that are to be left to the driver.
+func (p parameters) tlsKeysExcept(driverKeys ...string) []string {
+	var keys []string
+	for _, key := range p.keys() {
+		if tlsKeyPattern.MatchString(key) && !slices.Contains(driverKeys, key) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// systemCA is the value of caFile that means the operating system's authorities.
+const systemCA = "system"
+
+// A tlsRequest is what all of an address's TLS parameters ask for together.
 type tlsRequest struct {
-	mode          tlsMode
-	ca, cert, key string
+	mode tlsMode
+	// caFile has the authorities that may sign the server's certificate.
+	caFile string
+	// certFile and keyFile are the client's own certificate and key.
+	certFile string
+	keyFile  string
 }
 
-// tlsKeys returns the names that are about TLS, apart from those that the driver knows.
-func (p params) tlsKeys(drivers ...string) []string {
-	return slices.DeleteFunc(p.keys(), func(key string) bool { return !tlsKeyPattern.MatchString(key) || slices.Contains(drivers, key) })
-}
-
-// takeTLS removes the parameters that tlsKeys returns. The strictest wins. One that is not known is refused
-// here, since the server would refuse it only after the password had been sent without TLS.
-func (p params) takeTLS(drivers ...string) (r tlsRequest, err error) {
-	files := map[string]*string{"sslca": &r.ca, "sslrootcert": &r.ca, "serversslcert": &r.ca, "sslcert": &r.cert, "sslkey": &r.key}
-	for _, key := range p.tlsKeys(drivers...) {
+// takeTLS removes the parameters that are about TLS, except driverKeys, and returns what they ask for.
+//
+// A parameter that is not known is refused here. The server would refuse it too, but only after the password had been sent without TLS.
+func (p parameters) takeTLS(driverKeys ...string) (tlsRequest, error) {
+	var request tlsRequest
+	for _, key := range p.tlsKeysExcept(driverKeys...) {
 		for _, value := range p[key] {
-			if mode, known := tlsModes[fold(key)][fold(value)]; known {
-				r.mode = max(r.mode, mode)
-			} else if file := files[fold(key)]; file != nil && value != "" {
-				*file = value
-			} else {
-				return r, unsupportedTLS(key)
+			if err := request.add(key, value); err != nil {
+				return tlsRequest{}, err
 			}
 		}
 		delete(p, key)
 	}
-	if r.ca == "" && r.key == "" { // to Prisma, sslcert is the CA
-		r.ca, r.cert = r.cert, ""
+
+	if err := request.reconcile(); err != nil {
+		return tlsRequest{}, err
 	}
+	return request, nil
+}
+
+// add adds one parameter to the request. Of several modes, the strictest wins.
+func (r *tlsRequest) add(key, value string) error {
+	if mode, ok := lookUpTLSMode(key, value); ok {
+		r.mode = max(r.mode, mode)
+		return nil
+	}
+	if value == "" {
+		return unsupportedTLS(key)
+	}
+
+	switch normalize(key) {
+	case "sslca", "sslrootcert", "serversslcert":
+		r.caFile = value
+	case "sslcert":
+		r.certFile = value
+	case "sslkey":
+		r.keyFile = value
+	default:
+		return unsupportedTLS(key)
+	}
+	return nil
+}
+
+// reconcile refuses a request that contradicts itself, and raises the mode to one in which the request's files are used.
+func (r *tlsRequest) reconcile() error {
+	if r.caFile == "" && r.keyFile == "" { // to Prisma, sslcert is the CA
+		r.caFile = r.certFile
+		r.certFile = ""
+	}
+
+	hasCA := r.caFile != ""
+	hasCert := r.certFile != ""
+	hasKey := r.keyFile != ""
+	if hasCert != hasKey {
+		return errs.Invalid("a TLS client certificate needs both sslcert and sslkey")
+	}
+	if r.mode == tlsOff && (hasCA || hasCert) {
+		return errs.Invalid("the address turns TLS off, but has ssl-ca, sslrootcert or sslcert")
+	}
+
 	switch {
-	case (r.cert == "") != (r.key == ""):
-		return r, errs.Invalid("a TLS client certificate needs both sslcert and sslkey")
-	case r.mode == tlsOff && r.ca+r.cert != "":
-		return r, errs.Invalid("the address turns TLS off, but has ssl-ca, sslrootcert or sslcert")
-	case r.ca == "system" || r.ca != "" && r.mode == tlsUnset:
+	case r.caFile == systemCA, hasCA && r.mode == tlsUnset:
 		r.mode = tlsVerifyHost
-	case r.ca != "":
+	case hasCA:
 		r.mode = max(r.mode, tlsVerifyCA)
-	case r.cert != "":
+	case hasCert:
 		r.mode = max(r.mode, tlsRequired)
 	}
-	return r, nil
+	return nil
 }
 
 func unsupportedTLS(key string) error {
 	return errs.Invalid("the TLS parameter %q, or its value, is not supported: "+
 		"use sslmode (disable, prefer, require, verify-ca or verify-full), sslrootcert, sslcert and sslkey", key)
-}
-
-// config returns nil for no TLS.
-func (r tlsRequest) config(host string) (*tls.Config, error) {
-	if r.mode <= tlsOff {
-		return nil, nil
-	}
-	config := &tls.Config{ServerName: host, InsecureSkipVerify: r.mode < tlsVerifyHost}
-	if r.ca != "" && r.ca != "system" {
-		config.RootCAs = x509.NewCertPool()
-		if pem, err := os.ReadFile(r.ca); err != nil || !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, errs.Invalid("the TLS CA (ssl-ca or sslrootcert) is not a PEM file that can be read")
-		}
-	}
-	if r.cert != "" {
-		pair, err := tls.LoadX509KeyPair(r.cert, r.key)
-		if err != nil {
-			return nil, errs.Invalid("the TLS client certificate and key (ssl-cert and ssl-key) are not a pair of PEM files that can be read")
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	if r.mode == tlsVerifyCA { // crypto/tls checks both the chain and the name, or neither
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, cert := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(cert)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
-			return err
-		}
-	}
-	return config, nil
 }
