@@ -4,69 +4,117 @@ import (
 	"cmp"
 	"encoding"
 	"encoding/json"
-	"fmt"
-	"iter"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 )
 
-// A shape is what this package needs to know of a type. Working that out is slow, so shapes are cached.
-type shape struct {
-	marshals, unmarshals bool
-	// equal is the name of the method by which the type compares its values, if it has one.
-	equal string
-	// private is set if the unexported fields are the type's own business.
-	private bool
-	// fields are a struct's own, but for those that are tagged json:"-".
+// A typeInfo is what this package needs to know of a type. Working that out is slow, so the results are cached.
+type typeInfo struct {
+	hasMarshaler   bool
+	hasUnmarshaler bool
+	// equalMethod is the name of the method by which the type compares its values, or "" if it has none.
+	equalMethod string
+
+	// The rest is only for structs.
+
+	// opaque is set if the type itself decides what to store, so that an unexported field that does not come back is no loss.
+	opaque bool
+	// fields are the struct's own fields, except those that are tagged json:"-".
 	fields []reflect.StructField
-	// byName has the index of the field, perhaps an embedded one, behind each JSON name.
-	byName map[string][]int
+	// indexByJSONName has the index of the field behind each JSON name. That field may be in an embedded struct.
+	indexByJSONName map[string][]int
 }
 
-var shapes sync.Map // from reflect.Type to *shape
+var typeInfos sync.Map // from a reflect.Type to its *typeInfo
 
-func shapeOf(t reflect.Type) *shape {
-	if cached, ok := shapes.Load(t); ok {
-		return cached.(*shape)
+func infoOf(t reflect.Type) *typeInfo {
+	if cached, ok := typeInfos.Load(t); ok {
+		return cached.(*typeInfo)
 	}
-	s := &shape{marshals: hasMarshaler(t), unmarshals: hasUnmarshaler(t), equal: equalMethod(t)}
+
+	info := &typeInfo{
+		hasMarshaler:   hasMarshaler(t),
+		hasUnmarshaler: hasUnmarshaler(t),
+		equalMethod:    findEqualMethod(t),
+	}
 	if t.Kind() == reflect.Struct {
-		s.readFields(t)
+		info.opaque = isOpaque(t)
+		info.fields = ownFields(t)
+		info.indexByJSONName = indexFieldsByJSONName(t)
 	}
-	shapes.Store(t, s)
-	return s
+	typeInfos.Store(t, info)
+	return info
 }
 
-func (s *shape) readFields(t reflect.Type) {
-	borrowsMarshaler := false
-	for field := range t.Fields() {
-		if field.Tag.Get("json") == "-" {
-			continue
-		}
-		s.fields = append(s.fields, field)
-		if field.Anonymous && hasMarshaler(field.Type) {
-			borrowsMarshaler = true
-		}
-	}
-	// A marshaler that is promoted from an embedded field knows nothing of the other fields.
+// isOpaque reports whether a struct type's unexported fields are its own business.
+func isOpaque(t reflect.Type) bool {
 	// The unexported fields of a protocol buffer message are caches.
-	_, isMessage := reflect.PointerTo(t).MethodByName("ProtoReflect")
-	s.private = isMessage || s.marshals && s.unmarshals && !borrowsMarshaler
-
-	s.byName = map[string][]int{}
-	for _, field := range reflect.VisibleFields(t) {
-		tagged, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if !field.IsExported() || field.Tag.Get("json") == "-" {
-			continue
-		}
-		name := cmp.Or(tagged, field.Name)
-		if other, taken := s.byName[name]; !taken || len(field.Index) < len(other) {
-			s.byName[name] = field.Index
-		}
+	if _, ok := reflect.PointerTo(t).MethodByName("ProtoReflect"); ok {
+		return true
 	}
+
+	// A marshaler that is promoted from an embedded field knows nothing of the other fields.
+	marshalerIsPromoted := slices.ContainsFunc(ownFields(t), func(field reflect.StructField) bool {
+		return field.Anonymous && hasMarshaler(field.Type)
+	})
+	return hasMarshaler(t) && hasUnmarshaler(t) && !marshalerIsPromoted
 }
 
+// ownFields returns a struct type's fields, except those that are tagged json:"-".
+func ownFields(t reflect.Type) []reflect.StructField {
+	var fields []reflect.StructField
+	for field := range t.Fields() {
+		if !isSkipped(field) {
+			fields = append(fields, field)
+		}
+	}
+	return fields
+}
+
+// indexFieldsByJSONName finds the field behind each of a struct type's JSON names. Of two with one name, the less deeply embedded wins.
+func indexFieldsByJSONName(t reflect.Type) map[string][]int {
+	indexes := map[string][]int{}
+	for _, field := range reflect.VisibleFields(t) {
+		if !field.IsExported() || isSkipped(field) {
+			continue
+		}
+
+		taggedName, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		name := cmp.Or(taggedName, field.Name)
+		other, taken := indexes[name]
+		if !taken || len(field.Index) < len(other) {
+			indexes[name] = field.Index
+		}
+	}
+	return indexes
+}
+
+// isSkipped reports whether a field is tagged json:"-".
+func isSkipped(field reflect.StructField) bool { return field.Tag.Get("json") == "-" }
+
+// isQuotedInteger reports whether a field is an integer whose tag has it written as a string.
+func isQuotedInteger(field reflect.StructField) bool {
+	zero := reflect.Zero(withoutPointer(field.Type))
+	tagOptions := strings.Split(field.Tag.Get("json"), ",")[1:]
+	return (zero.CanInt() || zero.CanUint()) && slices.Contains(tagOptions, "string")
+}
+
+// isEmbeddedStruct reports whether a field is one that package json looks inside, even if the field is unexported.
+func isEmbeddedStruct(field reflect.StructField) bool {
+	return field.Anonymous && withoutPointer(field.Type).Kind() == reflect.Struct
+}
+
+// withoutPointer returns what a pointer type points to, and any other type as it is.
+func withoutPointer(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer {
+		return t.Elem()
+	}
+	return t
+}
+
+// implements reports whether t, or a pointer to t, implements the interface I.
 func implements[I any](t reflect.Type) bool {
 	return t.Implements(reflect.TypeFor[I]()) || reflect.PointerTo(t).Implements(reflect.TypeFor[I]())
 }
@@ -79,123 +127,39 @@ func hasUnmarshaler(t reflect.Type) bool {
 	return implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t)
 }
 
-// equalMethod looks for Equal as time.Time has it, or Cmp as big.Int does. One that is promoted takes another type, and so does not count.
-func equalMethod(t reflect.Type) string {
-	pointer := reflect.PointerTo(t)
+// findEqualMethod looks for a method Equal as time.Time has it, or Cmp as big.Int has it. It returns the method's name, or "".
+func findEqualMethod(t reflect.Type) string {
 	for name, result := range map[string]reflect.Kind{"Equal": reflect.Bool, "Cmp": reflect.Int} {
-		method, ok := pointer.MethodByName(name)
-		if !ok || method.Type.NumIn() != 2 || method.Type.NumOut() != 1 {
-			continue
-		}
-		other := method.Type.In(1)
-		if (other == t || other == pointer) && method.Type.Out(0).Kind() == result {
+		if hasComparisonMethod(t, name, result) {
 			return name
 		}
 	}
 	return ""
 }
 
-// callEqual calls the method that equalMethod has found.
-func callEqual(name string, a, b reflect.Value) bool {
-	method := pointerTo(a).MethodByName(name)
-	if method.Type().In(0) != b.Type() {
-		b = pointerTo(b)
+// hasComparisonMethod reports whether t has a method that takes another t, or a pointer to one, and has one result of this kind.
+// A method that is promoted from an embedded field takes that field's type, and so does not count.
+func hasComparisonMethod(t reflect.Type, name string, result reflect.Kind) bool {
+	pointer := reflect.PointerTo(t)
+	method, ok := pointer.MethodByName(name)
+	if !ok || method.Type.NumIn() != 2 || method.Type.NumOut() != 1 { // the receiver is the first input
+		return false
 	}
-	result := method.Call([]reflect.Value{b})[0]
+
+	argument := method.Type.In(1)
+	return (argument == t || argument == pointer) && method.Type.Out(0).Kind() == result
+}
+
+// callEqualMethod reports whether two values are equal by the method that findEqualMethod has found.
+func callEqualMethod(name string, receiver, argument reflect.Value) bool {
+	method := pointerTo(receiver).MethodByName(name)
+	if method.Type().In(0) != argument.Type() {
+		argument = pointerTo(argument)
+	}
+
+	result := method.Call([]reflect.Value{argument})[0]
 	if result.Kind() == reflect.Bool {
 		return result.Bool()
 	}
 	return result.Int() == 0
-}
-
-// pointerTo returns a pointer to v, or to a copy if v has no address.
-func pointerTo(v reflect.Value) reflect.Value {
-	if v.CanAddr() {
-		return v.Addr()
-	}
-	pointer := reflect.New(v.Type())
-	pointer.Elem().Set(v)
-	return pointer
-}
-
-// marshal encodes v as package json does where v stands: a method of the pointer is used only if v has an address.
-func marshal(v reflect.Value) ([]byte, error) {
-	if !v.CanInterface() {
-		return nil, nil
-	}
-	if v.CanAddr() {
-		v = v.Addr()
-	}
-	return json.Marshal(v.Interface())
-}
-
-// parts yields what v directly contains, each with its step in a path.
-func parts(v reflect.Value) iter.Seq2[string, reflect.Value] {
-	return func(yield func(string, reflect.Value) bool) {
-		switch v.Kind() {
-		case reflect.Pointer, reflect.Interface:
-			if !v.IsNil() {
-				yield("", v.Elem())
-			}
-		case reflect.Struct:
-			for _, field := range shapeOf(v.Type()).fields {
-				if !yield(field.Name, v.Field(field.Index[0])) {
-					return
-				}
-			}
-		case reflect.Slice, reflect.Array:
-			for i := range v.Len() {
-				if !yield(indexStep(i), v.Index(i)) {
-					return
-				}
-			}
-		case reflect.Map:
-			for key, element := range v.Seq2() {
-				if !yield(keyStep(v.Type(), key), element) {
-					return
-				}
-			}
-		default:
-		}
-	}
-}
-
-// collectFieldNames adds the JSON names of the fields in v, and the keys of its maps of interfaces.
-// visited is for cycles, which a field that is not encoded may have.
-func collectFieldNames(v reflect.Value, names map[string]bool, visited map[visit]bool) {
-	s := shapeOf(v.Type())
-	if s.marshals {
-		return
-	}
-	if v.Kind() == reflect.Pointer || v.Kind() == reflect.Map || v.Kind() == reflect.Slice {
-		here := visit{a: v.Pointer(), kind: v.Type()}
-		if visited[here] {
-			return
-		}
-		visited[here] = true
-	}
-	for name := range s.byName {
-		names[name] = true
-	}
-	for step, part := range parts(v) {
-		if v.Kind() == reflect.Map {
-			names[step] = true
-		}
-		if part.CanInterface() {
-			collectFieldNames(part, names, visited)
-		}
-	}
-}
-
-func indexStep(i int) string { return fmt.Sprintf("[%d]", i) }
-
-// anyKey stands in a path for a key that is the user's data.
-const anyKey = "[*]"
-
-// keyStep names a key only in a map of interfaces, whose keys are in effect the names of fields.
-func keyStep(mapType reflect.Type, key reflect.Value) string {
-	if key.Kind() == reflect.String && mapType.Elem().Kind() == reflect.Interface {
-		return key.String()
-	}
-	return anyKey
 }
