@@ -12,184 +12,227 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-const minPatience = 2 * time.Second
-
-// patience is how long a step that must be seen through is given, whatever has become of the caller's context.
-func (c *Coordinator) patience() time.Duration {
-	return min(max(c.timeout, minPatience), sqldb.Timeout)
-}
-
-var errAborted = errors.New("recovery has rolled the transaction back, since this process had lost its lock")
-
-// commit leaves the branches that it has not ended to be rolled back.
+// commit commits the transaction. If it fails, the caller must call rollBack for the branches that are still open.
 func (t *Tx) commit(ctx context.Context) error {
-	branches := t.all()
+	branches := t.allBranches()
 	switch len(branches) {
 	case 0:
 		return nil
 	case 1:
-		return t.commitAlone(ctx, branches[0])
+		return commitSingleBranch(ctx, branches[0])
+	default:
+		return t.commitInTwoPhases(ctx, branches)
 	}
-	t.committingSince.Store(new(time.Now()))
-	err := t.each(func(b *Branch) error {
-		if b.on.carriesDecision() {
-			return b.verify(ctx)
-		}
-		if err := b.identify(ctx); err != nil {
-			return fmt.Errorf("preparing the branch in %s: %w", b.on.name, err)
-		}
-		if err := b.send(ctx, b.on.prepare...); err != nil {
-			t.leftOver.Store(true) // it may be prepared all the same, even after the others have been rolled back
-			return fmt.Errorf("preparing the branch in %s: %w", b.on.name, err)
-		}
-		b.prepared = true
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-
-	if err = t.decide(ctx, branches); sqldb.KindOf(err).InDoubt() {
-		err = t.resolve(err)
-	}
-	if errors.Is(err, errs.ErrUnknownOutcome) {
-		t.leftOver.Store(true)
-		_ = t.each(func(b *Branch) error {
-			b.discard() // on MySQL, nobody else can end the branch until then
-			return nil
-		})
-	}
-	if err != nil {
-		return err
-	}
-	if failure := t.each(func(b *Branch) error { return b.finish(b.on.commit) }); failure != nil {
-		t.leftOver.Store(true)
-		failure = errs.Join(failure, t.pinIfUnsure(branches))
-		t.c.host.Warn("dblock: a branch could not be committed, and is left to recovery", "id", string(t.id), "error", failure)
-	} else {
-		t.c.decisions.forget(t.id)
-	}
-	return nil
 }
 
-// pinIfUnsure is called after a commit has failed. The server may have carried that out in a way that will not last.
-func (t *Tx) pinIfUnsure(branches []*Branch) error {
-	if !slices.ContainsFunc(branches, func(b *Branch) bool { return !b.finished && b.server.mayUndoCommit }) {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(sqldb.Brief(context.Background()), t.c.patience())
-	defer cancel()
-	return t.c.decisions.pin(ctx, t.id)
-}
-
-// identify asks the branch's own connection which server it is on, since a pool may be in the middle of a move to another.
-func (b *Branch) identify(ctx context.Context) (err error) {
-	b.server, err = within(ctx, b, func(ctx context.Context) (server, error) { return b.on.serverOn(ctx, b.conn) })
-	return err
-}
-
-func (b *Branch) verify(ctx context.Context) error {
-	if b.on.verify == "" {
-		return ctx.Err()
-	}
-	return sqldb.NothingWritten(b.send(ctx, b.on.verify))
-}
-
-func (t *Tx) commitAlone(ctx context.Context, b *Branch) error {
+// commitSingleBranch commits a transaction that has only one branch, and therefore needs no decision.
+func commitSingleBranch(ctx context.Context, b *Branch) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if b.on.engine == sqldb.SQLite { // on the others, the commit itself fails if the branch has ended
+	// On the other engines, the commit itself fails if the branch has ended.
+	if b.participant.traits.errorMayEndBranch {
 		if err := b.verify(ctx); err != nil {
 			return err
 		}
 	}
-	statements := b.on.onePhase
-	if b.on.alwaysPrepares {
-		// A lone branch needs no decision. If it is left prepared, recovery rolls it back, and this call has not returned nil.
-		statements = append(slices.Clone(b.on.prepare), b.on.commit)
+
+	var err error
+	if b.participant.alwaysPrepares {
+		// If the branch is left prepared, recovery rolls it back. That is right, because this call has then not returned nil.
+		err = b.prepareAndCommit()
+	} else {
+		err = b.commitOnePhase()
 	}
-	err := b.finish(statements...)
 	if sqldb.KindOf(err).InDoubt() {
-		return unknown(err)
+		return unknownOutcome(err)
 	}
 	return err
 }
 
-func unknown(err error) error { return fmt.Errorf("%w: %s", errs.ErrUnknownOutcome, err.Error()) }
+// commitInTwoPhases prepares the branches, stores the decision, and commits the branches.
+// The order is what makes the transaction atomic: no branch commits before the decision, and once
+// the decision is stored, every branch that has yet to commit is prepared, so recovery can commit it.
+func (t *Tx) commitInTwoPhases(ctx context.Context, branches []*Branch) error {
+	t.committingSince.Store(new(time.Now()))
+	if err := t.prepareBranches(ctx); err != nil {
+		return err
+	}
 
-// decide tries to store the decision to commit. Only an error whose kind is in doubt may have.
-func (t *Tx) decide(ctx context.Context, branches []*Branch) error {
-	d := decision{id: t.id, commits: true, servers: map[string]string{}}
+	err := t.storeDecision(ctx, branches)
+	if sqldb.KindOf(err).InDoubt() {
+		err = t.resolveDoubt(err)
+	}
+	if errors.Is(err, errs.ErrUnknownOutcome) {
+		// The decision may be to commit, so rollBack must find no open branch. The connections
+		// are closed because, on MySQL, no other connection can end a branch until then.
+		t.needsRecovery.Store(true)
+		t.discardBranches()
+	}
+	if err != nil {
+		return err
+	}
+
+	t.commitBranches(branches)
+	return nil
+}
+
+// prepareBranches prepares every branch but the one that carries the decision, which it only verifies.
+func (t *Tx) prepareBranches(ctx context.Context) error {
+	return t.eachOpenBranch(func(b *Branch) error {
+		if b.participant.carriesDecision() {
+			return b.verify(ctx)
+		}
+		if err := b.prepare(ctx); err != nil {
+			return fmt.Errorf("preparing the branch in %s: %w", b.participant.name, err)
+		}
+		return nil
+	})
+}
+
+// storeDecision tries to store the decision to commit. After an error whose
+// kind is in doubt, the decision may have been stored. After any other error it has not.
+func (t *Tx) storeDecision(ctx context.Context, branches []*Branch) error {
+	proposal := t.newProposal(branches)
 	for _, b := range branches {
-		if !b.on.carriesDecision() {
-			d.servers[b.on.name] = b.server.identity
-			// On Postgres this coordinator's own commit is the hazard, and a pin that followed it might never be stored.
-			d.pinned = d.pinned || b.on.engine == sqldb.Postgres && b.server.mayUndoCommit
+		if b.participant.carriesDecision() {
+			return t.storeDecisionInBranch(ctx, b, proposal)
 		}
 	}
-	// The time is taken before the lock is looked at: see lateness.
-	stamp := func() error {
-		d.until = t.now().Add(lateness)
-		if t.held.Err() != nil {
-			return context.Cause(t.held)
+	return t.storeDecisionSeparately(ctx, proposal)
+}
+
+// newProposal returns the decision to commit these branches. Its deadline is not set yet.
+func (t *Tx) newProposal(branches []*Branch) commitProposal {
+	proposal := commitProposal{tx: t.id, servers: map[string]string{}}
+	for _, b := range branches {
+		p := b.participant
+		if p.carriesDecision() {
+			continue
 		}
-		return ctx.Err()
+		proposal.servers[p.name] = b.server.identity
+
+		// Here the hazard is this coordinator's own commit, and a pin that followed that commit might never be stored.
+		if p.traits.mayUndoCoordinatorsCommit && b.server.mayUndoCommit {
+			proposal.pinned = true
+		}
 	}
-	if i := slices.IndexFunc(branches, func(b *Branch) bool { return b.on.carriesDecision() }); i >= 0 {
-		if err := stamp(); err != nil {
-			return err
-		}
-		if err := t.c.decisions.carry(ctx, branches[i].conn, d); err != nil {
-			branches[i].discard()
-			return sqldb.NothingWritten(err)
-		}
-		return branches[i].finish(branches[i].on.onePhase...)
+	return proposal
+}
+
+// decisionDeadline returns the time after which the database must refuse the decision to commit.
+// It fails if the coordinator has lost its lock, or the transaction has ended.
+func (t *Tx) decisionDeadline(ctx context.Context) (sqldb.Time, error) {
+	// The time is read before the lock is checked, so the lock was still held at that time. See maxDecisionDelay.
+	deadline := t.now().Add(maxDecisionDelay)
+	if t.lockCtx.Err() != nil {
+		return 0, context.Cause(t.lockCtx)
 	}
-	defer t.c.awaitStore()()
+	return deadline, ctx.Err()
+}
+
+// storeDecisionInBranch writes the decision in the branch that is in the store's database, and commits that branch.
+// The branch's writes and the decision are therefore stored together or not at all.
+func (t *Tx) storeDecisionInBranch(ctx context.Context, carrier *Branch, proposal commitProposal) error {
+	deadline, err := t.decisionDeadline(ctx)
+	if err != nil {
+		return err
+	}
+	proposal.deadline = deadline
+
+	if err := t.coordinator.decisions.insertCommitInBranch(ctx, carrier.conn, proposal); err != nil {
+		// The branch is never sent a commit, so even an insert that got no answer has stored nothing.
+		carrier.discard()
+		return sqldb.NothingWritten(err)
+	}
+	return carrier.commitOnePhase()
+}
+
+// storeDecisionSeparately stores the decision by a statement of its own. It retries only while nothing can have been stored.
+func (t *Tx) storeDecisionSeparately(ctx context.Context, proposal commitProposal) error {
+	stopCounting := t.coordinator.countWaitForStore()
+	defer stopCounting()
+
 	var doubt error
 	err := sqldb.Retry(ctx, func() error {
-		if err := stamp(); err != nil {
+		deadline, err := t.decisionDeadline(ctx)
+		if err != nil {
 			return err
 		}
-		err := t.c.decisions.propose(d)
+		proposal.deadline = deadline
+
+		err = t.coordinator.decisions.proposeCommit(proposal)
 		if sqldb.KindOf(err).InDoubt() {
-			doubt, err = err, nil
+			doubt = err
+			return nil // This ends the retries.
 		}
 		return err
 	})
 	return errs.Join(doubt, err)
 }
 
-// resolve learns the decision after a write of it that got no answer. It tries to store the opposite, so that a late copy cannot change the answer.
-func (t *Tx) resolve(doubt error) error {
-	ctx, cancel := context.WithTimeout(sqldb.Brief(context.Background()), t.c.patience())
+// resolveDoubt learns the decision after a write of it that got no answer, and returns nil if the decision is to commit.
+// A read would not be enough, because the write could still arrive afterwards. So resolveDoubt tries to store
+// the decision to abort, and whichever decision was stored first stands.
+func (t *Tx) resolveDoubt(doubt error) error {
+	c := t.coordinator
+	ctx, cancel := context.WithTimeout(sqldb.Brief(context.Background()), c.finishTimeout())
 	defer cancel()
-	defer t.c.awaitStore()()
-	for pause := loop.OutagePauses(); ; {
-		commits, err := t.c.decisions.abort(ctx, t.id)
-		switch {
-		case err == nil && commits:
-			return nil
-		case err == nil && t.held.Err() == nil:
-			return fmt.Errorf("the decision got no answer, so the transaction was rolled back: %s", doubt.Error())
-		// With the lock lost, a decision to commit may have been carried out and reaped.
-		case err == nil, sqldb.IsBadSetup(err), !pause.Sleep(ctx):
-			return unknown(doubt)
+	stopCounting := c.countWaitForStore()
+	defer stopCounting()
+
+	retryDelays := loop.OutagePauses()
+	decision, err := c.decisions.abortUnlessDecided(ctx, t.id)
+	for err != nil {
+		if sqldb.IsBadSetup(err) || !retryDelays.Sleep(ctx) {
+			return unknownOutcome(doubt)
 		}
+		decision, err = c.decisions.abortUnlessDecided(ctx, t.id)
 	}
+
+	if decision == Commit {
+		return nil
+	}
+	if t.lockCtx.Err() != nil {
+		// With the lock lost, an abort proves nothing: recovery may have carried out a decision to commit, and deleted it.
+		return unknownOutcome(doubt)
+	}
+	return fmt.Errorf("the decision got no answer, so the transaction was rolled back: %s", doubt.Error())
 }
 
-// rollBack ends the branches that are left. No decision to commit has been stored, or ever will be.
+func unknownOutcome(cause error) error {
+	return fmt.Errorf("%w: %s", errs.ErrUnknownOutcome, cause.Error())
+}
+
+// commitBranches carries out a decision to commit that has been stored. It leaves any branch that fails to recovery.
+func (t *Tx) commitBranches(branches []*Branch) {
+	c := t.coordinator
+	err := t.eachOpenBranch((*Branch).commitPrepared)
+	if err == nil {
+		c.decisions.deleteLater(t.id)
+		return
+	}
+
+	t.needsRecovery.Store(true)
+	err = errs.Join(err, t.pinAfterFailedCommit(branches))
+	c.host.Warn("dblock: a branch could not be committed, and is left to recovery", "id", string(t.id), "error", err)
+}
+
+// pinAfterFailedCommit pins the decision if a server may have carried out a failed commit in a way that will not last.
+// See retention.go.
+func (t *Tx) pinAfterFailedCommit(branches []*Branch) error {
+	mayComeBack := func(b *Branch) bool { return b.state != branchFinished && b.server.mayUndoCommit }
+	if !slices.ContainsFunc(branches, mayComeBack) {
+		return nil
+	}
+
+	ctx, cancel := context.WithTimeout(sqldb.Brief(context.Background()), t.coordinator.finishTimeout())
+	defer cancel()
+	return t.coordinator.decisions.pin(ctx, t.id)
+}
+
+// rollBack rolls back the branches that are still open. A branch is open
+// at this point only if no decision to commit has been stored, or ever will be.
 func (t *Tx) rollBack() {
-	_ = t.each(func(b *Branch) error {
-		if !b.prepared {
-			return b.finish(b.on.abandon...) // if this fails, closing the connection does as much
-		}
-		err := b.finish(b.on.rollBack)
-		if err != nil {
-			t.leftOver.Store(true)
-		}
-		return err
-	})
+	_ = t.eachOpenBranch((*Branch).rollBack)
 }

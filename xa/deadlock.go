@@ -2,7 +2,6 @@ package xa
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"time"
@@ -11,93 +10,105 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// On SQLite, and in a pool of one connection, a branch in the store's own database shuts out every other write of the store's.
-// If its transaction then waits for a row in another database, whoever has that row may be waiting to store a decision. No
-// database sees that deadlock, and meanwhile no lock can be renewed. So the transaction that has the store watches its own waits.
+// On SQLite, and in a pool of one connection, a branch in the store's own database blocks every other write of the store's.
+// Suppose that the branch's transaction then waits for a row in another database. The transaction that has locked that row
+// may itself be waiting to store a decision. No database sees this deadlock, and meanwhile no lock can be renewed.
+// A transaction that blocks the store therefore watches its own waits, and cancels itself if one seems to be a deadlock.
 
 const (
-	// suspiciousWait is how long such a wait lasts before it is looked into, unless the TTL is short.
+	// suspiciousWait is how long a wait lasts before the first check for a deadlock, unless the TTL is short.
 	suspiciousWait = time.Second
-	// deadlockPoll is the pause between two looks.
-	deadlockPoll = 250 * time.Millisecond
+	// deadlockCheckInterval is the time between two checks.
+	deadlockCheckInterval = 250 * time.Millisecond
+	// lockWaitsTimeout limits the query that asks a server whether any session waits for a lock.
+	lockWaitsTimeout = time.Second
 )
 
-// A wait is what a transaction waits for in another database.
-type wait int
+// A waitKind is what a transaction waits for in another database.
+type waitKind int
 
 const (
-	forConnection wait = iota
-	forStatement
+	waitForConnection waitKind = iota
+	waitForStatement
 )
 
-// watchWait is called before a transaction waits for p. The caller calls done when the wait is over.
-func (t *Tx) watchWait(p *participant, what wait) (done func()) {
-	if p.own || !t.blocksStore.Load() {
+// watchForDeadlock is called before a transaction waits for p. The caller calls stop when the wait is over.
+func (t *Tx) watchForDeadlock(p *participant, kind waitKind) (stop func()) {
+	if p.isStore || !t.blocksStore.Load() {
 		return func() {}
 	}
-	ttl := min(t.c.ttl(), t.c.host.TTL())
-	// A renewal is due after a third of the TTL, so a wait of half of it costs no lock yet.
-	waiting, cancel := context.WithTimeout(context.Background(), ttl/2)
+
+	c := t.coordinator
+	ttl := min(c.ttl(), c.host.TTL())
+	// A renewal is due after a third of the TTL, so a wait of half the TTL loses no lock yet. A longer wait is always ended.
+	waiting, endWait := context.WithTimeout(context.Background(), ttl/2)
+
 	timer := time.AfterFunc(min(suspiciousWait, ttl/4), func() {
-		for waiting.Err() == nil && !t.c.seemsDeadlocked(waiting, p, what) {
-			async.Sleep(waiting, deadlockPoll)
+		for waiting.Err() == nil && !c.seemsDeadlocked(waiting, p, kind) {
+			async.Sleep(waiting, deadlockCheckInterval)
 		}
-		if !errors.Is(waiting.Err(), context.Canceled) {
-			t.cut(fmt.Errorf("dblock: the transaction was rolled back to end a likely deadlock: it waited for %s while it had the store's only "+
-				"writer (SQLite's file, or a pool of one connection), which other transactions and lock renewals need: "+
-				"have every transaction call On for the store's database first, or give the store a database or a pool of its own", p.name))
+		waitIsOver := errors.Is(waiting.Err(), context.Canceled)
+		if !waitIsOver {
+			t.cancel(deadlockError(p))
 		}
 	})
 	return func() {
 		timer.Stop()
-		cancel()
+		endWait()
 	}
 }
 
-// seemsDeadlocked reports whether a wait for p may be for a transaction that needs the store. A statement that is merely slow is not.
-func (c *Coordinator) seemsDeadlocked(ctx context.Context, p *participant, what wait) bool {
-	return c.othersNeedStore(ctx) && (what == forConnection || p.mayHaveLockWaits(ctx))
+func deadlockError(waitedFor *participant) error {
+	return fmt.Errorf("dblock: the transaction was rolled back to end a likely deadlock: "+
+		"it waited for %s while it had the store's only writer (SQLite's file, or a pool of one connection), "+
+		"which other transactions and lock renewals need: have every transaction call On for the store's database first, "+
+		"or give the store a database or a pool of its own", waitedFor.name)
 }
 
-// mayHaveLockWaits reports false only if the server says that no session waits for a lock. MySQL says so only to a user with PROCESS.
+// seemsDeadlocked reports whether a wait for p may be a wait for a transaction that needs the store.
+// A statement that is merely slow does not count.
+func (c *Coordinator) seemsDeadlocked(ctx context.Context, p *participant, kind waitKind) bool {
+	if !c.othersNeedStore(ctx) {
+		return false
+	}
+	return kind == waitForConnection || p.mayHaveLockWaits(ctx)
+}
+
+// mayHaveLockWaits reports false only if the server says that no session waits for a lock.
+// MySQL answers only a user that has the privilege PROCESS.
 func (p *participant) mayHaveLockWaits(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(sqldb.Brief(ctx), suspiciousWait)
+	ctx, cancel := context.WithTimeout(sqldb.Brief(ctx), lockWaitsTimeout)
 	defer cancel()
-	var waits int
-	err := p.db.WithConn(ctx, func(conn *sql.Conn) error { return conn.QueryRowContext(ctx, p.lockWaits).Scan(&waits) })
-	return waits > 0 || err != nil
+
+	waits, err := p.countLockWaits(ctx)
+	return err != nil || waits > 0
 }
 
 // othersNeedStore reports whether some transaction keeps rows locked, and cannot end without a write to the store's database.
 func (c *Coordinator) othersNeedStore(ctx context.Context) bool {
-	if c.awaitingStore.Load() > 0 {
+	if c.waitingForStore.Load() > 0 {
 		return true
 	}
-	// A prepared branch may be another process's. The registry is not read again, since the store's only connection may be taken.
-	registered := c.registry.last.Load()
-	prepared := make(chan bool, len(c.participants))
+
+	// Another process's transaction shows only by its prepared branches.
+	// The registry is not read again, because the store's only connection may be taken.
+	registered := c.registry.lastRead.Load()
+	hasPrepared := make(chan bool, len(c.participants))
 	for _, p := range c.participants {
-		go func() { prepared <- !p.own && p.ask(ctx).hasBranchOf(registered) }()
+		go func() {
+			hasPrepared <- !p.isStore && p.list(ctx).hasBranchOwnedBy(registered)
+		}()
 	}
 	for range c.participants {
-		if <-prepared {
+		if <-hasPrepared {
 			return true
 		}
 	}
 	return false
 }
 
-func (a answer) hasBranchOf(registered *registrations) bool {
-	for _, x := range a.branches {
-		if registered.owns(x.id.store()) {
-			return true
-		}
-	}
-	return false
-}
-
-// awaitStore counts a transaction as one that has a branch elsewhere and is waiting for the store's database, until done is called.
-func (c *Coordinator) awaitStore() (done func()) {
-	c.awaitingStore.Add(1)
-	return func() { c.awaitingStore.Add(-1) }
+// countWaitForStore counts a transaction in waitingForStore until stop is called.
+func (c *Coordinator) countWaitForStore() (stop func()) {
+	c.waitingForStore.Add(1)
+	return func() { c.waitingForStore.Add(-1) }
 }

@@ -10,51 +10,54 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// A Decision is what has been settled for a transaction.
+// A Decision says what is to become of a prepared branch.
 type Decision string
 
-// The decisions.
+// The values of a [Decision].
 const (
-	// Undecided ends as an abort, unless its coordinator is alive and gets there first.
+	// Undecided means that no decision is stored. The transaction will be
+	// aborted, unless its coordinator is alive and stores the decision to commit first.
 	Undecided Decision = "undecided"
-	Commit    Decision = "commit"
-	Abort     Decision = "abort"
-	// Elsewhere marks a branch that this coordinator will not end. Either it was made by the store from which this one was
-	// copied or moved (see [Inspector.Adopt]), or it is on a MySQL server but not known to be in one of the coordinator's databases.
+	// Commit means that the decision to commit is stored.
+	Commit Decision = "commit"
+	// Abort means that the decision to roll back is stored.
+	Abort Decision = "abort"
+	// Elsewhere marks a branch that this coordinator will not end. Either the branch was made by the store from which
+	// this store was copied or moved (see [Inspector.Adopt]), or it is on a MySQL or MariaDB server and is not known
+	// to be in one of the coordinator's databases.
 	Elsewhere Decision = "elsewhere"
 )
 
-func decisionOf(commits bool) Decision {
-	if commits {
-		return Commit
-	}
-	return Abort
-}
-
 // A Doubt is a branch that is prepared, and keeps its rows locked until it learns the decision.
 type Doubt struct {
-	// ID is the transaction's, and starts the name that the database lists the branch under.
-	ID       string
+	// ID is the transaction's id. The name under which the database lists the branch starts with it.
+	ID string
+	// Database is the name of the database that lists the branch, as given to [Open] or [Inspect].
 	Database string
+	// Decision says what is to become of the branch.
 	Decision Decision
 	// Age is the time since the transaction began.
 	Age time.Duration
 }
 
-// InDoubt lists this store's prepared branches, oldest first. That may include one that another process is committing at this
-// moment. If a database cannot be read it returns the others' branches, along with the error.
+// InDoubt lists this store's prepared branches, oldest first. The list may include a branch that another process is
+// committing at this moment. If a database cannot be read, InDoubt returns the other databases' branches and an error.
 //
-// A branch that is decided [Elsewhere] is listed once it is older than the [TTL].
+// A branch whose decision is [Elsewhere] is listed only once it is older than the [TTL].
 func (c *Coordinator) InDoubt(ctx context.Context) ([]Doubt, error) {
 	if err := c.host.Err(); err != nil {
 		return nil, err
 	}
-	ctx = sqldb.Brief(ctx) // the pools may be full of requests that wait for these very branches
-	first := c.list(ctx)
-	if len(first.ours)+len(first.elsewhere) == 0 {
-		return nil, errs.Wrap(first.err, "listing prepared transactions")
+	// The pools may be full of requests that wait for these very branches, so the reserved connections are allowed.
+	ctx = sqldb.Brief(ctx)
+
+	first := c.listAll(ctx)
+	listErr := errs.Wrap(first.err, "listing prepared transactions")
+	if len(first.ours) == 0 && len(first.elsewhere) == 0 {
+		return nil, listErr
 	}
-	decided, err := c.decisions.readAll(ctx, first.transactions())
+
+	decided, err := c.decisions.readWithRetries(ctx, first.ours.transactions())
 	if err != nil {
 		return nil, errs.Wrap(err, "reading the decisions")
 	}
@@ -62,50 +65,63 @@ func (c *Coordinator) InDoubt(ctx context.Context) ([]Doubt, error) {
 	if err != nil {
 		return nil, errs.Wrap(err, "reading the time")
 	}
-	// A branch may have committed since it was listed, and its decision have been deleted. It would pass for an undecided one.
-	second := c.list(ctx)
-	hasEnded := func(x xid, at place) bool { return second.identities[at.server.identity] && !second.has(x) }
+
+	// A branch may have committed since it was listed, and its decision may have
+	// been deleted. The branch would pass for an undecided one without a second listing.
+	second := c.listAll(ctx)
 
 	var doubts []Doubt
-	add := func(x xid, at place, decision Decision) {
-		doubts = append(doubts, Doubt{ID: string(x.id), Database: at.name, Decision: decision, Age: max(now.Sub(x.id.began()), 0)})
-	}
-	for x, at := range first.ours {
-		if hasEnded(x, at) || c.isMakingProgress(x.id) {
+	for _, b := range first.ours {
+		if second.showsEnded(b) || c.isMakingProgress(b.xid.tx) {
 			continue
 		}
-		if row, found := decided[x.id]; found {
-			add(x, at, decisionOf(row.commits))
-		} else {
-			add(x, at, Undecided)
+		decision := Undecided
+		if stored, ok := decided[b.xid.tx]; ok {
+			decision = stored.decision()
+		}
+		doubts = append(doubts, newDoubt(b, decision, now))
+	}
+	for _, b := range first.elsewhere {
+		if !second.showsEnded(b) && c.isOverdue(b, now) {
+			doubts = append(doubts, newDoubt(b, Elsewhere, now))
 		}
 	}
-	for x, at := range first.elsewhere {
-		if !hasEnded(x, at) && c.isOverdue(x, now) {
-			add(x, at, Elsewhere)
-		}
-	}
-	slices.SortFunc(doubts, func(a, b Doubt) int {
-		return cmp.Or(cmp.Compare(id(a.ID).began(), id(b.ID).began()), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Database, b.Database))
-	})
-	return doubts, errs.Wrap(first.err, "listing prepared transactions")
+
+	slices.SortFunc(doubts, oldestFirst)
+	return doubts, listErr
 }
 
-func (l listing) has(x xid) bool {
-	_, ours := l.ours[x]
-	_, elsewhere := l.elsewhere[x]
-	return ours || elsewhere
+func newDoubt(b preparedBranch, decision Decision, now sqldb.Time) Doubt {
+	return Doubt{
+		ID:       string(b.xid.tx),
+		Database: b.participant.name,
+		Decision: decision,
+		Age:      max(now.Sub(b.xid.tx.began()), 0),
+	}
 }
+
+func oldestFirst(a, b Doubt) int {
+	return cmp.Or(
+		cmp.Compare(txID(a.ID).began(), txID(b.ID).began()),
+		cmp.Compare(a.ID, b.ID),
+		cmp.Compare(a.Database, b.Database),
+	)
+}
+
+// slowCommit is how long a commit may take before it counts as unusually slow.
+const slowCommit = 2 * time.Second
 
 // isMakingProgress reports whether a transaction is under way here, and has not been committing for unusually long.
-func (c *Coordinator) isMakingProgress(tx id) bool {
-	t, active := c.active.Load(tx)
-	if !active {
+func (c *Coordinator) isMakingProgress(tx txID) bool {
+	active, ok := c.active.Load(tx)
+	if !ok {
 		return false
 	}
-	since := t.(*Tx).committingSince.Load()
-	return since == nil || time.Since(*since) < minPatience
+	since := active.(*Tx).committingSince.Load()
+	return since == nil || time.Since(*since) < slowCommit
 }
 
-// isOverdue reports whether a branch is old enough that whoever answers for it should have ended it.
-func (c *Coordinator) isOverdue(x xid, now sqldb.Time) bool { return now.Sub(x.id.began()) > c.ttl() }
+// isOverdue reports whether a branch is so old that the store which is responsible for it should have ended it.
+func (c *Coordinator) isOverdue(b preparedBranch, now sqldb.Time) bool {
+	return now.Sub(b.xid.tx.began()) > c.ttl()
+}

@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// fileNumber returns what identifies a file under whichever path it is mounted, or "" if that is not known.
+// fileNumber returns a file's device and inode, which do not depend on where it is mounted. It returns "" if they are unknown.
 func fileNumber(info os.FileInfo) string {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	if !ok {

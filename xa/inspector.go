@@ -10,55 +10,60 @@ import (
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// An Inspector is for operators' tools. It begins no transaction, and unlike a [Coordinator] it ends no branch unless it is asked to.
+// An Inspector lists and ends prepared branches for an operator's tool. It begins no transaction.
+// Unlike a [Coordinator] it runs no recovery in the background, so it ends a branch only when it is asked to.
 type Inspector struct{ coordinator *Coordinator }
 
-// Inspect returns an inspector for databases, which are given as to [Open]. Apart from creating the store's tables if need be, it only reads.
+// Inspect returns an inspector for the databases, which are given as to [Open].
+// It creates or upgrades this package's tables as Open does, and writes nothing else.
 //
-// A database that cannot be reached is left out, and each listing then comes with its error.
+// A database that cannot be reached is left out. [Inspector.InDoubt] and
+// [Inspector.Recover] then return that database's error along with their results.
 func Inspect(ctx context.Context, store *dblock.Store, databases map[string]*sql.DB) (*Inspector, error) {
 	c, err := newCoordinator(ctx, store, databases, nil)
 	if err != nil {
 		return nil, err
 	}
+
 	for _, name := range slices.Sorted(maps.Keys(databases)) {
-		err := c.enrol(ctx, name, databases[name])
+		err := c.addParticipant(ctx, name, databases[name])
 		if errors.Is(err, errs.ErrInvalid) {
 			c.closeParticipants()
 			return nil, err
 		}
-		c.unreached = errors.Join(c.unreached, err)
+		c.unreachable = errors.Join(c.unreachable, err)
 	}
 	for _, p := range c.participants {
-		c.unreached = errors.Join(c.unreached, c.blindSpot(p))
+		c.unreachable = errors.Join(c.unreachable, c.checkListsWhatIsPrepared(p))
 	}
+
 	context.AfterFunc(c.host.Stopping(), c.closeParticipants)
-	return &Inspector{c}, nil
+	return &Inspector{coordinator: c}, nil
 }
 
-// blindSpot gives an error if p's user cannot list branches, although some coordinator prepares them there. The store's own database needs no such grant otherwise.
-func (c *Coordinator) blindSpot(p *participant) error {
-	if p.listable || p.engine != sqldb.MySQL {
+// checkListsWhatIsPrepared fails if p's user cannot list branches, although some coordinator prepares branches in p's
+// database. A registered tag shows that one does. Without that, the store's own database needs no grant for listing.
+func (c *Coordinator) checkListsWhatIsPrepared(p *participant) error {
+	if p.listable || !p.traits.listsWholeServer {
 		return nil
 	}
-	databases := slices.Collect(maps.Values(c.registry.last.Load().databases))
-	if !slices.Contains(databases, digest(p.db.Prefix.Schema())) {
+	if !c.registry.lastRead.Load().hasTagIn(p.databaseDigest()) {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", p.name, errCannotList)
 }
 
-// InDoubt is [Coordinator.InDoubt]. It only reads.
+// InDoubt lists the store's prepared branches, as [Coordinator.InDoubt] does. It writes nothing.
 func (i *Inspector) InDoubt(ctx context.Context) ([]Doubt, error) { return i.coordinator.InDoubt(ctx) }
 
-// Recover is [Coordinator.Recover].
+// Recover ends the prepared branches whose coordinators have finished or died, as [Coordinator.Recover] does.
 func (i *Inspector) Recover(ctx context.Context) (int, error) { return i.coordinator.Recover(ctx) }
 
-// Adopt says that the store's tables were moved here, rather than copied. The store's coordinators then end the
-// branches that it made before the move. Call it only if no process uses the old tables, and these have their last commit.
+// Adopt declares that the store's tables were moved here, rather than copied. The store's coordinators then end the
+// branches that were made before the move. Call Adopt only if no process uses the old tables any more, and the
+// tables here have every commit that the old ones had.
 func (i *Inspector) Adopt(ctx context.Context) error {
 	if err := i.coordinator.host.Err(); err != nil {
 		return err

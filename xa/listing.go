@@ -12,148 +12,201 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// A listing is what the databases have prepared.
+// perDatabaseTimeout is how long one database may hold up the recovery of the others.
+const perDatabaseTimeout = 3 * time.Second
+
+var errStandby = errors.New("the server is a standby, which does not list prepared transactions")
+
+// A preparedBranch is a branch that a database has listed.
+type preparedBranch struct {
+	xid xid
+	// participant is the database that listed the branch, and through which the branch can be ended.
+	participant *participant
+	// server is the server that answered for the participant.
+	server server
+}
+
+// A branchSet has one entry for a branch, although every participant on one MySQL server lists it.
+type branchSet map[xid]preparedBranch
+
+// byTransaction groups the branches by their transactions.
+func (s branchSet) byTransaction() map[txID][]preparedBranch {
+	groups := map[txID][]preparedBranch{}
+	for _, b := range s {
+		groups[b.xid.tx] = append(groups[b.xid.tx], b)
+	}
+	return groups
+}
+
+// transactions returns the transactions that have a branch in the set, each of them once.
+func (s branchSet) transactions() []txID {
+	return slices.Collect(maps.Keys(s.byTransaction()))
+}
+
+// A listing is what all of the coordinator's databases have prepared.
 type listing struct {
-	// ours has the branches that this store has made in the coordinator's databases, with a place where each can be ended.
-	ours map[xid]place
-	// elsewhere has those that bear a name which the registry knows, but that another location or database may answer for.
-	elsewhere map[xid]place
-	// listed has every transaction of which a branch was seen, whoever's it is.
-	listed map[id]bool
-	// identities has those of the servers that answered.
-	identities map[string]bool
+	// ours has the branches that this store has made in the coordinator's databases. Recovery ends only these.
+	ours branchSet
+	// elsewhere has the branches whose store's name is in the registry, but which may belong to another location or database.
+	elsewhere branchSet
+	// seenTransactions has every transaction of which a branch was listed, whichever store it belongs to.
+	seenTransactions map[txID]bool
+	// answeredServers has the identity of each server that answered.
+	answeredServers map[string]bool
 	// err says what the listing may lack.
 	err error
 }
 
-// A place is a participant, and the server that answered for it.
-type place struct {
-	*participant
-	server server
+// showsEnded reports whether the server that had listed b has answered for this listing, and no longer lists b.
+func (l listing) showsEnded(b preparedBranch) bool {
+	_, ours := l.ours[b.xid]
+	_, elsewhere := l.elsewhere[b.xid]
+	return l.answeredServers[b.server.identity] && !ours && !elsewhere
 }
 
-// An answer is one participant's part of a listing.
-type answer struct {
-	place
-	branches []xid
-	err      error
-}
-
-// perDatabase is how long one database may hold up the recovery of the others.
-const perDatabase = 3 * time.Second
-
-var errStandby = errors.New("the server is a standby, which does not list prepared transactions")
-
-// list asks every database what it has prepared, and works out whose each branch is.
-func (c *Coordinator) list(ctx context.Context) listing {
-	l := listing{ours: map[xid]place{}, elsewhere: map[xid]place{}, listed: map[id]bool{}, identities: map[string]bool{}, err: c.unreached}
-	var answers []answer
-	for _, a := range c.askAll(ctx) {
-		if a.err != nil {
-			l.err = errors.Join(l.err, fmt.Errorf("%s: %w", a.name, a.err))
+// listAll asks every database what it has prepared, and works out which store each branch belongs to.
+func (c *Coordinator) listAll(ctx context.Context) listing {
+	l := listing{
+		seenTransactions: map[txID]bool{},
+		answeredServers:  map[string]bool{},
+		err:              c.unreachable,
+	}
+	var branches []preparedBranch
+	for _, part := range c.listEachParticipant(ctx) {
+		if part.err != nil {
+			l.err = errors.Join(l.err, fmt.Errorf("%s: %w", part.participant.name, part.err))
 			continue
 		}
-		l.identities[a.server.identity] = true
-		for _, x := range a.branches {
-			l.listed[x.id] = true
+		l.answeredServers[part.server.identity] = true
+		for _, x := range part.xids {
+			l.seenTransactions[x.tx] = true
+			branches = append(branches, preparedBranch{xid: x, participant: part.participant, server: part.server})
 		}
-		answers = append(answers, a)
 	}
 
-	l.sort(answers, c.registry.last.Load(), nil)
-	if len(l.elsewhere) == 0 && len(l.transactions()) == len(l.listed) {
+	// Usually every branch is plainly ours, and the store's database need not be read.
+	l.ours, l.elsewhere = classifyBranches(branches, c.registry.lastRead.Load(), nil)
+	if len(l.elsewhere) == 0 && len(l.ours.transactions()) == len(l.seenTransactions) {
 		return l
 	}
-	// Another process may have registered a name or a tag since the registry was read.
+
+	// Another process may have registered a name or a tag since the registry was last read.
 	registered, err := c.registry.read(ctx)
 	if err != nil {
 		l.err = errors.Join(l.err, err)
 		return l
 	}
-	l.sort(answers, registered, nil)
-	decided, err := c.decisions.readAll(ctx, transactionsOf(l.elsewhere))
+	_, unplaced := classifyBranches(branches, registered, nil)
+
+	// A branch's decision may still show that the branch is in one of the coordinator's databases.
+	decided, err := c.decisions.readWithRetries(ctx, unplaced.transactions())
 	l.err = errors.Join(l.err, err)
-	l.sort(answers, registered, decided)
+	l.ours, l.elsewhere = classifyBranches(branches, registered, decided)
 	return l
 }
 
-// sort fills in ours and elsewhere. It passes over the branches of unrelated stores.
-func (l listing) sort(answers []answer, registered *registrations, decided map[id]decision) {
-	clear(l.ours)
-	clear(l.elsewhere)
-	for _, a := range answers {
-		for _, x := range a.branches {
-			_, placed := l.ours[x]
-			switch store := x.id.store(); {
-			case !registered.knows(store):
-			case !registered.owns(store) || !a.holds(x, registered, decided[x.id]):
-				if !placed {
-					l.elsewhere[x] = a.place
-				}
-			case !placed || x.tag == a.tag:
-				l.ours[x] = a.place
-				delete(l.elsewhere, x)
+// classifyBranches returns the two sets of a listing. It leaves out the branches of unrelated stores. decided may be nil.
+func classifyBranches(
+	branches []preparedBranch, registered *registrations, decided map[txID]storedDecision,
+) (ours, elsewhere branchSet) {
+	ours = branchSet{}
+	elsewhere = branchSet{}
+	for _, b := range branches {
+		storeName := b.xid.tx.storeName()
+		if !registered.knows(storeName) {
+			continue
+		}
+
+		// Another participant on the same server may have listed the branch already.
+		_, alreadyOurs := ours[b.xid]
+		isOurs := registered.owns(storeName) && b.isInParticipantsDatabase(registered, decided[b.xid.tx])
+		if !isOurs {
+			if !alreadyOurs {
+				elsewhere[b.xid] = b
 			}
+			continue
+		}
+
+		// Of the participants that can end the branch, the one that has the branch's tag is preferred.
+		if !alreadyOurs || b.xid.tag == b.participant.tag {
+			ours[b.xid] = b
+			delete(elsewhere, b.xid)
 		}
 	}
+	return ours, elsewhere
 }
 
-// holds reports whether a branch that p has listed is in p's database, whatever name that had at the time. MySQL lists the
-// whole server's, and a branch in another database may be that of a copy of the store which the registry cannot tell from this one.
-func (p *participant) holds(x xid, registered *registrations, d decision) bool {
-	if p.engine != sqldb.MySQL || x.tag == p.tag {
+// isInParticipantsDatabase reports whether the branch is in the database of the participant that listed it, whatever
+// name that database had when the branch was made. A server may list the branches of all its databases. A branch in
+// another database may belong to a copy of the store that the registry cannot tell from this store.
+func (b preparedBranch) isInParticipantsDatabase(registered *registrations, decision storedDecision) bool {
+	p := b.participant
+	if !p.traits.listsWholeServer || b.xid.tag == p.tag {
 		return true
 	}
-	if registered.databases[x.tag] == digest(p.db.Prefix.Schema()) {
+	if registered.databaseOfTag[b.xid.tag] == p.databaseDigest() {
 		return true
 	}
 	// Earlier releases registered no tags, but a decision to commit has its participants' names.
+	return decision.namesBranch(b)
+}
+
+// namesBranch reports whether b has the tag that its participant's database gets under one of the names in the decision.
+func (d storedDecision) namesBranch(b preparedBranch) bool {
 	for name := range d.servers {
-		if p.tagFor(name) == x.tag {
+		if b.participant.tagUnderName(name) == b.xid.tag {
 			return true
 		}
 	}
 	return false
 }
 
-// transactions returns those that have a branch in ours.
-func (l listing) transactions() []id { return transactionsOf(l.ours) }
-
-func transactionsOf(branches map[xid]place) []id {
-	ids := map[id]bool{}
-	for x := range branches {
-		ids[x.id] = true
-	}
-	return slices.Collect(maps.Keys(ids))
+// A participantListing is one participant's part of a listing.
+type participantListing struct {
+	participant *participant
+	server      server
+	xids        []xid
+	err         error
 }
 
-// askAll asks the participants side by side, and returns their answers in the order of their names.
-func (c *Coordinator) askAll(ctx context.Context) []answer {
+// hasBranchOwnedBy reports whether any of the listed branches was made by the store that has these registrations.
+func (l participantListing) hasBranchOwnedBy(registered *registrations) bool {
+	return slices.ContainsFunc(l.xids, func(x xid) bool { return registered.owns(x.tx.storeName()) })
+}
+
+// listEachParticipant asks the listable participants concurrently, and returns their answers in the order of their names.
+func (c *Coordinator) listEachParticipant(ctx context.Context) []participantListing {
 	names := slices.Sorted(maps.Keys(c.participants))
 	names = slices.DeleteFunc(names, func(name string) bool { return !c.participants[name].listable })
-	answers := make([]answer, len(names))
+
+	parts := make([]participantListing, len(names))
 	var wg sync.WaitGroup
 	for i, name := range names {
-		wg.Go(func() { answers[i] = c.participants[name].ask(ctx) })
+		wg.Go(func() { parts[i] = c.participants[name].list(ctx) })
 	}
 	wg.Wait()
-	return answers
+	return parts
 }
 
-func (p *participant) ask(ctx context.Context) answer {
-	var a answer
-	err := sqldb.Retry(ctx, func() (err error) {
+// list asks the participant what it has prepared, with a time limit and with retries.
+func (p *participant) list(ctx context.Context) participantListing {
+	var part participantListing
+	err := sqldb.Retry(ctx, func() error {
 		began := time.Now()
-		a, err = sqldb.Within(ctx, perDatabase, p.list)
-		if err != nil && time.Since(began) > perDatabase/2 {
-			return sqldb.Mark(sqldb.Rejected, err) // only a connection that had gone stale is worth another try
+		var err error
+		part, err = sqldb.Within(ctx, perDatabaseTimeout, p.queryPrepared)
+
+		// Only a quick failure, as of a connection that had gone stale, is worth another attempt.
+		if err != nil && time.Since(began) > perDatabaseTimeout/2 {
+			return sqldb.Mark(sqldb.Rejected, err)
 		}
 		return err
 	})
-	if err == nil && a.server.standby {
+	if err == nil && part.server.standby {
 		err = errStandby
 	}
-	a.participant = p
-	a.err = err
-	return a
+
+	part.participant = p
+	part.err = err
+	return part
 }

@@ -1,46 +1,30 @@
 package xa
 
 import (
-	"context"
 	"strings"
 
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// A location says where a store's tables are. Copying the tables does not copy it, and a failover does not change it.
+// A location says where a store's tables are. A copy of the tables has another location, and a failover changes none.
+// Locations are stored in the registry, so the way in which they are computed must not change.
 type location struct {
-	// name is a digest of what the tables are called in full.
+	// name is a digest of the tables' full name: their database, schema and prefix.
 	name string
-	// file is a digest of a SQLite file's number, by which containers that mount it at different paths agree. Otherwise it is noFile.
+	// file is a digest of a SQLite file's number, or else noFile. It lets containers that mount the file at different paths agree.
 	file string
 }
 
 const noFile = "-"
 
-func (l location) matches(other location) bool {
-	return l.name == other.name || l.file != noFile && l.file == other.file
+// newLocation returns the location of db's tables, with no file. database is what the engine can say of the whole database.
+func newLocation(db *sqldb.DB, database string) location {
+	fullName := strings.Join([]string{database, db.Prefix.Schema(), db.Prefix.Local("")}, "\x00")
+	return location{name: digest(fullName), file: noFile}
 }
 
-func locate(ctx context.Context, db *sqldb.DB) (location, error) {
-	here := location{file: noFile}
-	var database string
-	switch db.Engine {
-	case sqldb.Postgres:
-		var err error
-		database, err = sqldb.Fetch(ctx, func(ctx context.Context) (string, error) {
-			return sqldb.First(ctx, db, sqldb.Scalar[string], `SELECT concat_ws(' ', system_identifier, current_database()) FROM pg_control_system()`)
-		})
-		if err != nil {
-			return location{}, err
-		}
-	case sqldb.SQLite:
-		path, info := db.File()
-		database = path
-		if info != nil && fileNumber(info) != "" {
-			here.file = digest(fileNumber(info) + "\x00" + db.Prefix.Local(""))
-		}
-	}
-	// On MySQL the schema is the database. Nothing there tells a promoted replica from a copy, so the server is left out.
-	here.name = digest(strings.Join([]string{database, db.Prefix.Schema(), db.Prefix.Local("")}, "\x00"))
-	return here, nil
+// matches reports whether two locations are those of the same tables.
+func (l location) matches(other location) bool {
+	sameFile := l.file != noFile && l.file == other.file
+	return l.name == other.name || sameFile
 }

@@ -10,23 +10,24 @@ import (
 	"reflect"
 )
 
-// A *sql.Stmt talks straight to its driver, so a branch cannot check or watch its calls. Where that
-// is needed, the user gets a statement of the small driver in this file, which passes each call on through the branch.
+// A *sql.Stmt talks straight to its driver, so a branch can neither check nor watch the statement's calls. Where the branch
+// must do that, the user gets a statement of the small driver in this file, which passes each call through Branch.beginCall.
 
-// statementPool returns the pool on that driver, which the transaction's end closes.
-func (b *Branch) statementPool() (*sql.DB, error) {
-	b.using.RLock()
-	defer b.using.RUnlock()
-	if b.tx.open.Err() != nil {
-		return nil, context.Cause(b.tx.open)
+// openGuardedPool returns the branch's pool on that driver. The transaction's end closes the pool.
+func (b *Branch) openGuardedPool() (*sql.DB, error) {
+	b.inUse.RLock()
+	defer b.inUse.RUnlock()
+	if b.tx.userCtx.Err() != nil {
+		return nil, context.Cause(b.tx.userCtx)
 	}
+
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.guarded == nil {
-		b.guarded = sql.OpenDB(guardedConn{b})
-		b.statements = append(b.statements, b.guarded)
+	if b.guardedPool == nil {
+		b.guardedPool = sql.OpenDB(guardedConn{branch: b})
+		b.statements = append(b.statements, b.guardedPool)
 	}
-	return b.guarded, nil
+	return b.guardedPool, nil
 }
 
 // A guardedConn is a driver, its connector and its connection, all in one. Each stands for the branch's own connection.
@@ -42,14 +43,14 @@ func (guardedConn) Begin() (driver.Tx, error)                      { return nil,
 func (guardedConn) Close() error                                   { return nil }
 
 func (c guardedConn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	inner, err := c.branch.prepare(ctx, query)
+	inner, err := c.branch.prepareStatement(ctx, query)
 	if err != nil {
 		return nil, err
 	}
 	return guardedStatement{branch: c.branch, inner: inner}, nil
 }
 
-// A guardedStatement runs inner by way of its branch.
+// A guardedStatement runs the real driver's statement, inner, as a call of its branch.
 type guardedStatement struct {
 	branch *Branch
 	inner  *sql.Stmt
@@ -64,35 +65,40 @@ func (guardedStatement) NumInput() int                            { return -1 }
 func (guardedStatement) CheckNamedValue(*driver.NamedValue) error { return nil }
 
 func (g guardedStatement) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	ctx, cancel, done := g.branch.use(ctx)
-	defer done()
-	defer cancel()
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
+	call := g.branch.beginCall(ctx)
+	defer call.end()
+	defer call.cancel()
+
+	if call.ctx.Err() != nil {
+		return nil, context.Cause(call.ctx)
 	}
-	return g.inner.ExecContext(ctx, arguments(args)...)
+	return g.inner.ExecContext(call.ctx, originalArguments(args)...)
 }
 
 func (g guardedStatement) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	ctx, cancel, done := g.branch.use(ctx)
-	defer done()
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
+	call := g.branch.beginCall(ctx)
+	defer call.end()
+
+	if call.ctx.Err() != nil {
+		return nil, context.Cause(call.ctx)
 	}
-	rows, err := g.inner.QueryContext(ctx, arguments(args)...) //nolint:rowserrcheck // guardedRows.Next checks it
+	rows, err := g.inner.QueryContext(call.ctx, originalArguments(args)...) //nolint:rowserrcheck // guardedRows.Next checks it
 	if err != nil {
-		cancel()
+		call.cancel()
 		return nil, err
 	}
-	columns, err := rows.ColumnTypes()
-	guarded := &guardedRows{inner: rows, columns: columns, cancel: cancel}
+
+	// The rows need the call's context, so they cancel it when they are closed.
+	guarded := &guardedRows{inner: rows, cancel: call.cancel}
+	guarded.columns, err = rows.ColumnTypes()
 	if err != nil {
 		return nil, errors.Join(err, guarded.Close())
 	}
 	return guarded, nil
 }
 
-func arguments(named []driver.NamedValue) []any {
+// originalArguments returns the arguments as the user gave them.
+func originalArguments(named []driver.NamedValue) []any {
 	args := make([]any, len(named))
 	for i, arg := range named {
 		args[i] = arg.Value
@@ -127,14 +133,16 @@ func (r *guardedRows) Next(values []driver.Value) error {
 	if !r.inner.Next() {
 		return r.advance()
 	}
-	into := make([]any, len(values))
+
+	destinations := make([]any, len(values))
 	for i := range values {
-		into[i] = (*any)(&values[i])
+		destinations[i] = (*any)(&values[i])
 	}
-	return r.inner.Scan(into...)
+	return r.inner.Scan(destinations...)
 }
 
-// advance moves inner on to its next result set, since only that shows whether there is one. It returns io.EOF unless inner has failed.
+// advance moves inner on to its next result set, because only that shows whether there is one.
+// It returns io.EOF unless inner has failed.
 func (r *guardedRows) advance() error {
 	r.atNextSet = r.inner.NextResultSet()
 	return cmp.Or(r.inner.Err(), io.EOF)
@@ -142,13 +150,16 @@ func (r *guardedRows) advance() error {
 
 func (r *guardedRows) HasNextResultSet() bool { return r.atNextSet }
 
-func (r *guardedRows) NextResultSet() (err error) {
+func (r *guardedRows) NextResultSet() error {
 	if !r.atNextSet {
-		if err := r.advance(); !r.atNextSet {
-			return err
+		err := r.advance()
+		if !r.atNextSet {
+			return err // There is no further result set.
 		}
 	}
 	r.atNextSet = false
+
+	var err error
 	r.columns, err = r.inner.ColumnTypes()
 	return err
 }
@@ -161,6 +172,7 @@ func (r *guardedRows) Close() error {
 func (r *guardedRows) ColumnTypeDatabaseTypeName(i int) string {
 	return r.columns[i].DatabaseTypeName()
 }
+
 func (r *guardedRows) ColumnTypeScanType(i int) reflect.Type { return r.columns[i].ScanType() }
 func (r *guardedRows) ColumnTypeLength(i int) (int64, bool)  { return r.columns[i].Length() }
 func (r *guardedRows) ColumnTypeNullable(i int) (bool, bool) { return r.columns[i].Nullable() }

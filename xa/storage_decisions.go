@@ -7,162 +7,262 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/dblock/dblock/internal/batch"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// A decision to commit is refused if it reaches the database more than lateness after its coordinator last knew that
-// it had its lock. One to abort is made only after that, and stays for far longer. So no commit can follow an abort that has been reaped.
-const lateness, keepAborts = 30 * time.Second, time.Hour
+// The table {xa_decisions} has at most one row for a transaction. Every insert does nothing if that row exists, and no
+// statement changes what a row has decided. So the first decision that is stored is final.
+const decisionsTable = "{xa_decisions}"
 
-// A decision is a row. The first that is stored for an id is final.
-type decision struct {
-	id      id
-	commits bool
-	// servers has the identity of each database that has a prepared branch, by its name.
+// The values of the column "commits", as SQL.
+const (
+	storedAbort  = "0"
+	storedCommit = "1"
+)
+
+const (
+	// insertDecisionSQL and ifUndecidedSQL go before and after the rows to be inserted.
+	insertDecisionSQL = `{insert_new} INTO {xa_decisions} (id, commits, created, participants) `
+	ifUndecidedSQL    = ` {if_absent}`
+
+	// Decisions to commit are inserted from a list c that has the proposalColumns. Those that are past their deadlines are left out.
+	proposalColumns = "id, participants, deadline, pin"
+	commitRowSQL    = `c.id, ` + storedCommit + `, {time} + c.pin, c.participants`
+	ifOnTimeSQL     = ` WHERE {time} < c.deadline`
+
+	// insertAbortSQL may wait for another transaction's row. See engine.insertAbort.
+	insertAbortSQL = insertDecisionSQL + `VALUES (?, ` + storedAbort + `, {time}, ?)` + ifUndecidedSQL
+
+	// decisionColumns are the columns that scanDecision reads.
+	decisionColumns   = `t.id, t.commits, t.created, t.participants`
+	selectDecisionSQL = `SELECT ` + decisionColumns + ` FROM {xa_decisions} t WHERE id = ? LIMIT 1`
+)
+
+// A commitProposal is a decision to commit that is yet to be stored.
+type commitProposal struct {
+	tx txID
+	// servers has, under each participant's name, the identity of the server that prepared that participant's branch.
 	servers map[string]string
-	// until and pinned are for a decision that is to be stored. created is set in one that has been read.
-	until   sqldb.Time
-	pinned  bool
-	created int64
+	// deadline is the time from which the database refuses the proposal.
+	deadline sqldb.Time
+	// pinned has the decision pinned from the start. See retention.go.
+	pinned bool
 }
 
-// decisions is the table of them, in the store's database.
-type decisions struct {
-	db *sqldb.DB
+// A storedDecision is a row of the table.
+type storedDecision struct {
+	tx      txID
+	commits bool
+	// created is the time at which the row was stored, plus pinOffset if the decision is pinned.
+	created int64
+	// servers is as in a commitProposal. It is empty in a decision to abort.
+	servers map[string]string
+}
 
-	crew      batch.Group
-	proposals batch.Sender[decision, bool]
+func (d storedDecision) decision() Decision {
+	if d.commits {
+		return Commit
+	}
+	return Abort
+}
+
+// A decisionStore reads and writes the decisions in the store's database. Its deletes are in storage_retention.go.
+type decisionStore struct {
+	db     *sqldb.DB
+	engine engine
+
+	// proposals lets concurrent proposals share a statement. Its result says whether a proposal is known to be stored.
+	proposals  batch.Sender[commitProposal, bool]
+	batchGroup batch.Group
 
 	mu sync.Mutex
-	// carriedOut have been committed in every database, and are yet to be deleted.
-	carriedOut []id
-	// cursor is where the next look for lingering decisions starts.
-	cursor id
+	// pendingDeletes are the transactions that have committed in every database, and whose decisions are yet to be deleted.
+	pendingDeletes []txID
+	// lingeringCursor is the id after which the next search for lingering decisions starts.
+	lingeringCursor txID
 }
 
-func newDecisions(db *sqldb.DB) *decisions {
-	ds := &decisions{db: db, cursor: beforeAllIDs}
-	// The pool may be full of requests that wait for the rows of the very branches that are being decided.
-	ds.crew.Context = sqldb.Brief(context.Background())
-	ds.proposals.Init(&ds.crew, 256, 1, ds.insert, nil)
-	return ds
-}
+const (
+	maxProposalsPerStatement = 256
+	// concurrentProposalStatements is how many statements of proposals are usually under way at once.
+	concurrentProposalStatements = 1
+	// decisionTimeout limits one attempt to store a decision.
+	decisionTimeout = sqldb.Timeout / 2
+)
 
-// oldAborts is the sweep by which the store's reaper deletes decisions to abort.
-func oldAborts() sqldb.Sweep {
-	return sqldb.Sweep{
-		Table: "{xa_decisions}", Key: []string{"id"}, Stamps: []string{"created"}, Bytes: []string{"id"},
-		Dead: `t.commits = 0 AND t.created < {time} - ?`, Args: []any{keepAborts.Microseconds()},
+func newDecisionStore(db *sqldb.DB) *decisionStore {
+	s := &decisionStore{
+		db:              db,
+		engine:          engineOf(db),
+		lingeringCursor: beforeAllIDs,
 	}
+	// The pool may be full of requests that wait for the rows of the very
+	// branches that are being decided, so proposals may use the reserved connection.
+	s.batchGroup.Context = sqldb.Brief(context.Background())
+	s.proposals.Init(&s.batchGroup, maxProposalsPerStatement, concurrentProposalStatements, s.insertCommits, nil)
+	return s
 }
 
-// statement inserts decisions to commit, except those that are late or have been forestalled.
-func (ds *decisions) statement(all []decision) (string, []any) {
-	query, args := ds.db.Over(sqldb.ListOf(all, "id, participants, deadline, pin", func(d decision) []any {
-		servers, _ := json.Marshal(d.servers) // it has only text
-		return []any{[]byte(d.id), servers, int64(d.until), sqldb.Flag(d.pinned) * pinOffset}
-	}), `c.id, 1, {time} + c.pin, c.participants`)
-	return ds.db.SQL(`{insert_new} INTO {xa_decisions} (id, commits, created, participants) `) + query + ds.db.SQL(` WHERE {time} < c.deadline {if_absent}`), args
-}
+var (
+	errNotKnownToBeFirst = sqldb.Mark(sqldb.Unknown, errors.New("it was not known to be the first decision"))
+	errAbortedByRecovery = errors.New("recovery has rolled the transaction back, since this process had lost its lock")
+)
 
-// insert reports of each whether it is known to have been stored.
-func (ds *decisions) insert(ctx context.Context, all []decision) ([]bool, error) {
-	query, args := ds.statement(all)
-	n, err := ds.db.Exec(ctx, query, args...)
-	return slices.Repeat([]bool{int(n) == len(all)}, len(all)), err
-}
-
-var errUnsure = sqldb.Mark(sqldb.Unknown, errors.New("it was not known to be the first decision"))
-
-// propose makes one attempt to store a decision to commit. Those that come together share a statement.
-func (ds *decisions) propose(d decision) error {
+// proposeCommit makes one attempt to store a decision to commit. It returns nil only if the decision is known to be stored.
+func (s *decisionStore) proposeCommit(proposal commitProposal) error {
 	done := make(chan struct{})
-	call := &batch.Call[decision, bool]{
-		Request: d, Key: storage.Key{Name: storage.Name{Text: string(d.id)}}, Timeout: sqldb.Timeout / 2, Done: func() { close(done) },
+	call := &batch.Call[commitProposal, bool]{
+		Request: proposal,
+		Key:     storage.Key{Name: storage.Name{Text: string(proposal.tx)}},
+		Timeout: decisionTimeout,
+		Done:    func() { close(done) },
 	}
-	ds.proposals.Submit(call)
-	if <-done; call.Err == nil && !call.Result {
-		return errUnsure
+	s.proposals.Submit(call)
+	<-done
+
+	if call.Err != nil {
+		return call.Err
 	}
-	return call.Err
+	knownToBeStored := call.Result
+	if !knownToBeStored {
+		return errNotKnownToBeFirst
+	}
+	return nil
 }
 
-// carry writes a decision to commit in the branch that is on the store's database.
-func (ds *decisions) carry(ctx context.Context, branch sqldb.Execer, d decision) error {
-	query, args := ds.statement([]decision{d})
-	n, err := ds.db.In(branch).Exec(ctx, query, args...)
-	if err == nil && n == 0 {
-		return errAborted
-	}
-	return err
+// insertCommits stores several proposals by one statement, and reports for each whether it is known to be stored.
+// The statement gives only a count of rows. So if any proposal was refused, none is known to be stored.
+func (s *decisionStore) insertCommits(ctx context.Context, proposals []commitProposal) ([]bool, error) {
+	query, args := s.insertCommitsStatement(proposals)
+	inserted, err := s.db.Exec(ctx, query, args...)
+
+	allStored := int(inserted) == len(proposals)
+	return slices.Repeat([]bool{allStored}, len(proposals)), err
 }
 
-// abort stores that decision unless there is one, and reports whether the one that stands is to commit.
-func (ds *decisions) abort(ctx context.Context, tx id) (commits bool, err error) {
-	return sqldb.Within(ctx, sqldb.Timeout/2, func(ctx context.Context) (bool, error) {
+// insertCommitInBranch writes a decision to commit in a branch that is in the store's database.
+// The decision is stored when that branch commits.
+func (s *decisionStore) insertCommitInBranch(ctx context.Context, branch sqldb.Execer, proposal commitProposal) error {
+	query, args := s.insertCommitsStatement([]commitProposal{proposal})
+	inserted, err := s.db.In(branch).Exec(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	if inserted == 0 {
+		return errAbortedByRecovery
+	}
+	return nil
+}
+
+// insertCommitsStatement returns the statement that inserts the proposals, except those that are late or already decided.
+func (s *decisionStore) insertCommitsStatement(proposals []commitProposal) (query string, args []any) {
+	list := sqldb.ListOf(proposals, proposalColumns, func(p commitProposal) []any {
+		servers, _ := json.Marshal(p.servers) // A map of strings cannot fail.
+		var pin int64
+		if p.pinned {
+			pin = pinOffset
+		}
+		return []any{[]byte(p.tx), servers, int64(p.deadline), pin}
+	})
+	selectRows, args := s.db.Over(list, commitRowSQL)
+	return s.db.SQL(insertDecisionSQL) + selectRows + s.db.SQL(ifOnTimeSQL+ifUndecidedSQL), args
+}
+
+// abortUnlessDecided stores the decision to abort if the transaction has no decision.
+// Unless there is an error, it returns the decision that stands, which is Commit or Abort.
+func (s *decisionStore) abortUnlessDecided(ctx context.Context, tx txID) (Decision, error) {
+	return sqldb.Within(ctx, decisionTimeout, func(ctx context.Context) (Decision, error) {
 		for {
-			n, err := ds.insertAbort(ctx, tx)
-			if n > 0 || err != nil {
-				return false, err
+			inserted, err := s.engine.insertAbort(ctx, s.db, tx)
+			if err != nil {
+				return Undecided, err
 			}
-			// The one that was in the way may have been reaped since.
-			if found, err := ds.read(ctx, []id{tx}); len(found) > 0 || err != nil {
-				return found[tx].commits, err
+			if inserted > 0 {
+				return Abort, nil
 			}
+
+			found, err := s.read(ctx, []txID{tx})
+			if err != nil {
+				return Undecided, err
+			}
+			if stored, ok := found[tx]; ok {
+				return stored.decision(), nil
+			}
+			// The decision that was in the way has been deleted since, so the insert is tried again.
 		}
 	})
 }
 
-// insertAbort fails at once if a branch has written the decision and has not committed yet. To wait for
-// that branch, whose coordinator may be frozen, would keep the reserved connection from the store's renewals.
-func (ds *decisions) insertAbort(ctx context.Context, tx id) (inserted int64, _ error) {
-	row := `VALUES (?, 0, {time}, ?)`
-	switch ds.db.Engine {
-	case sqldb.Postgres:
-		row = `SELECT ?, 0, {time}, ? FROM set_config('lock_timeout', '100ms', true)`
-	case sqldb.MySQL:
-		probe := ds.db.SQL(`SELECT 1 FROM {xa_decisions} WHERE id = ? LIMIT 1 FOR UPDATE NOWAIT`)
-		if _, err := sqldb.First(ctx, ds.db, sqldb.Scalar[int64], probe, []byte(tx)); err != nil {
-			return 0, err
+// execInsertAbort runs insertAbortSQL, or an engine's variant of it, and returns the number of rows inserted.
+func execInsertAbort(ctx context.Context, db *sqldb.DB, template string, tx txID) (int64, error) {
+	noServers := []byte("{}")
+	return db.Exec(ctx, db.SQL(template), []byte(tx), noServers)
+}
+
+// read returns the decisions of those of the transactions that have one.
+func (s *decisionStore) read(ctx context.Context, ids []txID) (map[txID]storedDecision, error) {
+	found := map[txID]storedDecision{}
+	for page := range slices.Chunk(ids, sqldb.Page) {
+		lookup := sqldb.Lookup{
+			Select: decisionColumns,
+			Table:  decisionsTable,
+			Keys:   decisionKeys(page),
 		}
-	}
-	query := ds.db.SQL(`{insert_new} INTO {xa_decisions} (id, commits, created, participants) ` + row + ` {if_absent}`)
-	return ds.db.Exec(ctx, query, []byte(tx), []byte("{}"))
-}
-
-const decisionColumns = `t.id, t.commits, t.created, t.participants`
-
-func scanDecision(rows *sql.Rows) (d decision, err error) {
-	var servers []byte
-	if err := rows.Scan(&d.id, &d.commits, &d.created, &servers); err != nil {
-		return d, err
-	}
-	return d, json.Unmarshal(servers, &d.servers)
-}
-
-func keys(ids []id) sqldb.List {
-	return sqldb.ListOf(ids, "id", func(tx id) []any { return []any{[]byte(tx)} })
-}
-
-func (ds *decisions) read(ctx context.Context, ids []id) (map[id]decision, error) {
-	found := map[id]decision{}
-	for some := range slices.Chunk(ids, sqldb.Page) {
-		rows, err := sqldb.Find(ctx, ds.db, scanDecision, sqldb.Lookup{Select: decisionColumns, Table: "{xa_decisions}", Keys: keys(some)})
+		rows, err := sqldb.Find(ctx, s.db, scanDecision, lookup)
 		if err != nil {
 			return nil, err
 		}
 		for _, d := range rows {
-			found[d.id] = d
+			found[d.tx] = d
 		}
 	}
 	return found, nil
 }
 
-// readAll is read, with retries.
-func (ds *decisions) readAll(ctx context.Context, ids []id) (map[id]decision, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (map[id]decision, error) { return ds.read(ctx, ids) })
+func (s *decisionStore) readWithRetries(ctx context.Context, ids []txID) (map[txID]storedDecision, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) (map[txID]storedDecision, error) { return s.read(ctx, ids) })
+}
+
+// readUncommitted returns a transaction's decision even if its row has not been committed, or else the zero value.
+// It works only on an engine that has the isolation level READ UNCOMMITTED. See carrier.go.
+func (s *decisionStore) readUncommitted(ctx context.Context, tx txID) (storedDecision, error) {
+	var found storedDecision
+	err := s.db.WithConn(ctx, func(conn *sql.Conn) error {
+		// The rollback must be over before the connection is given back, so no context may start one in the background.
+		dirtyRead, err := conn.BeginTx(context.WithoutCancel(ctx), &sql.TxOptions{Isolation: sql.LevelReadUncommitted})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = dirtyRead.Rollback() }()
+
+		rows, err := dirtyRead.QueryContext(ctx, s.db.SQL(selectDecisionSQL), []byte(tx))
+		if err != nil {
+			return err
+		}
+		defer func() { _ = rows.Close() }()
+
+		if rows.Next() {
+			found, err = scanDecision(rows)
+		}
+		return errors.Join(err, rows.Err())
+	})
+	return found, err
+}
+
+func scanDecision(rows *sql.Rows) (storedDecision, error) {
+	var d storedDecision
+	var servers []byte
+	if err := rows.Scan(&d.tx, &d.commits, &d.created, &servers); err != nil {
+		return d, err
+	}
+	err := json.Unmarshal(servers, &d.servers)
+	return d, err
+}
+
+// decisionKeys returns the primary keys of the transactions' decisions.
+func decisionKeys(ids []txID) sqldb.List {
+	return sqldb.ListOf(ids, "id", func(tx txID) []any { return []any{[]byte(tx)} })
 }

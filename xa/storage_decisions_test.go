@@ -20,20 +20,30 @@ func TestTheFirstDecisionStandsAndALateOneIsRefused(t *testing.T) {
 		defer store.Close()
 		host, err := optin.Lend(ctx, store, migrations.XA)
 		require.NoError(t, err)
-		ds := newDecisions(host.DB())
-		now, err := ds.db.Now(ctx)
+		decisions := newDecisionStore(host.DB())
+		now, err := host.DB().Now(ctx)
 		require.NoError(t, err)
 
-		_, err = ds.abort(ctx, "forestalled")
+		_, err = decisions.abortUnlessDecided(ctx, "already aborted")
 		require.NoError(t, err)
-		soon := now.Add(lateness)
-		known, err := ds.insert(ctx, []decision{{id: "on time", until: soon}, {id: "forestalled", until: soon}, {id: "late", until: now.Add(-time.Second)}})
+
+		knownToBeStored, err := decisions.insertCommits(ctx, []commitProposal{
+			{tx: "on time", deadline: now.Add(maxDecisionDelay)},
+			{tx: "already aborted", deadline: now.Add(maxDecisionDelay)},
+			{tx: "late", deadline: now.Add(-time.Second)},
+		})
 		require.NoError(t, err)
-		require.Equal(t, []bool{false, false, false}, known)
-		for tx, want := range map[id]bool{"on time": true, "forestalled": false, "late": false} {
-			commits, err := ds.abort(ctx, tx)
+		require.Equal(t, []bool{false, false, false}, knownToBeStored, "a count does not say which proposals were refused")
+
+		wantDecisions := map[txID]Decision{
+			"on time":         Commit,
+			"already aborted": Abort,
+			"late":            Abort,
+		}
+		for tx, want := range wantDecisions {
+			decision, err := decisions.abortUnlessDecided(ctx, tx)
 			require.NoError(t, err)
-			require.Equal(t, want, commits, tx)
+			require.Equal(t, want, decision, tx)
 		}
 	})
 }
