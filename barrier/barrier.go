@@ -1,10 +1,12 @@
-// Package barrier keeps a request that is repeated, early or late from doing harm. It is for the receiving side, in its own database.
+// Package barrier keeps a request that is repeated, early or late from doing harm.
+// It is for the service that receives the requests, and records them in that service's own database.
 //
-// Each method is called first in the transaction that would do the work, and says whether to do
-// it. Commit that transaction whenever there is no error, even if the answer is false. On any error
-// it has been rolled back. A call that meets an open transaction on its key waits for that to end.
+// Call a method first in the transaction that would do the request's work. The method reports whether to do that work.
+// Commit the transaction whenever there is no error, even if the answer is false. On any error the method has rolled
+// the transaction back. If another open transaction has used the same key, the call waits for that transaction to end.
 //
-// [Barrier.First] is an inbox. The others guard a step of a saga, or of Try-Confirm-Cancel:
+// [Barrier.First] is an inbox: it lets each message through once. The other methods guard a step of a saga, or of
+// Try-Confirm-Cancel. Their answers depend on what has been committed for the key:
 //
 //	committed so far | Try or Do    | Confirm      | Cancel
 //	nothing          | true         | ErrNotTried  | false, and the key is cancelled
@@ -12,11 +14,11 @@
 //	confirmed        | false        | false        | ErrConfirmed
 //	cancelled        | ErrCancelled | ErrCancelled | false
 //
-// A key that is tried is remembered until it is confirmed or cancelled. So the rows of [Barrier.Do], which has no
-// Confirm, stay for good unless [KeepFor] is given. Every other mark is forgotten 30 days after its last repeat.
+// A key that is tried is remembered until it is confirmed or cancelled. The keys of [Barrier.Do], which has no Confirm,
+// therefore stay for good unless [KeepFor] is given. Everything else is by default forgotten 30 days after its last repeat.
 //
-// Under any concurrency a call answers by this table, or fails with the database's own
-// retryable error. At the default isolation levels that takes a rival which rolls back.
+// Under any concurrency, a call either answers by this table or fails with the database's own retryable error.
+// At the default isolation levels, that error occurs only if a concurrent transaction on the key rolls back.
 package barrier
 
 import (
@@ -32,7 +34,7 @@ import (
 	"github.com/dblock/dblock/migrations"
 )
 
-// The requests that are out of turn.
+// The errors for requests that come out of order.
 var (
 	// ErrCancelled means that a Try, a Do or a Confirm came after the key's Cancel.
 	ErrCancelled = errors.New("dblock: the key has been cancelled")
@@ -42,15 +44,17 @@ var (
 	ErrNotTried = errors.New("dblock: the key has not been tried")
 )
 
-// A Barrier is the barrier's table in one store. It is safe for concurrent use, and ends with the store.
+// A Barrier records requests in a table of the store's database.
+// It is safe for concurrent use, and can be used until its store is closed.
 type Barrier struct {
 	host    optin.Host
 	keepFor time.Duration
-	// doExpires is set if the user has chosen keepFor. Only then may a key be forgotten while it can still be cancelled.
-	doExpires bool
+	// doLifetime is the lifetime of the keys of Do. Those can still be
+	// cancelled, so they expire only if the user has chosen keepFor.
+	doLifetime lifetime
 }
 
-// An Option shapes [Open].
+// An Option configures [Open].
 type Option interface{ apply(*Barrier) error }
 
 type option func(*Barrier) error
@@ -59,104 +63,97 @@ func (o option) apply(b *Barrier) error { return o(b) }
 
 // KeepFor sets how long a request is remembered after its last repeat. The default is 30 days.
 //
-// It also lets the keys of [Barrier.Do] expire, which by default they never do. A Cancel that comes later answers false
-// and undoes nothing, so d must outlast the longest saga. A Try is remembered until it is confirmed or cancelled, whatever d is.
+// KeepFor also lets the keys of [Barrier.Do] expire, which by default they never do. A Cancel that comes after its key has
+// expired answers false and undoes nothing, so d must outlast the longest saga. A key of [Barrier.Try] is remembered
+// until it is confirmed or cancelled, whatever d is.
 func KeepFor(d time.Duration) Option {
 	return option(func(b *Barrier) error {
 		b.keepFor = d
-		b.doExpires = true
+		b.doLifetime = expiring
 		return check.Positive("KeepFor", d)
 	})
 }
 
-// Open returns a barrier on the store's database. It creates or upgrades the table if that needs
-// it, and under [dblock.WithoutMigrations] gives [dblock.ErrSchema] instead.
-func Open(ctx context.Context, store *dblock.Store, opts ...Option) (_ *Barrier, err error) {
-	b := &Barrier{keepFor: optin.DefaultKeepFor}
+// Open returns a barrier on the store's database. It creates or upgrades the barrier's table if necessary.
+// Under [dblock.WithoutMigrations] it returns [dblock.ErrSchema] instead.
+func Open(ctx context.Context, store *dblock.Store, opts ...Option) (*Barrier, error) {
+	b := &Barrier{
+		keepFor:    optin.DefaultKeepFor,
+		doLifetime: permanent,
+	}
 	if err := check.Options(opts, b, Option.apply); err != nil {
 		return nil, err
 	}
-	if b.host, err = optin.Lend(ctx, store, migrations.Barrier); err != nil {
+
+	host, err := optin.Lend(ctx, store, migrations.Barrier)
+	if err != nil {
 		return nil, err
 	}
-	b.host.AddSweep(newSweep(b.host.DB()))
+	b.host = host
+	host.AddSweep(sweepOfExpiredRows(host.DB()))
 	return b, nil
 }
 
-// First reports whether this is the first time that id is seen in scope, which is usually the
-// consumer's name. Each of them, like a key, is 1 to 512 bytes of UTF-8 without NUL.
+// First reports whether this is the first time that id is seen in scope. The scope is usually the consumer's name.
+// A scope and an id, like the key of the other methods, are each 1 to 512 bytes of UTF-8 without NUL.
 func (b *Barrier) First(ctx context.Context, tx dblock.Tx, scope, id string) (bool, error) {
-	return b.pass(ctx, tx, scope, id, cmp.Or(check.Name("scope", scope), check.Name("id", id)), row.see)
+	invalid := cmp.Or(check.Name("scope", scope), check.Name("id", id))
+	return b.pass(ctx, tx, rowKey{scope: scope, id: id}, invalid, firstRule)
 }
 
-// Do is [Barrier.Try] for work that needs no Confirm. It can be cancelled at any later time, so its row
-// stays for good, unless [KeepFor] is given. Try with Confirm keeps the table bounded with no such limit.
+// Do is [Barrier.Try] for work that needs no Confirm. The work can be cancelled at any later time, so the key's row stays
+// for good unless [KeepFor] is given. Try and Confirm keep the table bounded without limiting the time for a Cancel.
 func (b *Barrier) Do(ctx context.Context, tx dblock.Tx, key string) (bool, error) {
-	return b.pass(ctx, tx, "", key, check.Name("key", key), func(r row) (bool, error) { return r.try(b.doExpires) })
+	return b.passStep(ctx, tx, key, tryRule(b.doLifetime))
 }
 
-// Try reports whether to reserve. It gives [ErrCancelled] if the key's Cancel has come first.
+// Try reports whether to make the key's reservation. It returns [ErrCancelled] if the key's Cancel has come first.
 func (b *Barrier) Try(ctx context.Context, tx dblock.Tx, key string) (bool, error) {
-	return b.pass(ctx, tx, "", key, check.Name("key", key), func(r row) (bool, error) { return r.try(false) })
+	return b.passStep(ctx, tx, key, tryRule(permanent))
 }
 
-// Confirm reports whether to make a reservation final. It gives [ErrNotTried] or [ErrCancelled] if there is none.
+// Confirm reports whether to make the key's reservation final.
+// It returns [ErrNotTried] if no reservation was made, and [ErrCancelled] if the key has been cancelled.
 func (b *Barrier) Confirm(ctx context.Context, tx dblock.Tx, key string) (bool, error) {
-	return b.pass(ctx, tx, "", key, check.Name("key", key), func(r row) (bool, error) {
-		if fresh, err := r.lock(confirmed, true); fresh || err != nil {
-			return false, cmp.Or(err, ErrNotTried) // the rollback takes the row away
-		}
-		return r.end(confirmed, cancelled, ErrCancelled)
-	})
+	return b.passStep(ctx, tx, key, confirmRule)
 }
 
-// Cancel reports whether there is a reservation to release. If there is none, it keeps a late Try
-// from making one, once tx has committed. It gives [ErrConfirmed] if it is too late.
+// Cancel reports whether to release the key's reservation. If no reservation was made, Cancel keeps a late Try
+// from making one, once tx has committed. It returns [ErrConfirmed] if the key has been confirmed.
 func (b *Barrier) Cancel(ctx context.Context, tx dblock.Tx, key string) (bool, error) {
-	return b.pass(ctx, tx, "", key, check.Name("key", key), func(r row) (bool, error) {
-		if fresh, err := r.lock(cancelled, true); fresh || err != nil {
-			return false, err
-		}
-		return r.end(cancelled, confirmed, ErrConfirmed)
-	})
+	return b.passStep(ctx, tx, key, cancelRule)
 }
 
-func (r row) try(expires bool) (bool, error) {
-	if fresh, err := r.lock(tried, expires); fresh || err != nil {
-		return fresh, err
-	}
-	if !expires {
-		if err := r.keepWhileTried(); err != nil {
-			return false, err
-		}
-	}
-	if err := r.extend(); err != nil {
-		return false, err
-	}
-	return false, r.refuseIf(cancelled, ErrCancelled)
+// passStep is pass for the key of a step. Such a key has the empty scope, which First refuses, so the two never collide.
+func (b *Barrier) passStep(ctx context.Context, tx dblock.Tx, key string, decide rule) (bool, error) {
+	return b.pass(ctx, tx, rowKey{id: key}, check.Name("key", key), decide)
 }
 
-// end moves a row that is tried to a final state, and refuses one that is in the other.
-func (r row) end(to, other state, tooLate error) (bool, error) {
-	if moved, err := r.move(tried, to); moved || err != nil {
-		return moved, err
+// pass applies a rule to a key's row in tx, and rolls tx back on any error.
+// invalid is the result of checking the key. It is reported here so that it, too, rolls tx back.
+func (b *Barrier) pass(ctx context.Context, tx dblock.Tx, key rowKey, invalid error, decide rule) (bool, error) {
+	r := row{
+		db:      b.host.DB(),
+		tx:      tx,
+		key:     key,
+		keepFor: b.keepFor,
 	}
-	if err := r.extend(); err != nil {
-		return false, err
-	}
-	return false, r.refuseIf(other, tooLate)
-}
 
-func (b *Barrier) pass(ctx context.Context, tx dblock.Tx, scope, id string, invalid error, decide func(row) (bool, error)) (work bool, err error) {
-	r := row{ctx: ctx, db: b.host.DB(), tx: tx, scope: []byte(scope), id: []byte(id), keepFor: b.keepFor}
-	err = optin.RollbackOnError(tx, func() (err error) {
-		if err = cmp.Or(invalid, b.host.Err()); err == nil {
-			work, err = decide(r)
+	var doWork bool
+	err := optin.RollbackOnError(tx, func() error {
+		err := cmp.Or(invalid, b.host.Err())
+		if err == nil {
+			doWork, err = decide(ctx, r)
 		}
 		return errs.Wrap(err, "passing the barrier")
 	})
+
+	// A refused request is a repeat too, but the rollback has undone its extension of the row's expiry.
 	if errors.Is(err, ErrCancelled) || errors.Is(err, ErrConfirmed) {
-		r.extendAfterRollback()
+		r.extendExpiryAfterRollback(ctx)
 	}
-	return work && err == nil, err
+	if err != nil {
+		return false, err
+	}
+	return doWork, nil
 }

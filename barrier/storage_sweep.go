@@ -6,22 +6,23 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// Earlier releases gave every row of Do an expiry, and did not record whether the user had asked for one. Such a row is tried,
-// has an expiry, and counts its uses from 0. A row of Do whose expiry was asked for counts them from expiryChosen, so they stay negative.
-const expiryChosen = -1 << 62
+// A row that is tried can still be cancelled, so it may be deleted only if the user has chosen its expiry with KeepFor.
+// Earlier releases gave every row of Do an expiry, and did not record whether the user had chosen it.
+//
+// The column "uses" tells the two kinds of row apart. An earlier release's row counts its uses from 0.
+// A tried row whose expiry was chosen counts them from chosenExpiryUses, so they stay negative.
+const chosenExpiryUses = -1 << 62
 
-// firstUses returns the column "uses" for a new row that has an expiry.
-func firstUses(initial state) int64 {
-	if initial == tried {
-		return expiryChosen
+// initialUses returns the column "uses" for a new row that has an expiry.
+func initialUses(initial state) int64 {
+	if initial == stateTried {
+		return chosenExpiryUses
 	}
 	return 0
 }
 
-// newSweep deletes the rows that have expired, but not those that can still be cancelled and whose expiry nobody is known to have chosen.
-// It takes the expiry from those instead, so the delete, which is conditional on the expiry, passes them over.
-func newSweep(db *sqldb.DB) sqldb.Sweep {
-	const scopeAt, idAt, stateAt, usesAt = 0, 1, 3, 4
+// sweepOfExpiredRows returns the sweep by which the store's reaper deletes the rows that have expired.
+func sweepOfExpiredRows(db *sqldb.DB) sqldb.Sweep {
 	return sqldb.Sweep{
 		Table:  "{barrier}",
 		Key:    []string{"scope", "id"},
@@ -29,23 +30,35 @@ func newSweep(db *sqldb.DB) sqldb.Sweep {
 		Bytes:  []string{"scope", "id"},
 		Dead:   "true",
 		Expiry: "expires",
-		Before: func(ctx context.Context, dead sqldb.List) error {
-			var keys [][]any
-			for _, values := range dead.Rows {
-				if values[stateAt] == int64(tried) && values[usesAt].(int64) >= 0 {
-					keys = append(keys, []any{values[scopeAt], values[idAt]})
-				}
-			}
-			return keepForGood(ctx, db, keys)
+		Before: func(ctx context.Context, expired sqldb.List) error {
+			return spareCancellableRows(ctx, db, expired)
 		},
 	}
 }
 
-// keepForGood takes the expiry from the rows that have these keys, if they are still tried.
-// Each row has a commit of its own, because a transaction that locked several could deadlock with a user's.
-func keepForGood(ctx context.Context, db *sqldb.DB, keys [][]any) error {
-	for _, key := range keys {
-		if _, err := db.Exec(ctx, db.SQL(noExpiry), int64(tried), key[0], key[1]); err != nil {
+// These are the positions of the columns in an expired row, which has the sweep's Key and then its Stamps.
+const (
+	scopeColumn = 0
+	idColumn    = 1
+	stateColumn = 3
+	usesColumn  = 4
+)
+
+// spareCancellableRows removes the expiry from the rows that are tried, and whose expiry nobody is known to have chosen.
+// The sweep's delete is conditional on the expiry, and therefore passes over those rows.
+func spareCancellableRows(ctx context.Context, db *sqldb.DB, expired sqldb.List) error {
+	for _, values := range expired.Rows {
+		if values[stateColumn] != int64(stateTried) {
+			continue
+		}
+		expiryWasChosen := values[usesColumn].(int64) < 0
+		if expiryWasChosen {
+			continue
+		}
+
+		// Each row has a commit of its own, because a transaction that locked several rows could deadlock with a user's.
+		_, err := db.Exec(ctx, db.SQL(removeExpirySQL), int64(stateTried), values[scopeColumn], values[idColumn])
+		if err != nil {
 			return err
 		}
 	}
