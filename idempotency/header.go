@@ -7,30 +7,36 @@ import (
 	"strings"
 )
 
-// A headerEdit is what a handler has done to a response's header. Outer handlers set
-// their own values for each request, such as its id, so only the edit is stored and replayed.
+// A headerEdit is what a handler has done to a response's header. Outer handlers set their
+// own values for each request, such as the request's id, so only the edit is stored and replayed.
 type headerEdit struct {
-	// Values replace those that a name has, unless it is among the Appended.
-	Values   http.Header `json:"header,omitempty"`
-	Appended []string    `json:"appended,omitempty"`
-	Removed  []string    `json:"removed,omitempty"`
+	// Values has the values that the handler set. They replace a header's earlier values, unless its name is in Appended.
+	Values http.Header `json:"header,omitempty"`
+	// Appended names the headers whose Values go after their earlier values.
+	Appended []string `json:"appended,omitempty"`
+	// Removed names the headers that the handler deleted.
+	Removed []string `json:"removed,omitempty"`
 }
 
-// editBetween returns the edit that turns one header into another.
+// editBetween returns the edit that turns the header before into the header after.
 func editBetween(before, after http.Header) headerEdit {
 	edit := headerEdit{Values: http.Header{}}
 	for name, values := range after {
 		old, existed := before[name]
-		grown := len(values) > len(old) && slices.Equal(values[:len(old)], old)
-		switch {
-		case existed && slices.Equal(old, values):
-		case grown && (len(old) > 0 || accumulates(name)):
+		if existed && slices.Equal(old, values) {
+			continue
+		}
+
+		// A header that had no values counts as appended to only if it is one that every handler adds to.
+		extendsOld := len(values) > len(old) && slices.Equal(values[:len(old)], old)
+		if extendsOld && (len(old) > 0 || isCumulative(name)) {
 			edit.Values[name] = slices.Clone(values[len(old):])
 			edit.Appended = append(edit.Appended, name)
-		default:
+		} else {
 			edit.Values[name] = slices.Clone(values)
 		}
 	}
+
 	for name := range before {
 		if _, ok := after[name]; !ok {
 			edit.Removed = append(edit.Removed, name)
@@ -51,25 +57,26 @@ func (e headerEdit) applyTo(header http.Header) {
 	}
 }
 
-// accumulates reports whether each handler adds to a header, so that replacing it would lose what another has said.
-func accumulates(name string) bool { return name == "Set-Cookie" || name == "Vary" }
+// isCumulative reports whether each handler adds to a header, so that to replace it would lose another handler's values.
+func isCumulative(name string) bool { return name == "Set-Cookie" || name == "Vary" }
 
-// merge sets the values of from in header, but keeps the cookies and the Vary that header has.
-func merge(header, from http.Header) {
-	for name, values := range from {
-		if !accumulates(name) {
-			header[name] = slices.Clone(values)
+// mergeHeader sets the values of src in dst. A cumulative header keeps the values that it has in dst, and gets the missing ones.
+func mergeHeader(dst, src http.Header) {
+	for name, values := range src {
+		if !isCumulative(name) {
+			dst[name] = slices.Clone(values)
 			continue
 		}
 		for _, value := range values {
-			if !slices.Contains(header[name], value) {
-				header.Add(name, value)
+			if !slices.Contains(dst[name], value) {
+				dst.Add(name, value)
 			}
 		}
 	}
 }
 
-// removeCookies deletes Set-Cookie, however it is spelled. A cookie is a credential, and may have been revoked by the time of a repeat.
+// removeCookies deletes Set-Cookie, however it is spelled.
+// A cookie is a credential, and may have been revoked by the time of a repeat.
 func removeCookies(header http.Header) {
 	maps.DeleteFunc(header, func(name string, _ []string) bool { return isCookie(name) })
 }
@@ -78,10 +85,12 @@ func isCookie(name string) bool {
 	return strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), "Set-Cookie")
 }
 
-// trailersOf returns the values in a handler's final header that net/http sends after the body. sent is the header that went before it.
+// trailersOf returns the values in a handler's final header that net/http sends after the body.
+// sent is the header that went before the body.
 func trailersOf(sent, final http.Header) http.Header {
+	// A trailer is either announced in the header Trailer, or has a name that starts with TrailerPrefix.
 	trailers := http.Header{}
-	for _, name := range listed(sent, "Trailer") {
+	for _, name := range listItems(sent, "Trailer") {
 		name = http.CanonicalHeaderKey(name)
 		trailers[name] = final[name]
 	}
@@ -93,12 +102,14 @@ func trailersOf(sent, final http.Header) http.Header {
 	return trailers
 }
 
-// listed returns the items of a header whose values are lists with commas.
-func listed(header http.Header, name string) (items []string) {
+// listItems returns the items of a header whose values are comma-separated lists.
+func listItems(header http.Header, name string) []string {
+	var items []string
 	for _, value := range header.Values(name) {
 		for item := range strings.SplitSeq(value, ",") {
-			if strings.TrimSpace(item) != "" {
-				items = append(items, strings.TrimSpace(item))
+			item = strings.TrimSpace(item)
+			if item != "" {
+				items = append(items, item)
 			}
 		}
 	}

@@ -4,14 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"context"
-	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"net"
 	"net/http"
-	"runtime/debug"
 	"strconv"
 	"sync/atomic"
 
@@ -26,35 +22,53 @@ type recorder struct {
 	request *request
 	attempt *dblock.Attempt
 
-	// header is the handler's. The others are copies of it: outer from before the handler
-	// began, sent from when the status was set, and shown from when client was last brought up to date.
-	header, outer, sent, shown http.Header
+	// header is the one that the handler changes.
+	header http.Header
+	// outerHeader is the header as outer handlers had set it before the handler began.
+	outerHeader http.Header
+	// headerAtStatus is a copy of header from when the status was set. It is what goes out before the body.
+	headerAtStatus http.Header
+	// syncedHeader is what the client's header was last brought into line with.
+	syncedHeader http.Header
+
 	// status is 0 until the handler sets it, or writes.
-	status         int
+	status int
+	// implicitStatus is set if the handler wrote or flushed before it set a status.
 	implicitStatus bool
 	body           []byte
-	// written counts the bytes that the handler has tried to write.
-	written   int64
+	// bodyIncomplete is set if body is not the whole response, which then cannot be stored.
+	bodyIncomplete bool
+	// bytesOffered counts the bytes that the handler has tried to write.
+	bytesOffered int64
+	// flushedAt is the length of body at the handler's first flush.
 	flushedAt *int
 
-	// held are the calls that the client's writer has yet to get. Once streaming is set it has had them, and gets the rest at once.
-	held      []func()
+	// heldCalls are the calls that the client's writer has yet to get.
+	heldCalls []func()
+	// streaming is set once the client's writer has had the held calls. From then on it gets each call at once.
 	streaming bool
-	// unstorable is set if body is not the whole response.
-	unstorable bool
 
 	// completion is set by Complete, which another goroutine may call.
 	completion atomic.Pointer[completion]
 	// gaveUp is set if the handler's context ended, and the handler did not report a success.
-	gaveUp   bool
-	panicked any
-	stack    []byte
+	gaveUp bool
+	// panicValue and panicStack are set if the handler panicked.
+	panicValue any
+	panicStack []byte
 }
 
 func newRecorder(client http.ResponseWriter, req *request) *recorder {
-	outer := http.Header{}
-	maps.Copy(outer, client.Header().Clone())
-	return &recorder{client: client, request: req, header: outer.Clone(), outer: outer, shown: outer}
+	// The clone of a nil header is nil, and the handler needs a map that it can write to.
+	outerHeader := http.Header{}
+	maps.Copy(outerHeader, client.Header().Clone())
+
+	return &recorder{
+		client:       client,
+		request:      req,
+		header:       outerHeader.Clone(),
+		outerHeader:  outerHeader,
+		syncedHeader: outerHeader,
+	}
 }
 
 // Header implements http.ResponseWriter.
@@ -62,125 +76,150 @@ func (r *recorder) Header() http.Header { return r.header }
 
 // WriteHeader implements http.ResponseWriter. An informational response goes out at once, and is not stored.
 func (r *recorder) WriteHeader(status int) {
-	switch {
-	case r.status != 0:
-	case status < http.StatusOK && status != http.StatusSwitchingProtocols:
-		r.show(r.header.Clone())
-		r.client.WriteHeader(status)
-	default:
-		r.setStatus(status)
-		r.pass(func() { r.client.WriteHeader(status) })
+	if r.hasStatus() {
+		return
 	}
+
+	informational := status < http.StatusOK && status != http.StatusSwitchingProtocols
+	if informational {
+		r.syncClientHeader(r.header.Clone())
+		r.client.WriteHeader(status)
+		return
+	}
+
+	r.setStatus(status)
+	r.sendOrHold(func() { r.client.WriteHeader(status) })
 }
+
+func (r *recorder) hasStatus() bool { return r.status != 0 }
 
 func (r *recorder) setStatus(status int) {
 	r.status = status
-	r.sent = r.header.Clone()
-	r.pass(func() { r.show(r.sent) })
+	r.headerAtStatus = r.header.Clone()
+	r.sendOrHold(func() { r.syncClientHeader(r.headerAtStatus) })
 }
 
-// assumeOK sets the status of a handler that has set none.
-func (r *recorder) assumeOK() {
-	if r.status == 0 {
+// setImplicitStatus sets the status to 200 if the handler has set none, as net/http does.
+func (r *recorder) setImplicitStatus() {
+	if !r.hasStatus() {
 		r.implicitStatus = true
 		r.setStatus(http.StatusOK)
 	}
 }
 
-// Write implements http.ResponseWriter. It never reports that the client has gone, since the handler must finish all the same.
-func (r *recorder) Write(p []byte) (int, error) {
-	r.assumeOK()
-	if len(r.body)+len(p) > check.MaxValue {
-		r.unstorable = true
-		r.release()
+// Write implements http.ResponseWriter. It never reports that the client has gone, because the handler must finish all the same.
+func (r *recorder) Write(data []byte) (int, error) {
+	r.setImplicitStatus()
+	if len(r.body)+len(data) > check.MaxValue {
+		// The response is too large to store, so nothing is gained by holding it back.
+		r.bodyIncomplete = true
+		r.startStreaming()
 	}
-	err := r.count(len(p))
-	if err == nil && !r.unstorable {
-		r.body = append(r.body, p...)
+
+	refusal := r.countWrite(len(data))
+	if refusal == nil && !r.bodyIncomplete {
+		r.body = append(r.body, data...)
 	}
+
+	// The client's writer gets even a write that it will refuse, as it would without the middleware.
 	if r.streaming {
-		_, _ = r.client.Write(p)
+		_, _ = r.client.Write(data)
 	} else {
-		own := append([]byte{}, p...)
-		r.pass(func() { _, _ = r.client.Write(own) })
+		copied := append([]byte{}, data...) // The handler may reuse its buffer.
+		r.sendOrHold(func() { _, _ = r.client.Write(copied) })
 	}
-	if err != nil {
-		return 0, err
+
+	if refusal != nil {
+		return 0, refusal
 	}
-	return len(p), nil
+	return len(data), nil
 }
 
-// count notes a write of n bytes, and returns the error with which net/http refuses it, if it does.
-func (r *recorder) count(n int) error {
-	if n == 0 {
+// countWrite notes a write of size bytes. It returns the error with which net/http would refuse that write, if any.
+func (r *recorder) countWrite(size int) error {
+	if size == 0 {
 		return nil
 	}
-	if !r.allowsBody() {
+	if !r.statusAllowsBody() {
 		return http.ErrBodyNotAllowed
 	}
-	r.written += int64(n)
-	if length, ok := r.declaredLength(); ok && r.written > length {
+
+	r.bytesOffered += int64(size)
+	length, declared := r.declaredLength()
+	if declared && r.bytesOffered > length {
 		return http.ErrContentLength
 	}
 	return nil
 }
 
-func (r *recorder) allowsBody() bool {
+func (r *recorder) statusAllowsBody() bool {
 	return r.status >= http.StatusOK && r.status != http.StatusNoContent && r.status != http.StatusNotModified
 }
 
+// declaredLength returns the response's Content-Length, if it has a valid one.
 func (r *recorder) declaredLength() (length int64, ok bool) {
-	length, err := strconv.ParseInt(r.sent.Get("Content-Length"), 10, 64)
+	length, err := strconv.ParseInt(r.headerAtStatus.Get("Content-Length"), 10, 64)
 	return length, err == nil && length >= 0
 }
 
 // ReadFrom implements io.ReaderFrom, because net/http frames a body that is copied differently from one that is written.
 func (r *recorder) ReadFrom(src io.Reader) (int64, error) {
-	readerFrom, ok := r.client.(io.ReaderFrom)
+	client, ok := r.client.(io.ReaderFrom)
 	if !ok || r.streaming {
 		return io.Copy(writerOnly{r}, src)
 	}
-	// The length of the source is unknown, so only what can be stored is held back.
+
+	// The source's length is unknown, so only as much as can be stored is held back. One more byte shows whether it is longer.
 	data, readErr := io.ReadAll(io.LimitReader(src, check.MaxValue+1))
 	if len(data) == 0 {
 		return 0, readErr
 	}
-	r.assumeOK()
-	calls := len(r.held)
-	n, err := r.Write(data)
+
+	// Write records the data, and holds one call. That call is then replaced, so that the client's writer gets a ReadFrom.
+	r.setImplicitStatus()
+	writeCall := len(r.heldCalls)
+	written, writeErr := r.Write(data)
 	if !r.streaming {
-		r.held[calls] = func() { _, _ = readerFrom.ReadFrom(bytes.NewReader(data)) }
+		r.heldCalls[writeCall] = func() { _, _ = client.ReadFrom(bytes.NewReader(data)) }
 	}
-	if err != nil || readErr != nil || len(data) <= check.MaxValue {
-		return int64(n), cmp.Or(err, readErr)
+
+	err := cmp.Or(writeErr, readErr)
+	sourceIsUsedUp := len(data) <= check.MaxValue
+	if err != nil || sourceIsUsedUp {
+		return int64(written), err
 	}
 	rest, err := io.Copy(writerOnly{r}, src)
-	return int64(n) + rest, err
+	return int64(written) + rest, err
 }
 
-// Flush implements http.Flusher. The client gets what has been written at once, unless the response
-// depends on a transaction, or has a known length, by which the client would see its end before it was stored.
+// Flush implements http.Flusher. The client gets what has been written at once, with two exceptions. A response
+// that depends on a transaction is still held back. So is a response of known length, because the client
+// would see its end before it was stored.
 func (r *recorder) Flush() {
-	r.assumeOK()
+	r.setImplicitStatus()
 	if r.flushedAt == nil {
 		r.flushedAt = new(len(r.body))
 	}
-	r.pass(func() { _ = http.NewResponseController(r.client).Flush() })
+	r.sendOrHold(func() { _ = http.NewResponseController(r.client).Flush() })
+
 	_, declared := r.declaredLength()
-	if r.allowsBody() && !declared && r.completion.Load() == nil {
-		r.release()
+	lengthIsKnown := declared || !r.statusAllowsBody()
+	dependsOnTransaction := r.completion.Load() != nil
+	if !lengthIsKnown && !dependsOnTransaction {
+		r.startStreaming()
 	}
 }
 
 // Hijack implements http.Hijacker. What the handler then sends cannot be stored.
 func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	if len(r.held) > 0 {
-		r.release()
+	if len(r.heldCalls) > 0 {
+		r.startStreaming()
 	}
+
 	conn, buffers, err := http.NewResponseController(r.client).Hijack()
 	if err == nil {
 		r.streaming = true
-		r.unstorable = true
+		r.bodyIncomplete = true
 	}
 	return conn, buffers, err
 }
@@ -188,97 +227,43 @@ func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 // Unwrap lets an http.ResponseController set the connection's deadlines.
 func (r *recorder) Unwrap() http.ResponseWriter { return r.client }
 
-// pass makes a call on the client's writer, now or when the response is released.
-func (r *recorder) pass(call func()) {
+// sendOrHold makes a call on the client's writer now if the response is streaming, and otherwise holds the call back.
+func (r *recorder) sendOrHold(call func()) {
 	if r.streaming {
 		call()
 	} else {
-		r.held = append(r.held, call)
+		r.heldCalls = append(r.heldCalls, call)
 	}
 }
 
-// show brings the client's header into line with a copy of the handler's. It leaves alone what outer handlers have set meanwhile.
-func (r *recorder) show(header http.Header) {
-	editBetween(r.shown, header).applyTo(r.client.Header())
-	r.shown = header
+// syncClientHeader brings the client's header into line with a version of the handler's.
+// It applies only the difference, and so leaves alone what outer handlers have set meanwhile.
+func (r *recorder) syncClientHeader(header http.Header) {
+	editBetween(r.syncedHeader, header).applyTo(r.client.Header())
+	r.syncedHeader = header
 }
 
-// release gives the client what has been held back.
-func (r *recorder) release() {
+// startStreaming gives the client's writer the calls that have been held back.
+func (r *recorder) startStreaming() {
 	r.streaming = true
-	for _, call := range r.held {
+	for _, call := range r.heldCalls {
 		call()
 	}
-	r.held = nil
+	r.heldCalls = nil
 }
 
 // finish gives the client the rest of the response, once the handler has returned.
 func (r *recorder) finish() {
-	r.release()
-	if r.status == 0 {
-		r.show(r.header)
+	r.startStreaming()
+	if !r.hasStatus() {
+		r.syncClientHeader(r.header)
 	}
-	maps.Copy(r.client.Header(), trailersOf(r.sent, r.header))
+	maps.Copy(r.client.Header(), trailersOf(r.headerAtStatus, r.header))
 }
 
-// discard drops what has been held back, and returns the client's writer as the middleware got it.
+// discard drops the calls that have been held back, and returns the client's writer as the middleware got it.
 func (r *recorder) discard() http.ResponseWriter {
-	r.held = nil
-	r.show(r.outer)
+	r.heldCalls = nil
+	r.syncClientHeader(r.outerHeader)
 	return r.client
-}
-
-// invitesRetry reports whether the handler's response does.
-func (r *recorder) invitesRetry() bool {
-	return invitesRetry(r.status, editBetween(r.outer, r.sent).Values)
-}
-
-var (
-	errPanicked     = errors.New("the handler panicked")
-	errInvitesRetry = errors.New("the handler's response invites a retry")
-)
-
-// handle calls the handler, and returns what is to be stored. An error frees the key.
-func (r *recorder) handle(ctx context.Context, attempt *dblock.Attempt, next http.Handler) (encoded []byte, err error) {
-	defer func() {
-		// The panic goes on once the key has been freed.
-		r.panicked = recover()
-		if r.panicked != nil {
-			r.stack = debug.Stack()
-			err = errPanicked
-		}
-	}()
-	r.attempt = attempt
-	r.request.handled = true
-	r.request.Request = r.request.WithContext(context.WithValue(ctx, recorderKey{}, r))
-	next.ServeHTTP(r, r.request.Request)
-
-	r.gaveUp = ctx.Err() != nil && (r.status == 0 || r.status >= http.StatusBadRequest)
-	switch {
-	case r.gaveUp:
-		return nil, context.Cause(ctx)
-	case r.invitesRetry():
-		return nil, errInvitesRetry
-	case r.completion.Load() != nil:
-		return nil, nil // only the handler's transaction may store a response
-	}
-	return r.encode(), nil
-}
-
-// encode returns the response as it is to be stored, or a 410 in its place if it cannot be.
-func (r *recorder) encode() []byte {
-	status, header := r.status, r.sent
-	if status == 0 {
-		status, header = http.StatusOK, r.header
-	}
-	stored := newStoredResponse(r.request, status, editBetween(r.outer, header), r.body)
-	stored.Trailers = trailersOf(header, r.header)
-	stored.ImplicitStatus = r.implicitStatus
-	stored.FlushedAt = r.flushedAt
-	encoded := stored.encode()
-	if !r.unstorable && len(encoded) <= check.MaxValue {
-		return encoded
-	}
-	gone := problem(http.StatusGone, fmt.Sprintf("The request was answered with the status %d, but that response could not be stored.", status))
-	return newStoredResponse(r.request, gone.Status, headerEdit{Values: gone.Header}, gone.Body).encode()
 }

@@ -4,31 +4,29 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"unicode/utf8"
 )
 
-// A storedResponse is kept as one line of JSON, followed by its body. An earlier release
-// wrote only the status and the header's values, and ignores the other fields when it reads.
+// A storedResponse is a response as the store keeps it: one line of JSON, followed by the body.
+// An earlier release wrote only the status and the header's values, and ignores the other fields when it reads.
 type storedResponse struct {
 	Status int `json:"status"`
 	headerEdit
 	Trailers http.Header `json:"trailers,omitempty"`
-	// RawValues and RawTrailers have the values that are not UTF-8, which JSON strings cannot carry.
+	// RawValues and RawTrailers repeat the headers that have a value which is not UTF-8, because JSON strings cannot carry that.
 	RawValues   map[string][][]byte `json:"raw_header,omitempty"`
 	RawTrailers map[string][][]byte `json:"raw_trailers,omitempty"`
 
-	// ImplicitStatus is set if the handler did not call WriteHeader, and FlushedAt is the length of
-	// the body at its first flush. Both affect the Content-Type that is guessed for a response with none.
+	// ImplicitStatus is set if the handler did not call WriteHeader. FlushedAt is the length of the body at the
+	// handler's first flush. Both affect the Content-Type that net/http guesses for a response that has none.
 	ImplicitStatus bool `json:"implicit_status,omitempty"`
 	FlushedAt      *int `json:"flushed_at,omitempty"`
 	// FixedEncoding is set if the body has a Content-Encoding that its request did not ask for.
 	FixedEncoding bool `json:"fixed_encoding,omitempty"`
 
-	// Fingerprint and Variant identify the request that the response answers.
+	// Fingerprint and Variant identify the request that the response answers. See fingerprintOf and variantOf.
 	Fingerprint []byte `json:"fingerprint,omitempty"`
 	Variant     []byte `json:"variant,omitempty"`
 
@@ -39,58 +37,83 @@ type storedResponse struct {
 func newStoredResponse(req *request, status int, edit headerEdit, body []byte) storedResponse {
 	encoding := encodingOf(edit.Values)
 	return storedResponse{
-		Status: status, headerEdit: edit, body: body,
-		FixedEncoding: encoding != "" && !accepts(req.header, encoding),
-		Fingerprint:   req.fingerprint, Variant: variantOf(req.header, edit.Values),
+		Status:        status,
+		headerEdit:    edit,
+		FixedEncoding: encoding != "" && !acceptsEncoding(req.originalHeader, encoding),
+		Fingerprint:   req.fingerprint,
+		Variant:       variantOf(req.originalHeader, edit.Values),
+		body:          body,
 	}
 }
 
+// encode returns the bytes to be stored, which have no cookies.
 func (s storedResponse) encode() []byte {
+	// The headers are cloned because the first client still gets its cookies from the originals.
 	s.Appended = slices.DeleteFunc(slices.Clone(s.Appended), isCookie)
 	s.Values = s.Values.Clone()
 	s.Trailers = s.Trailers.Clone()
 	removeCookies(s.Values)
 	removeCookies(s.Trailers)
+
 	s.RawValues = rawValuesOf(s.Values)
 	s.RawTrailers = rawValuesOf(s.Trailers)
-	line, _ := json.Marshal(s) // it has only numbers, text and bytes
-	return slices.Concat(line, []byte("\n"), s.body)
+
+	firstLine, _ := json.Marshal(s) // Numbers, text and bytes cannot fail.
+	return slices.Concat(firstLine, []byte("\n"), s.body)
 }
 
-// errUnreadable stands in for the decoder's error, which may quote the response.
+// errUnreadable stands in for the JSON decoder's error, which may quote the response.
 var errUnreadable = errors.New("the stored response cannot be read")
 
-func decode(encoded []byte) (storedResponse, error) {
-	line, body, _ := bytes.Cut(encoded, []byte("\n"))
-	s := storedResponse{headerEdit: headerEdit{Values: http.Header{}}, Trailers: http.Header{}, body: body}
-	if err := json.Unmarshal(line, &s); err != nil {
+func decodeStoredResponse(encoded []byte) (storedResponse, error) {
+	firstLine, body, _ := bytes.Cut(encoded, []byte("\n"))
+	s := storedResponse{
+		headerEdit: headerEdit{Values: http.Header{}},
+		Trailers:   http.Header{},
+		body:       body,
+	}
+	if err := json.Unmarshal(firstLine, &s); err != nil {
 		return storedResponse{}, errUnreadable
 	}
+
 	restoreRawValues(s.Values, s.RawValues)
 	restoreRawValues(s.Trailers, s.RawTrailers)
-	if s.Fingerprint == nil {
-		// An earlier release stored cookies, and let Complete label a plain body with the encoding of a compressing handler.
-		removeCookies(s.Values)
-		s.Appended = []string{"Vary"}
-		if encoded, known := isEncoded(body, encodingOf(s.Values)); known && !encoded {
-			s.Values.Del("Content-Encoding")
-		}
+	if s.isLegacy() {
+		s.repairLegacy()
 	}
 	return s, nil
 }
 
+// isLegacy reports whether the response was stored by an earlier release, which stored no fingerprints.
+func (s storedResponse) isLegacy() bool { return s.Fingerprint == nil }
+
+// repairLegacy makes an earlier release's response safe to replay. That release stored cookies, did not record
+// which headers were appended to, and let Complete label a plain body with the encoding of a compressing handler.
+func (s *storedResponse) repairLegacy() {
+	removeCookies(s.Values)
+	s.Appended = []string{"Vary"}
+	if checkEncoding(s.body, encodingOf(s.Values)) == encodingDiffers {
+		s.Values.Del("Content-Encoding")
+	}
+}
+
+// rawValuesOf returns all the values of each header that has a value which is not UTF-8.
 func rawValuesOf(header http.Header) map[string][][]byte {
+	isNotUTF8 := func(value string) bool { return !utf8.ValidString(value) }
+
 	raw := map[string][][]byte{}
 	for name, values := range header {
-		if slices.ContainsFunc(values, func(value string) bool { return !utf8.ValidString(value) }) {
-			for _, value := range values {
-				raw[name] = append(raw[name], []byte(value))
-			}
+		if !slices.ContainsFunc(values, isNotUTF8) {
+			continue
+		}
+		for _, value := range values {
+			raw[name] = append(raw[name], []byte(value))
 		}
 	}
 	return raw
 }
 
+// restoreRawValues replaces the values that JSON has damaged by those from rawValuesOf.
 func restoreRawValues(header http.Header, raw map[string][][]byte) {
 	for name, values := range raw {
 		header[name] = nil
@@ -100,64 +123,23 @@ func restoreRawValues(header http.Header, raw map[string][][]byte) {
 	}
 }
 
-// answers reports whether req is a repeat of the request that the response was for. The store has compared their outlines,
-// which is all that is known of a request that an earlier release handled.
+// answers reports whether req is a repeat of the request that the response was for. The store has already compared the
+// two requests' summaries, and nothing more is known of a request that an earlier release handled.
 func (s storedResponse) answers(req *request) bool {
-	if s.Fingerprint == nil {
+	if s.isLegacy() {
 		return true
 	}
-	return bytes.Equal(s.Fingerprint, req.fingerprint) && bytes.Equal(s.Variant, variantOf(req.header, s.Values))
+	if !bytes.Equal(s.Fingerprint, req.fingerprint) {
+		return false
+	}
+	return bytes.Equal(s.Variant, variantOf(req.originalHeader, s.Values))
 }
 
 // isRedirect reports whether an encoded response tells the client to send the same request to another URL.
 func isRedirect(encoded []byte) bool {
-	s, err := decode(encoded)
-	return err == nil && (s.Status == http.StatusTemporaryRedirect || s.Status == http.StatusPermanentRedirect)
-}
-
-// replay sends an encoded response as the answer to req. After an error it has sent nothing.
-func replay(w http.ResponseWriter, req *request, encoded []byte) error {
-	if err := req.checkIsRepeat(encoded); err != nil {
-		return err
-	}
-	s, err := decode(encoded)
+	s, err := decodeStoredResponse(encoded)
 	if err != nil {
-		return err
+		return false
 	}
-	var body io.Reader = bytes.NewReader(s.body)
-	if encoding := encodingOf(s.Values); s.mustDecode(req, encoding) {
-		plain, ok := decoder(s.body, encoding)
-		if !ok {
-			problem(http.StatusNotAcceptable, "The request was handled. To get its response, send the same Accept-Encoding as before.").Write(w)
-			return nil
-		}
-		body = plain
-		s.FlushedAt = nil
-		for _, name := range []string{"Content-Encoding", "Content-Length", "Content-Digest"} {
-			s.Values.Del(name)
-		}
-	}
-
-	s.applyTo(w.Header())
-	w.Header().Set("Idempotent-Replayed", "true")
-	if !s.ImplicitStatus {
-		w.WriteHeader(s.Status)
-	}
-	// Errors are ignored from here on, since a client that has gone will ask again.
-	if s.FlushedAt != nil {
-		_, _ = io.CopyN(writerOnly{w}, body, int64(*s.FlushedAt))
-		_ = http.NewResponseController(w).Flush()
-	}
-	_, _ = io.Copy(writerOnly{w}, body)
-	maps.Copy(w.Header(), s.Trailers)
-	return nil
+	return s.Status == http.StatusTemporaryRedirect || s.Status == http.StatusPermanentRedirect
 }
-
-// mustDecode reports whether the body was compressed for the first request in a way that req does not accept.
-func (s storedResponse) mustDecode(req *request, encoding string) bool {
-	negotiated := encoding != "" && !s.FixedEncoding
-	return negotiated && len(s.body) > 0 && !accepts(req.header, encoding)
-}
-
-// writerOnly hides a writer's ReadFrom from io.Copy.
-type writerOnly struct{ io.Writer }
