@@ -1,27 +1,12 @@
 package sqldb
 
 import (
-	"database/sql"
 	"path/filepath"
 	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	_ "modernc.org/sqlite"
 )
-
-// openSQLite opens a new file with the given query string.
-func openSQLite(t *testing.T, settings string) *DB {
-	pool, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "test.db")+settings)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, pool.Close()) })
-	prefix, err := ParsePrefix(DefaultPrefix)
-	require.NoError(t, err)
-	db, err := Open(t.Context(), pool, SQLite, prefix)
-	require.NoError(t, err)
-	t.Cleanup(db.Close)
-	return db
-}
 
 func TestWithSQLitesDefaultsEveryWriteSyncsTheFolder(t *testing.T) {
 	if runtime.GOOS == "windows" {
