@@ -87,7 +87,8 @@ func limitPool(db *sql.DB, size int) {
 	db.SetConnMaxIdleTime(maxConnIdleTime)
 }
 
-// ping checks that the database answers. It retries while a SQLite file is busy, because the switch to WAL ignores the busy timeout.
+// ping checks that the database answers. It retries while a SQLite file is busy, because the switch to WAL ignores the
+// busy timeout.
 func ping(ctx context.Context, db *sql.DB) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()

@@ -113,6 +113,7 @@ func parseWithoutScheme(text string) (Address, error) {
 	case mysqlDSNPattern.MatchString(text):
 		return parseMySQLDSN(text)
 	default:
-		return nil, errs.Invalid("the address has no scheme, and is neither a DSN nor the path of a .db or .sqlite file: %s", formsHint)
+		return nil, errs.Invalid("the address has no scheme, and is neither a DSN nor the path of a .db or .sqlite file: %s",
+			formsHint)
 	}
 }

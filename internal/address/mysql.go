@@ -19,7 +19,8 @@ type MySQL struct {
 	PoolSize int
 }
 
-// mysqlDSNPattern matches a DSN such as "user:password@tcp(host)/db?parameters", and captures what comes before and after the "?".
+// mysqlDSNPattern matches a DSN such as "user:password@tcp(host)/db?parameters", and captures what comes before and
+// after the "?".
 //
 // The driver takes nearly any text with a "/" for a DSN, so the pattern also requires a network or an "@/".
 // Like the driver, it ends the password at the last "@".
@@ -147,7 +148,8 @@ func takeMySQLOptions(params parameters, style urlStyle) (mysqlOptions, error) {
 		return mysqlOptions{}, err
 	}
 
-	// If "tls" is the only parameter about TLS, it is left to the driver. It may name a configuration that the program has registered.
+	// If "tls" is the only parameter about TLS, it is left to the driver. It may name a configuration that the program
+	// has registered.
 	if len(params.tlsKeysExcept("tls")) > 0 {
 		options.tls, err = params.takeTLS()
 		if err != nil {
@@ -160,7 +162,8 @@ func takeMySQLOptions(params parameters, style urlStyle) (mysqlOptions, error) {
 	return options, nil
 }
 
-// parseMySQLDriverParams has the driver parse its own parameters. rawQuery is all of the address's parameters, as they were written.
+// parseMySQLDriverParams has the driver parse its own parameters. rawQuery is all of the address's parameters, as they
+// were written.
 func parseMySQLDriverParams(params parameters, rawQuery string) (*mysql.Config, error) {
 	if params.has("strict") { // the driver would panic
 		return nil, errs.Invalid("the MySQL driver has no parameter \"strict\": use sql_mode")

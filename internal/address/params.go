@@ -16,7 +16,8 @@ import (
 // what it does not know to the server. So a misspelt parameter is refused there, by name.
 type parameters url.Values
 
-// parseParams parses a query string. It refuses a value that has taken in another setting, as in "?schema=public?sslmode=require".
+// parseParams parses a query string. It refuses a value that has taken in another setting, as in
+// "?schema=public?sslmode=require".
 func parseParams(query string, style urlStyle) (parameters, error) {
 	if style == jdbcStyle {
 		query = strings.ReplaceAll(query, ";", "%3B")

@@ -39,7 +39,8 @@ var postgresSSLModes = map[tlsMode]string{
 	tlsVerifyHost: "verify-full",
 }
 
-// postgresNativeTLSKeys are parameters about TLS that need no translation. pgx uses the first four, and the last is a session variable.
+// postgresNativeTLSKeys are parameters about TLS that need no translation. pgx uses the first four, and the last is a
+// session variable.
 var postgresNativeTLSKeys = []string{"sslpassword", "sslsni", "sslnegotiation", "sslcertmode", "ssl_renegotiation_limit"}
 
 var (
@@ -228,7 +229,8 @@ func newPostgres(config *pgx.ConnConfig, params parameters) (Address, error) {
 	return Postgres{Config: config, PoolSize: poolSize}, nil
 }
 
-// expectSchema returns a check that each new connection is in a schema. The schema cannot be set, since PgBouncer refuses a search_path.
+// expectSchema returns a check that each new connection is in a schema. The schema cannot be set, since PgBouncer
+// refuses a search_path.
 func expectSchema(schema string) pgconn.AfterConnectFunc {
 	return func(ctx context.Context, conn *pgconn.PgConn) error {
 		result := conn.ExecParams(ctx, "SELECT 1 WHERE current_schema() = $1", [][]byte{[]byte(schema)}, nil, nil, nil).Read()

@@ -26,7 +26,8 @@ func (r tlsRequest) config(host string) (*tls.Config, error) {
 	if r.certFile != "" {
 		pair, err := tls.LoadX509KeyPair(r.certFile, r.keyFile)
 		if err != nil {
-			return nil, errs.Invalid("the TLS client certificate and key (ssl-cert and ssl-key) are not a pair of PEM files that can be read")
+			return nil, errs.Invalid("the TLS client certificate and key (ssl-cert and ssl-key) " +
+				"are not a pair of PEM files that can be read")
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}

@@ -107,7 +107,8 @@ type tlsRequest struct {
 
 // takeTLS removes the parameters that are about TLS, except driverKeys, and returns what they ask for.
 //
-// A parameter that is not known is refused here. The server would refuse it too, but only after the password had been sent without TLS.
+// A parameter that is not known is refused here. The server would refuse it too, but only after the password had been
+// sent without TLS.
 func (p parameters) takeTLS(driverKeys ...string) (tlsRequest, error) {
 	var request tlsRequest
 	for _, key := range p.tlsKeysExcept(driverKeys...) {

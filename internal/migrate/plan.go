@@ -58,7 +58,8 @@ func newPlan(set Line, engine sqldb.Engine, prefix sqldb.Prefix) (*plan, error) 
 	return p, nil
 }
 
-// placeInPostgresSchema has the plan make its objects in prefix's schema, unless they would be a second set that nobody asked for.
+// placeInPostgresSchema has the plan make its objects in prefix's schema, unless they would be a second set that nobody
+// asked for.
 func (p *plan) placeInPostgresSchema(prefix sqldb.Prefix) {
 	if prefix.Schema() != "" {
 		// A function that had the schema's name in its body would break if the schema were renamed or copied.

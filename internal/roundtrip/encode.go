@@ -7,8 +7,9 @@ import (
 	"reflect"
 )
 
-// Encode returns value as JSON of at most limit bytes. It returns an error if there is no such JSON, or if that JSON does not decode.
-// If the JSON decodes to something other than value, Encode returns the JSON together with the first loss.
+// Encode returns value as JSON of at most limit bytes. It returns an error if there is no such JSON, or if that JSON
+// does not decode. If the JSON decodes to something other than value, Encode returns the JSON together with the first
+// loss.
 func Encode[T any](value *T, limit int) ([]byte, *Loss, error) {
 	encoded, err := json.Marshal(value)
 	if err != nil {
@@ -33,7 +34,8 @@ func checkSize(encoded []byte, limit int) error {
 	return nil
 }
 
-// Unmarshal decodes JSON, with errors that quote no value. The result is never nil, and after an error it has whatever could be decoded.
+// Unmarshal decodes JSON, with errors that quote no value. The result is never nil, and after an error it has whatever
+// could be decoded.
 func Unmarshal[T any](encoded []byte) (*T, error) {
 	value := new(T)
 	err := json.Unmarshal(encoded, value)

@@ -21,8 +21,9 @@ const (
 	maxGuessedBytes = 32 << 20 // in all of the guesses together
 )
 
-// Earlier yields the JSON that value may have had before its type gained some of the fields that are now zero.
-// It is for recognizing a value of which only a hash of the JSON was kept. The likeliest guesses come first, and their number is bounded.
+// Earlier yields the JSON that value may have had before its type gained some of the fields that are now zero. It is
+// for recognizing a value of which only a hash of the JSON was kept. The likeliest guesses come first, and their number
+// is bounded.
 func Earlier[T any](value *T, encoded []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		tree := parse(encoded)
@@ -43,7 +44,8 @@ func Earlier[T any](value *T, encoded []byte) iter.Seq[[]byte] {
 	}
 }
 
-// subsets yields every set of numbers below count, except the empty set. Each is in descending order, and is valid only until the next.
+// subsets yields every set of numbers below count, except the empty set. Each is in descending order, and is valid only
+// until the next.
 //
 // New fields are usually added side by side, near a struct's end. So the sets of consecutive numbers
 // come first, starting from the highest. The other sets follow, smallest first.
@@ -71,8 +73,8 @@ func subsets(count int) iter.Seq[[]int] {
 	}
 }
 
-// eachCombination calls visit with every way to extend chosen to size numbers, by adding descending numbers that are less than below.
-// It stops, and reports false, as soon as visit reports false.
+// eachCombination calls visit with every way to extend chosen to size numbers, by adding descending numbers that are
+// less than below. It stops, and reports false, as soon as visit reports false.
 func eachCombination(chosen []int, below, size int, visit func([]int) bool) bool {
 	if len(chosen) == size {
 		return visit(chosen)

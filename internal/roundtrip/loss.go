@@ -18,8 +18,9 @@ type Loss struct {
 
 // These are the reasons for a loss.
 const (
-	reasonUnexported = `is unexported, so JSON leaves it out: export it, give its type MarshalJSON and UnmarshalJSON, or tag it json:"-"`
-	reasonChanged    = "comes back from JSON with another value: " +
+	reasonUnexported = `is unexported, so JSON leaves it out: ` +
+		`export it, give its type MarshalJSON and UnmarshalJSON, or tag it json:"-"`
+	reasonChanged = "comes back from JSON with another value: " +
 		"look for two fields with one JSON name, or a marshaler that rounds it or leaves it out"
 	reasonNotUTF8       = "is not valid UTF-8, which JSON would replace: use a []byte"
 	reasonRounded       = "has a number that an interface rounds to a float64: use a typed field, or a string"

@@ -6,7 +6,8 @@ import (
 	"slices"
 )
 
-// A node is a JSON value. Unlike what package json decodes, it keeps the order of an object's members and the exact text of numbers.
+// A node is a JSON value. Unlike what package json decodes, it keeps the order of an object's members and the exact
+// text of numbers.
 type node struct {
 	// quotedName is set if the node is a member of an object. It is a JSON string, with its quotes and escapes.
 	quotedName []byte

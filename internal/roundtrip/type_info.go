@@ -73,7 +73,8 @@ func ownFields(t reflect.Type) []reflect.StructField {
 	return fields
 }
 
-// indexFieldsByJSONName finds the field behind each of a struct type's JSON names. Of two with one name, the less deeply embedded wins.
+// indexFieldsByJSONName finds the field behind each of a struct type's JSON names. Of two with one name, the less
+// deeply embedded wins.
 func indexFieldsByJSONName(t reflect.Type) map[string][]int {
 	indexes := map[string][]int{}
 	for _, field := range reflect.VisibleFields(t) {

@@ -40,8 +40,8 @@ type postgresError string
 func (e postgresError) Error() string    { return "SQLSTATE " + string(e) }
 func (e postgresError) SQLState() string { return string(e) }
 
-// mysqlError returns a server's error, as the driver words it.
-func mysqlError(number int) error { return fmt.Errorf("Error %d (HY000): something", number) } //nolint:staticcheck // the driver's text
+// mysqlError returns a server's error, with the number as the driver writes it.
+func mysqlError(number int) error { return fmt.Errorf("exec: Error %d (HY000): something", number) }
 
 func TestErrorsAreClassified(t *testing.T) {
 	for _, test := range []struct {

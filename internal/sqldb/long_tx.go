@@ -66,7 +66,8 @@ func (db *DB) longTxPermits() *async.Turnstile {
 	return db.serverPermits
 }
 
-// A permitKey is the context key for a permit from one semaphore. The value is a channel that is closed when the permit is released.
+// A permitKey is the context key for a permit from one semaphore. The value is a channel that is closed when the permit
+// is released.
 type permitKey struct{ permits *async.Turnstile }
 
 // permitIn returns a channel that is closed when ctx's permit is released. It returns nil if ctx has no permit now.

@@ -116,7 +116,8 @@ func ClusterSettings(ctx context.Context, pool *sql.DB) (map[string]string, erro
 	return missingClusterSettings(current), rows.Err()
 }
 
-// missingClusterSettings returns the variables that must change for reads to be fresh. Each new value keeps what the current one asks for.
+// missingClusterSettings returns the variables that must change for reads to be fresh. Each new value keeps what the
+// current one asks for.
 func missingClusterSettings(current map[string]string) map[string]string {
 	missing := map[string]string{}
 

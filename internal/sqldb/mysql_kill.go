@@ -51,7 +51,8 @@ func (db *DB) killIfAbandoned(err error) error {
 	return err
 }
 
-// killIfBlocked looks for the statement that has a tag, and kills it if it is waiting. It reports whether the statement was waiting.
+// killIfBlocked looks for the statement that has a tag, and kills it if it is waiting. It reports whether the statement
+// was waiting.
 func (db *DB) killIfBlocked(tag string) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()

@@ -24,7 +24,8 @@ type mysqlState struct {
 	lastAbandonedWasBlocked atomic.Bool
 }
 
-// maxLiteralBytes is the size above which a value stays an argument. A literal takes twice the value's room in max_allowed_packet.
+// maxLiteralBytes is the size above which a value stays an argument. A literal takes twice the value's room in
+// max_allowed_packet.
 const maxLiteralBytes = 64 << 10
 
 // send writes the values into the statement, and tags the statement so that it can be found and killed: see mysql_kill.go.
@@ -61,7 +62,8 @@ func (mysql) send(ctx context.Context, db *DB, query string, values []any, run r
 	}
 }
 
-// inlineMySQLValues writes the values into a query as literals. Values of more than maxLiteral bytes stay arguments, and are returned.
+// inlineMySQLValues writes the values into a query as literals. Values of more than maxLiteral bytes stay arguments,
+// and are returned.
 func inlineMySQLValues(query string, values []any, maxLiteral int) (string, []any) {
 	if len(values) == 0 {
 		return query, nil

@@ -116,7 +116,8 @@ func checkMySQLClockMoves(s *Session, earlier string) error {
 		return err
 	}
 	if later == earlier {
-		return errs.Invalid("the connection has set timestamp, which stops its clock, so its leases would not expire with the others'")
+		return errs.Invalid("the connection has set timestamp, which stops its clock, " +
+			"so its leases would not expire with the others'")
 	}
 	return nil
 }

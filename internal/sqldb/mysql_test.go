@@ -28,7 +28,10 @@ func TestEveryMySQLQueryHasALimit(t *testing.T) {
 }
 
 func TestAStatementThatTheSettingsRefuseIsSentOnceMore(t *testing.T) {
-	for mariaDB, override := range map[bool]string{false: "SET_VAR(sql_safe_updates = OFF)", true: "SET STATEMENT sql_safe_updates = 0"} {
+	for mariaDB, override := range map[bool]string{
+		false: "SET_VAR(sql_safe_updates = OFF)",
+		true:  "SET STATEMENT sql_safe_updates = 0",
+	} {
 		db := offlineDB(t, MySQL)
 		db.mysql.mariaDB = mariaDB
 

@@ -13,7 +13,8 @@ import (
 
 // withSession runs fn on one connection.
 //
-// On a *sql.DB, database/sql may repeat a statement by itself. On a *sql.Conn it never does, so an error means what its kind says.
+// On a *sql.DB, database/sql may repeat a statement by itself. On a *sql.Conn it never does, so an error means what its
+// kind says.
 func (db *DB) withSession(ctx context.Context, fn func(*Session) error) error {
 	session, err := db.openSession(ctx)
 	if err != nil {
@@ -133,7 +134,8 @@ func (db *DB) explainNoConn(ctx context.Context, err error) error {
 	return Mark(kind, fmt.Errorf("%s: %w", cause, err))
 }
 
-// isPoolClosed reports whether err says that the pool has been closed. It goes by the text, which is all that database/sql offers.
+// isPoolClosed reports whether err says that the pool has been closed. It goes by the text, which is all that
+// database/sql offers.
 func isPoolClosed(err error) bool { return err.Error() == "sql: database is closed" }
 
 // freeConns returns how many more connections the pool could hand out.

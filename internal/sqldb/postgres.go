@@ -108,7 +108,8 @@ const postgresIdentity = `concat(date_part('epoch', pg_postmaster_start_time()):
 	`(SELECT oid FROM pg_database WHERE datname = current_database()))`
 
 func (postgres) hasIdentity(ctx context.Context, tx Guest, expression, want string) (bool, error) {
-	// The parentheses keep send from wrapping the query, which would set the search path for the rest of the caller's transaction.
+	// The parentheses keep send from wrapping the query, which would set the search path for the rest of the caller's
+	// transaction.
 	matches, err := tx.Exec(ctx, `(SELECT WHERE `+expression+` = $1)`, want)
 	return matches > 0, err
 }

@@ -107,7 +107,8 @@ func (db *DB) unlisten(ctx context.Context, conn *sql.Conn, native pgxConn, chan
 		if err != nil {
 			return driver.ErrBadConn
 		}
-		// pgx hands over what it has buffered before it looks at the context, so with an ended context this loop empties the buffer.
+		// pgx hands over what it has buffered before it looks at the context, so with an ended context this loop
+		// empties the buffer.
 		for err == nil {
 			_, err = native.nextNotification(cleanupCtx)
 		}

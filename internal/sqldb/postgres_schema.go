@@ -92,8 +92,9 @@ func inferPostgresSchema(ctx context.Context, db *DB) error {
 		unlisted     int    // how many more there are
 		wouldBeNew   bool   // the connection sees no set of tables, and nobody has chosen the schema
 	)
+	versionTables := db.Prefix.versionTablesFrom("migrations")
 	err := db.pool.QueryRowContext(ctx, `SELECT * FROM (WITH sets AS (
-				SELECT nspname::text AS schema, pg_table_is_visible(c.oid) AS visible FROM `+db.Prefix.versionTablesFrom("migrations")+`),
+				SELECT nspname::text AS schema, pg_table_is_visible(c.oid) AS visible FROM `+versionTables+`),
 			ours AS (SELECT COALESCE((SELECT schema FROM sets WHERE visible), current_schema()::text, '') AS schema),
 			others AS (SELECT schema FROM sets EXCEPT SELECT schema FROM ours)
 			SELECT schema, array_to_string(ARRAY (SELECT quote_ident(schema) FROM others ORDER BY 1 LIMIT 3), ', '),

@@ -69,7 +69,8 @@ func (db *DB) hasConnForCachedStatement() bool {
 // statementCacheDowntime is how long the cache is not used after one of its statements has failed.
 const statementCacheDowntime = time.Minute
 
-// A statementCache keeps a few frequent statements prepared. database/sql prepares each on a connection when it is first used there.
+// A statementCache keeps a few frequent statements prepared. database/sql prepares each on a connection when it is
+// first used there.
 type statementCache struct {
 	mu      sync.Mutex
 	byQuery map[string]*sql.Stmt

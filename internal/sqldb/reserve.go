@@ -16,7 +16,8 @@ const minPoolToReserve = 4
 // Keep has one connection reserved until release is called, if the pool is bounded and can spare one.
 // However many callers and DBs share the pool, they reserve the same connection.
 //
-// The call does not wait for a pool that is full. The next connection that any of dblock's statements gives up is reserved instead.
+// The call does not wait for a pool that is full. The next connection that any of dblock's statements gives up is
+// reserved instead.
 func (db *DB) Keep(ctx context.Context) (release func()) {
 	stats := db.pool.Stats()
 	if db.neverReserves || stats.MaxOpenConnections < minPoolToReserve {
@@ -240,7 +241,8 @@ func (r *reserve) removeIdleConnLocked() *sql.Conn {
 	return conn
 }
 
-// close ends the reserve, even if reservations remain. A connection that is checked out goes back to the pool when its statement ends.
+// close ends the reserve, even if reservations remain. A connection that is checked out goes back to the pool when its
+// statement ends.
 func (r *reserve) close() {
 	r.mu.Lock()
 	r.endLifetime()

@@ -113,7 +113,8 @@ func (r *reserve) checkOutForPing() *sql.Conn {
 	return nil
 }
 
-// rotate swaps the connection that is checked out for an idle one of the pool's, if there is one, and returns the one now reserved.
+// rotate swaps the connection that is checked out for an idle one of the pool's, if there is one, and returns the one
+// now reserved.
 //
 // An application moves to a new server by means of ConnMaxLifetime, and that limit applies to a connection only in the pool.
 func (r *reserve) rotate(old *sql.Conn) *sql.Conn {

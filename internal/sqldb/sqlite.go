@@ -98,7 +98,8 @@ func (db *DB) withFreshSchema(ctx context.Context, conn Execer, op func() error)
 	return op()
 }
 
-// sqliteIdentity returns an expression for the path of the file that has the tables, which may be an attached file: see identity.go.
+// sqliteIdentity returns an expression for the path of the file that has the tables, which may be an attached file: see
+// identity.go.
 func sqliteIdentity(prefix Prefix) string {
 	schema := "main"
 	if prefix.schema != "" {

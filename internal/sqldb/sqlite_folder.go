@@ -11,7 +11,8 @@ import (
 // sync the folder afterwards, so a power cut can bring the journal back and undo the commit. dblock may not change
 // the settings of the application's connections, so it syncs the folder itself.
 
-// enableFolderSync has every later commit sync the file's folder. It returns an error if the operating system does not allow that.
+// enableFolderSync has every later commit sync the file's folder. It returns an error if the operating system does not
+// allow that.
 func (f *sqliteFile) enableFolderSync() error {
 	folder := filepath.Dir(f.path)
 	if err := syncFolder(folder); err != nil {

@@ -30,7 +30,11 @@ func TestWithSQLitesDefaultsEveryWriteSyncsTheFolder(t *testing.T) {
 }
 
 func TestTheFolderIsLeftAloneWhereSQLiteCommitsDurably(t *testing.T) {
-	for _, settings := range []string{"?_pragma=journal_mode(WAL)", "?_pragma=journal_mode(TRUNCATE)", "?_pragma=synchronous(EXTRA)"} {
+	for _, settings := range []string{
+		"?_pragma=journal_mode(WAL)",
+		"?_pragma=journal_mode(TRUNCATE)",
+		"?_pragma=synchronous(EXTRA)",
+	} {
 		db := openSQLite(t, settings)
 		require.Empty(t, db.Warnings, settings)
 		require.Empty(t, db.sqliteFile.folderToSync, settings)

@@ -70,7 +70,8 @@ func (f *sqliteFile) writeWithoutTx(ctx context.Context, fn func(*Session) error
 	return f.db.MakeCommitDurable()
 }
 
-// transact implements [DB.Transact]. fn does best to begin with a write, since it may be run again if it has to upgrade a read lock.
+// transact implements [DB.Transact]. fn does best to begin with a write, since it may be run again if it has to upgrade
+// a read lock.
 func (f *sqliteFile) transact(ctx context.Context, fn func(*Session) error, queries []string) (err error) {
 	defer func() { f.lastWriteSucceeded.Store(err == nil && !f.inMemory()) }()
 
@@ -92,7 +93,8 @@ func (f *sqliteFile) transact(ctx context.Context, fn func(*Session) error, quer
 		prepared:        prepared,
 		explainRollback: func(err error) error { return explainSQLiteWait(ctx, err) },
 	}
-	// Renewals wait for the current writer, which therefore must not wait for the pool. It may as well use the reserved connection.
+	// Renewals wait for the current writer, which therefore must not wait for the pool. It may as well use the reserved
+	// connection.
 	if err := f.withSession(Urgent(ctx), func(s *Session) error { return s.transactOnce(fn, options) }); err != nil {
 		return err
 	}
