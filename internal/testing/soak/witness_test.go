@@ -23,82 +23,107 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-// A witness writes to one node while that is lost, and then holds the next writer to what it was told.
-// The workers cannot: a failover outlasts their leases, and the keys of their records.
+// A witness writes to a cluster's writer while that node is being lost. It then checks that the next writer has all that the
+// former one acknowledged. The workers cannot check that, since a failover outlasts their leases and the keys of their records.
 type witness struct {
 	t     *testing.T
 	db    *sql.DB
 	store *dblock.Store
-	stop  func()
+	// stop ends the writing, and waits for that.
+	stop func()
 
-	mu    sync.Mutex
+	// mu guards the fields below, until stop has returned.
+	mu sync.Mutex
+	// locks has the names of the locks that were granted.
 	locks []string
-	// records are those that a swap or a read has said exist.
+	// records has the keys of the records that a swap or a read has said exist.
 	records []string
-	// inserts has the error of each bare INSERT. Nothing retries those, so they show what an error's kind is worth.
+	// inserts has the error of each plain INSERT, by its row's id. Nothing retries those, so they show whether an error's
+	// kind tells the truth about what was written.
 	inserts map[string]error
 }
 
-// openApart opens a store on tables of its own, which the workers' need not wait for to drain.
-func openApart(t *testing.T, d testdb.Database) (*sql.DB, *dblock.Store) {
-	db := d.Open(t)
-	store, err := dblock.New(t.Context(), db, dblock.WithTablePrefix("witness_"), dblock.WithReapInterval(0), dblock.WithLogger(slog.New(slog.DiscardHandler)))
+// openWitnessStore opens a store on tables of its own, so that the drain need not wait for the witness's long leases.
+func openWitnessStore(t *testing.T, database testdb.Database) (*sql.DB, *dblock.Store) {
+	db := database.Open(t)
+	store, err := dblock.New(t.Context(), db,
+		dblock.WithTablePrefix("witness_"),
+		dblock.WithReapInterval(0),
+		dblock.WithLogger(slog.New(slog.DiscardHandler)),
+	)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = store.Close() })
 	return db, store
 }
 
-// watch returns once the witness is in full flow.
-func watch(t *testing.T, d testdb.Database) *witness {
-	require.NoError(t, d.Exec(`CREATE TABLE IF NOT EXISTS witnessed (id VARCHAR(40) PRIMARY KEY)`))
+// startWitness returns once the witness has made several writes of each kind.
+func startWitness(t *testing.T, writer testdb.Database) *witness {
+	require.NoError(t, writer.Exec(`CREATE TABLE IF NOT EXISTS witnessed (id VARCHAR(40) PRIMARY KEY)`))
 	w := &witness{t: t, inserts: map[string]error{}}
-	w.db, w.store = openApart(t, d)
+	w.db, w.store = openWitnessStore(t, writer)
+
 	ctx, cancel := context.WithCancel(t.Context())
-	var wg sync.WaitGroup
+	var writing sync.WaitGroup
 	w.stop = func() {
 		cancel()
-		wg.Wait()
+		writing.Wait()
 	}
 	t.Cleanup(w.stop)
-	for _, write := range []func(context.Context, string){w.lock, w.lock, w.record, w.record, w.insert, w.insert, w.insert, w.insert} {
-		wg.Go(func() {
-			for i := 0; i < 500 && async.Sleep(ctx, 5*time.Millisecond); i++ {
+
+	// Each of these gets a goroutine.
+	writes := []func(ctx context.Context, freshName string){
+		w.takeLock, w.takeLock,
+		w.createRecord, w.createRecord,
+		w.insertRow, w.insertRow, w.insertRow, w.insertRow,
+	}
+	for _, write := range writes {
+		writing.Go(func() {
+			for range 500 {
+				if !async.Sleep(ctx, 5*time.Millisecond) {
+					return
+				}
 				write(ctx, rand.Text())
 			}
 		})
 	}
-	require.Eventually(t, func() bool {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		return len(w.locks) >= 10 && len(w.records) >= 2 && len(w.inserts) >= 10
-	}, time.Minute, time.Millisecond)
+
+	require.Eventually(t, w.isUnderWay, time.Minute, time.Millisecond)
 	return w
 }
 
-func (w *witness) lock(ctx context.Context, name string) {
-	if _, err := w.store.TryAcquire(ctx, name, dblock.TTL(time.Hour), dblock.NoRenew()); err == nil {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.locks = append(w.locks, name)
-	}
+func (w *witness) isUnderWay() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.locks) >= 10 && len(w.records) >= 2 && len(w.inserts) >= 10
 }
 
-// record soon gives up on a swap, and looks for the value once the driver has cancelled the statement.
-func (w *witness) record(ctx context.Context, key string) {
-	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+func (w *witness) takeLock(ctx context.Context, name string) {
+	if _, err := w.store.TryAcquire(ctx, name, dblock.TTL(time.Hour), dblock.NoRenew()); err != nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.locks = append(w.locks, name)
+}
+
+// createRecord soon gives up on its swap, and looks for the record once the driver has cancelled the statement.
+func (w *witness) createRecord(ctx context.Context, key string) {
+	swapCtx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
-	_, err := w.store.CompareAndSwap(brief, key, 0, nil)
+	_, err := w.store.CompareAndSwap(swapCtx, key, 0, nil)
 	if err != nil && async.Sleep(ctx, 1300*time.Millisecond) {
 		_, err = w.store.Get(ctx, key)
 	}
-	if err == nil {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.records = append(w.records, key)
+	if err != nil {
+		return
 	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.records = append(w.records, key)
 }
 
-func (w *witness) insert(ctx context.Context, id string) {
+func (w *witness) insertRow(ctx context.Context, id string) {
 	_, err := w.db.ExecContext(ctx, `INSERT INTO witnessed VALUES ('`+id+`')`)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -106,57 +131,83 @@ func (w *witness) insert(ctx context.Context, id string) {
 }
 
 // requireNoStaleRead writes a record on the new writer. The former one must show it, or refuse to answer.
-func (w *witness) requireNoStaleRead(writer testdb.Database) {
-	_, store := openApart(w.t, writer)
+func (w *witness) requireNoStaleRead(newWriter testdb.Database) {
+	_, store := openWitnessStore(w.t, newWriter)
 	key := rand.Text()
-	require.Eventually(w.t, func() bool { // it may not take writes yet
+	write := func() bool {
 		_, err := store.Update(w.t.Context(), key, func(dblock.Record) ([]byte, error) { return nil, nil })
 		return err == nil
-	}, 3*time.Minute, 50*time.Millisecond)
+	}
+	require.Eventually(w.t, write, 3*time.Minute, 50*time.Millisecond) // the new writer may not take writes yet
+
 	ctx, cancel := context.WithTimeout(w.t.Context(), ttl)
 	defer cancel()
 	_, err := w.store.Get(ctx, key)
 	require.NotErrorIs(w.t, err, dblock.ErrNotFound, "the former writer gave a stale read")
 }
 
-// requireNothingLost stops the witness, and returns a summary of what it saw.
-func (w *witness) requireNothingLost(writer testdb.Database, locksOnly bool) string {
+// witnessChecks says what a deployment does not promise.
+type witnessChecks struct {
+	mayLoseRecords bool
+}
+
+// requireNothingLost stops the witness, checks its writes against the new writer, and returns a summary for the log.
+func (w *witness) requireNothingLost(newWriter testdb.Database, checks witnessChecks) string {
 	w.stop()
-	db, store := openApart(w.t, writer)
+	db, store := openWitnessStore(w.t, newWriter)
+
 	for _, name := range w.locks {
 		_, err := store.TryAcquire(w.t.Context(), name)
 		require.ErrorIs(w.t, err, dblock.ErrHeld, "a lock that the former writer granted")
 	}
-	lost := 0
+
+	recordsKept := 0
 	for _, key := range w.records {
-		if _, err := store.Get(w.t.Context(), key); locksOnly && errors.Is(err, dblock.ErrNotFound) {
-			lost++
-		} else {
-			require.NoError(w.t, err, "a record that the former writer showed")
+		_, err := store.Get(w.t.Context(), key)
+		if checks.mayLoseRecords && errors.Is(err, dblock.ErrNotFound) {
+			continue
 		}
+		require.NoError(w.t, err, "a record that the former writer showed")
+		recordsKept++
 	}
 
+	outcomes := w.requireTruthfulInserts(db, newWriter.Engine)
+	return fmt.Sprintf("kept %d locks, and %d of %d records; inserts %v", len(w.locks), recordsKept, len(w.records), outcomes)
+}
+
+// requireTruthfulInserts checks each INSERT's result against the rows that the new writer has. It returns a count of the outcomes.
+func (w *witness) requireTruthfulInserts(newWriter *sql.DB, engine testdb.Engine) map[string]int {
 	var ids []string
-	require.NoError(w.t, sqlx.NewDb(db, "").SelectContext(w.t.Context(), &ids, `SELECT id FROM witnessed`))
+	require.NoError(w.t, sqlx.NewDb(newWriter, "").SelectContext(w.t.Context(), &ids, `SELECT id FROM witnessed`))
 	written := map[string]bool{}
 	for _, id := range ids {
 		written[id] = true
 	}
-	engine := sqldb.MySQL
-	if writer.Engine == testdb.Postgres {
-		engine = sqldb.Postgres
-	}
+
 	outcomes := map[string]int{}
 	for id, err := range w.inserts {
-		if err == nil {
+		switch {
+		case err == nil:
 			require.True(w.t, written[id], "an acknowledged commit was lost")
-		} else if classified := engine.Classify(err); written[id] {
-			require.True(w.t, sqldb.KindOf(classified).InDoubt(), "a statement was committed, though its error says otherwise: %v", err)
-			if _, answered := errors.AsType[*mysql.MySQLError](err); answered {
-				require.True(w.t, sqldb.IsLostBackend(classified), "Table.Update would take this for a refusal: %v", err)
-			}
+		case written[id]:
+			w.requireErrorAllowsACommit(err, engine)
 		}
-		outcomes[fmt.Sprintf("%.18s (written: %t)", fmt.Sprint(err), written[id])]++
+		outcome := fmt.Sprintf("%.18s (written: %t)", fmt.Sprint(err), written[id])
+		outcomes[outcome]++
 	}
-	return fmt.Sprintf("kept %d locks, and %d of %d records; inserts %v", len(w.locks), len(w.records)-lost, len(w.records), outcomes)
+	return outcomes
+}
+
+// requireErrorAllowsACommit checks that dblock would not take the error of a statement that committed for a refusal.
+func (w *witness) requireErrorAllowsACommit(err error, engine testdb.Engine) {
+	classifier := sqldb.MySQL
+	if engine == testdb.Postgres {
+		classifier = sqldb.Postgres
+	}
+	classified := classifier.Classify(err)
+	require.True(w.t, sqldb.KindOf(classified).InDoubt(), "a statement was committed, though its error says otherwise: %v", err)
+
+	if _, fromServer := errors.AsType[*mysql.MySQLError](err); fromServer {
+		require.True(w.t, sqldb.IsLostBackend(classified), "Table.Update would take this for a refusal: %v", err)
+	}
 }

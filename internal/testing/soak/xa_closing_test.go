@@ -9,177 +9,235 @@ import (
 	"io"
 	"net"
 	"regexp"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dblock/dblock/internal/testing/soak/history"
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-// A closingRelay stands in front of a MariaDB, and has a coordinator's connection close just as a recoverer commits its branch.
-// MariaDB then acknowledges the commit, does not make it, and lists the branch again only after a restart.
-type closingRelay struct {
+// MariaDB has a race. If the connection that prepared a branch closes just as another connection commits that branch, the server
+// acknowledges the commit but does not make it, and lists the branch again only after a restart. This file provokes the race.
+
+// withClosingFault returns a MariaDB database as it is reached through a closingProxy. It also returns the fault, which provokes
+// the race on a few branches, and later restarts the server.
+func withClosingFault(t *testing.T, server *testdb.Server, direct testdb.Database, serverMu *sync.Mutex) (testdb.Database, fault) {
+	const (
+		branches = 4
+		// recoveryTimeout bounds the wait for the recoverers.
+		recoveryTimeout = 5 * time.Second
+		// reapingTime is longer than it takes to reap a decision that seems to have been carried out.
+		reapingTime = 3500 * time.Millisecond
+	)
+	proxy := newClosingProxy(t, direct.Address())
+
+	closing := serverFault("connection closed during recovery", 1, serverMu, func() bool {
+		racesBefore := proxy.races.Load()
+		proxy.setCommitsToDrop(branches)
+		began := time.Now()
+		for proxy.races.Load() < racesBefore+branches && time.Since(began) < recoveryTimeout {
+			time.Sleep(10 * time.Millisecond)
+		}
+		proxy.setCommitsToDrop(0)
+		time.Sleep(reapingTime)
+
+		restarted := killAndRestart(t, server)
+		return restarted && proxy.races.Load() > racesBefore
+	})
+	return direct.Via(proxy.listener.Addr().String()), closing
+}
+
+// A closingProxy stands in front of a MariaDB, and provokes the race in three steps:
+//
+//  1. It drops a coordinator's XA COMMIT and disconnects the coordinator, but keeps the connection to the server open.
+//  2. When a recoverer sends the XA COMMIT for the same branch, the proxy closes that connection.
+//  3. It repeats the recoverer's statement until the server accepts it, which is while the connection is still closing.
+type closingProxy struct {
 	listener net.Listener
 	target   string
 	ctx      context.Context
 	wg       sync.WaitGroup
+	// races counts the recoverers' commits that have been acknowledged while a connection closed.
+	races atomic.Int64
 
 	mu sync.Mutex
-	// wanted is how many more of the coordinators' commits are to be cut off.
-	wanted int
-	// lingering has the connections that the server still takes for open, by the names of their branches.
-	lingering map[string]net.Conn
-	// raced counts the recoverers' commits that have been acknowledged while such a connection closed.
-	raced atomic.Int64
+	// commitsToDrop is how many more of the coordinators' commits are to be dropped.
+	commitsToDrop int
+	// keptOpen has the server connections of the coordinators that were disconnected, by the names of their branches.
+	keptOpen map[string]net.Conn
 }
 
-var (
-	preparesBranch = regexp.MustCompile(`XA PREPARE ('[^']+', '[^']+')$`)
-	commitsBranch  = regexp.MustCompile(`XA COMMIT ('[^']+', '[^']+')$`)
-)
-
-func newClosingRelay(t *testing.T, target string) *closingRelay {
+func newClosingProxy(t *testing.T, target string) *closingProxy {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	relay := &closingRelay{listener: listener, target: target, ctx: t.Context(), lingering: map[string]net.Conn{}}
-	relay.wg.Go(func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			relay.wg.Go(func() { relay.serve(client) })
-		}
-	})
+
+	proxy := &closingProxy{
+		listener: listener,
+		target:   target,
+		ctx:      t.Context(),
+		keptOpen: map[string]net.Conn{},
+	}
+	proxy.wg.Go(proxy.accept)
 	t.Cleanup(func() {
 		_ = listener.Close()
-		relay.wg.Wait()
+		proxy.wg.Wait()
 	})
-	return relay
+	return proxy
 }
 
-// A relayLink is one client's connection through the relay.
-type relayLink struct {
-	client, server net.Conn
-	// racing is a commit that is to be repeated until the server has let go of its branch.
-	racing atomic.Pointer[[]byte]
-	// cutOff is set once the client has been dropped, and the server is not to learn that yet.
-	cutOff atomic.Bool
-	// slowed is closed when the server has answered the statement that makes it slow to close.
-	slowed chan struct{}
+func (p *closingProxy) accept() {
+	for {
+		client, err := p.listener.Accept()
+		if err != nil {
+			return
+		}
+		p.wg.Go(func() { p.serve(client) })
+	}
 }
 
-func (r *closingRelay) serve(client net.Conn) {
+// A closingLink is one client's connection through a closingProxy.
+type closingLink struct {
+	client net.Conn
+	server net.Conn
+	// repeatedCommit, if set, is a recoverer's packet that is sent again until the server has let go of its branch.
+	repeatedCommit atomic.Pointer[[]byte]
+	// clientDropped is set when the client is to be disconnected, and the server is not to learn that yet.
+	clientDropped atomic.Bool
+	// repliesEnded is closed when forwardReplies returns. Once clientDropped is set, that is at the server's next reply.
+	repliesEnded chan struct{}
+}
+
+func (p *closingProxy) serve(client net.Conn) {
 	defer client.Close()
-	server, err := new(net.Dialer).DialContext(r.ctx, "tcp", r.target)
+	server, err := new(net.Dialer).DialContext(p.ctx, "tcp", p.target)
 	if err != nil {
 		return
 	}
-	link := &relayLink{client: client, server: server, slowed: make(chan struct{})}
-	context.AfterFunc(r.ctx, func() { _ = server.Close() })
-	r.wg.Go(func() { r.passReplies(link) })
-	if r.passRequests(link); !link.cutOff.Load() {
+	context.AfterFunc(p.ctx, func() { _ = server.Close() })
+
+	link := &closingLink{client: client, server: server, repliesEnded: make(chan struct{})}
+	p.wg.Go(func() { p.forwardReplies(link) })
+	p.forwardRequests(link)
+	if !link.clientDropped.Load() {
 		_ = server.Close()
 	}
 }
 
-func (r *closingRelay) passRequests(link *relayLink) {
-	var prepared string
+var (
+	xaPrepare = regexp.MustCompile(`XA PREPARE ('[^']+', '[^']+')$`)
+	xaCommit  = regexp.MustCompile(`XA COMMIT ('[^']+', '[^']+')$`)
+)
+
+// branchIn returns the name of the branch in a packet, if the packet has this statement.
+func branchIn(packet []byte, statement *regexp.Regexp) (string, bool) {
+	match := statement.FindSubmatch(packet)
+	if match == nil {
+		return "", false
+	}
+	return string(match[1]), true
+}
+
+func (p *closingProxy) forwardRequests(link *closingLink) {
+	var preparedHere string
 	for {
 		packet, err := readPacket(link.client)
 		if err != nil {
 			return
 		}
-		if m := preparesBranch.FindSubmatch(packet); m != nil {
-			prepared = string(m[1])
+
+		if branch, ok := branchIn(packet, xaPrepare); ok {
+			preparedHere = branch
 		}
-		m := commitsBranch.FindSubmatch(packet)
-		if m != nil && string(m[1]) == prepared && r.takeWanted() {
-			r.cutOff(link, prepared)
-			return
+		if branch, ok := branchIn(packet, xaCommit); ok {
+			isCoordinator := branch == preparedHere
+			if isCoordinator && p.takeCommitToDrop() {
+				p.keepServerSideOpen(link, branch)
+				return
+			}
+			if p.closeKeptConnection(branch) {
+				link.repeatedCommit.Store(&packet)
+			}
 		}
-		if m != nil && r.closeLingering(string(m[1])) {
-			link.racing.Store(&packet)
-		}
+
 		if _, err := link.server.Write(packet); err != nil {
 			return
 		}
 	}
 }
 
-func (r *closingRelay) passReplies(link *relayLink) {
-	defer close(link.slowed)
+func (p *closingProxy) forwardReplies(link *closingLink) {
+	defer close(link.repliesEnded)
 	buffer := make([]byte, 64<<10)
 	for {
 		n, err := link.server.Read(buffer)
-		if link.cutOff.Load() {
+		if link.clientDropped.Load() {
 			return
 		}
 		if err != nil {
 			_ = link.client.Close()
 			return
 		}
-		if commit := link.racing.Load(); commit != nil {
-			if bytes.Contains(buffer[:n], []byte("XAER_NOTA")) {
+		reply := buffer[:n]
+
+		commit := link.repeatedCommit.Load()
+		if commit != nil {
+			// The server says that it knows no such branch for as long as the other connection has it.
+			if bytes.Contains(reply, []byte("XAER_NOTA")) {
 				_, _ = link.server.Write(*commit) // a failure shows at the next read
 				continue
 			}
-			link.racing.Store(nil)
-			r.raced.Add(1)
+			link.repeatedCommit.Store(nil)
+			p.races.Add(1)
 		}
-		_, _ = link.client.Write(buffer[:n]) // a failure shows when the next request is read
+		_, _ = link.client.Write(reply) // a failure shows when the next request is read
 	}
 }
 
-// cutOff leaves the server with an open connection that has a prepared branch. The caller then drops the client.
-func (r *closingRelay) cutOff(link *relayLink, branch string) {
-	link.cutOff.Store(true)
-	const query = 3
-	payload := append([]byte{query}, testdb.SlowToClose()...)
-	header := binary.LittleEndian.AppendUint32(nil, uint32(len(payload))) // the fourth byte is the sequence number, 0
-	_, _ = link.server.Write(append(header, payload...))                  // a failure ends the wait too
-	<-link.slowed
+// keepServerSideOpen leaves the server with an open connection that has a prepared branch. It also makes that connection slow
+// to close, which widens the race. The caller then disconnects the client.
+func (p *closingProxy) keepServerSideOpen(link *closingLink, branch string) {
+	link.clientDropped.Store(true)
+	_, _ = link.server.Write(queryPacket(testdb.SlowToClose())) // a failure ends the wait too
+	<-link.repliesEnded
 
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.lingering[branch] = link.server
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.keptOpen[branch] = link.server
 }
 
-func (r *closingRelay) setWanted(n int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.wanted = n
-}
-
-func (r *closingRelay) takeWanted() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.wanted == 0 {
-		return false
-	}
-	r.wanted--
-	return true
-}
-
-// closeLingering closes the connection that has a branch, and reports whether there was one.
-func (r *closingRelay) closeLingering(branch string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	server, found := r.lingering[branch]
+// closeKeptConnection closes the connection that was kept open for a branch, and reports whether there was one.
+func (p *closingProxy) closeKeptConnection(branch string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	server, found := p.keptOpen[branch]
 	if found {
 		_ = server.Close()
-		delete(r.lingering, branch)
+		delete(p.keptOpen, branch)
 	}
 	return found
 }
 
-// readPacket returns one packet of MySQL's protocol, with its header.
+func (p *closingProxy) setCommitsToDrop(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.commitsToDrop = n
+}
+
+// takeCommitToDrop reports whether one more commit is to be dropped, and if so counts it.
+func (p *closingProxy) takeCommitToDrop() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.commitsToDrop == 0 {
+		return false
+	}
+	p.commitsToDrop--
+	return true
+}
+
+// readPacket returns one packet of MySQL's protocol, with its header. That is three bytes of length, and a sequence number.
 func readPacket(from io.Reader) ([]byte, error) {
 	header := make([]byte, 4)
 	if _, err := io.ReadFull(from, header); err != nil {
@@ -190,60 +248,10 @@ func readPacket(from io.Reader) ([]byte, error) {
 	return append(header, payload...), err
 }
 
-const closingFault = "connection closed during recovery"
-
-// withClosingFault returns a MariaDB as it is reached through a closingRelay. It also returns the fault that has
-// a few connections close during recovery, and later restarts the server. turn is held while a server is being disturbed.
-func withClosingFault(t *testing.T, server *testdb.Server, d testdb.Database, turn *sync.Mutex) (testdb.Database, fault) {
-	const (
-		branches = 4
-		// patience bounds the wait for the recoverers.
-		patience = 5 * time.Second
-		// reaping is longer than it takes to reap a decision that seems to have been carried out.
-		reaping = 3500 * time.Millisecond
-	)
-	relay := newClosingRelay(t, d.Address())
-	return d.Via(relay.listener.Addr().String()), fault{closingFault, 1, func(*seat, float64) bool {
-		if !turn.TryLock() {
-			return false
-		}
-		defer turn.Unlock()
-
-		before := relay.raced.Load()
-		relay.setWanted(branches)
-		for began := time.Now(); relay.raced.Load() < before+branches && time.Since(began) < patience; {
-			time.Sleep(10 * time.Millisecond)
-		}
-		relay.setWanted(0)
-		time.Sleep(reaping)
-
-		server.Kill()
-		return assert.NoError(t, server.Restart()) && relay.raced.Load() > before
-	}}
-}
-
-// forgetfulRecovery has a decision be reaped once its branches are no longer listed.
-var forgetfulRecovery = edit{"xa/retention.go", "query, pinOffset, []byte(tx), pinOffset)", "query, int64(0), []byte(tx), pinOffset)"}
-
-func TestTheEditOfRecoveryStillApplies(t *testing.T) { overlay(t, []edit{forgetfulRecovery}) }
-
-func TestTheCheckerCatchesADecisionThatIsReapedTooSoon(t *testing.T) {
-	t.Parallel()
-	testdb.Postgres.Need(t)
-	testdb.MariaDB.Need(t)
-	r := newRun(t, buildWorker(t, forgetfulRecovery))
-	server, direct := testdb.MariaDB.Private(t)
-	mariaDB, closing := withClosingFault(t, server, direct, new(sync.Mutex))
-	r.useBanks(testdb.Postgres.New(t), testdb.Postgres.New(t), mariaDB)
-	r.faults = nil
-
-	for began := time.Now(); !t.Failed(); {
-		require.Less(t, time.Since(began), *limit, "it was not caught")
-		r.work(func() bool { return len(r.seen(history.Ended)) > 0 && closing.do(nil, 0) })
-		r.drain()
-		if err := history.Check(r.history(), true); err != nil && strings.Contains(err.Error(), "not conserved") {
-			return
-		}
-		t.Log("a round has not shown it")
-	}
+// queryPacket returns the packet of MySQL's protocol that runs a statement.
+func queryPacket(statement string) []byte {
+	const comQuery = 3
+	payload := append([]byte{comQuery}, statement...)
+	header := binary.LittleEndian.AppendUint32(nil, uint32(len(payload))) // the fourth byte is the sequence number, 0
+	return append(header, payload...)
 }

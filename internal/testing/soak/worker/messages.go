@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -17,140 +16,195 @@ import (
 	"github.com/dblock/dblock/outbox"
 )
 
-var errOnPurpose = errors.New("a failure on purpose")
+// The workload has one topic, with three consumer groups.
+const (
+	topic = "events"
+	// effectsGroup writes a row for each message, in the transaction that completes it.
+	effectsGroup = "effects"
+	// relayGroup passes messages on in batches, as to a broker.
+	relayGroup = "broker"
+	// lateGroup is a relay that joins once the first messages have been delivered.
+	lateGroup = "latecomer"
+)
 
-// unlucky reports true once in n calls, unless the work is being drained.
-func (w *worker) unlucky(n int) bool { return !w.calm && rand.IntN(n) == 0 }
-
-// messages has three groups on one topic: one writes a row under Complete, one is a relay, and one is a relay that joins late.
-func (w *worker) messages() (load, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
+func (w *worker) openMessages(ctx context.Context) (workload, error) {
 	box, err := outbox.Open(ctx, w.store)
-	if err == nil {
-		err = errors.Join(box.Subscribe(ctx, "events", "effects"), box.Subscribe(ctx, "events", "broker"))
+	if err != nil {
+		return workload{}, err
 	}
-	opts := []outbox.Option{outbox.Workers(3), outbox.BatchSize(10), outbox.Backoff(slices.Repeat([]time.Duration{20 * time.Millisecond}, 1000)...)}
-	return load{
-		servers: []func(context.Context) error{
-			func(ctx context.Context) error { return box.Consume(ctx, "events", "effects", w.handle, opts...) },
-			func(ctx context.Context) error {
-				return box.Relay(ctx, "events", "broker", w.relay(history.Relayed), opts...)
-			},
-			func(ctx context.Context) error {
-				w.awaitDeliveries(ctx)
-				return box.Relay(ctx, "events", "latecomer", w.relay(history.RelayedLate), opts...)
-			},
-		},
-		agents: 1,
-		step: func(a *agent, _ int) {
-			_ = a.publish(box)
-			time.Sleep(a.upTo(200 * time.Millisecond))
-		},
-		left: func(ctx context.Context) (string, error) {
-			if err := box.Subscribe(ctx, "events", "latecomer"); err != nil {
-				return "", err
-			}
-			stats, err := box.Stats(ctx)
-			if slices.ContainsFunc(stats, func(s outbox.Stats) bool { return s.Pending+s.Dead > 0 }) {
-				return fmt.Sprint(stats), err
-			}
-			return "", err
-		},
-	}, err
+	if err := errors.Join(box.Subscribe(ctx, topic, effectsGroup), box.Subscribe(ctx, topic, relayGroup)); err != nil {
+		return workload{}, err
+	}
+
+	// There are so many retries that no message becomes a dead letter.
+	retryDelays := slices.Repeat([]time.Duration{20 * time.Millisecond}, 1000)
+	options := []outbox.Option{outbox.Workers(3), outbox.BatchSize(10), outbox.Backoff(retryDelays...)}
+
+	consume := func(ctx context.Context) error {
+		return box.Consume(ctx, topic, effectsGroup, w.handle, options...)
+	}
+	relay := func(ctx context.Context) error {
+		return box.Relay(ctx, topic, relayGroup, w.reportBatchAs(history.Relayed), options...)
+	}
+	relayLate := func(ctx context.Context) error {
+		w.awaitFirstDeliveries(ctx)
+		return box.Relay(ctx, topic, lateGroup, w.reportBatchAs(history.RelayedLate), options...)
+	}
+	publish := func(a *agent) {
+		_ = a.publishSome(box) // the table "published" says which have committed
+		time.Sleep(a.upTo(200 * time.Millisecond))
+	}
+
+	return workload{
+		loops:      []func(context.Context) error{consume, relay, relayLate},
+		steps:      []func(*agent){publish},
+		unfinished: func(ctx context.Context) (string, error) { return undeliveredMessages(ctx, box) },
+	}, nil
 }
 
-// publish numbers a key's messages by a row that stays locked until the commit, so the numbers are in commit order, with no gap.
-func (a *agent) publish(box *outbox.Box) error {
-	key := []string{"", "key0", "key1", "key2", "key3", "key4"}[a.IntN(6)]
-	return a.transact(func(ctx context.Context, tx *sql.Tx, exec func(string, ...any) error) error {
-		for range 1 + a.IntN(3) {
-			var n int64
-			if key != "" {
-				if err := exec(`UPDATE turns SET n = n + 1 WHERE name = ?`, key); err != nil {
-					return err
-				}
-				if err := tx.QueryRowContext(ctx, a.engine.Rebind(`SELECT n FROM turns WHERE name = ?`), key).Scan(&n); err != nil {
-					return err
-				}
-			}
-			m := outbox.Message{Topic: "events", Key: key, ID: a.id(), Payload: fmt.Append(nil, n)}
-			if a.IntN(30) == 0 {
-				m.Delay = a.upTo(200 * time.Millisecond)
-			}
-			if err := box.Publish(ctx, tx, m); err != nil {
-				return err
-			}
-			if err := exec(`INSERT INTO published (name, n, message) VALUES (?, ?, ?)`, key, n, m.ID); err != nil {
+func undeliveredMessages(ctx context.Context, box *outbox.Box) (string, error) {
+	// The late group's backlog counts too, even if its relay has yet to start.
+	if err := box.Subscribe(ctx, topic, lateGroup); err != nil {
+		return "", err
+	}
+
+	groups, err := box.Stats(ctx)
+	hasBacklog := func(group outbox.Stats) bool { return group.Pending+group.Dead > 0 }
+	if slices.ContainsFunc(groups, hasBacklog) {
+		return fmt.Sprint(groups), err
+	}
+	return "", err
+}
+
+// publishSome publishes up to three messages in one transaction, which is sometimes slow and sometimes rolled back.
+func (a *agent) publishSome(box *outbox.Box) error {
+	key := pick(a, "", "key0", "key1", "key2", "key3", "key4")
+	return a.transact(func(tx appTx) error {
+		count := 1 + a.random.IntN(3)
+		for range count {
+			if err := a.publishOne(tx, box, key); err != nil {
 				return err
 			}
 		}
-		if a.IntN(20) == 0 { // so that later messages commit first
-			time.Sleep(a.upTo(100 * time.Millisecond))
+
+		if a.oneIn(20) {
+			time.Sleep(a.upTo(100 * time.Millisecond)) // so that later messages commit first
 		}
-		if a.IntN(8) == 0 {
+		if a.oneIn(8) {
 			return errOnPurpose
 		}
 		return nil
 	})
 }
 
-func eventOf(kind history.Kind, m outbox.Message) history.Event {
-	n, _ := strconv.ParseInt(string(m.Payload), 10, 64) // anything else is out of order
-	return history.Event{Kind: kind, Name: m.Key, Value: m.ID, Fence: n, From: now()}
+// publishOne publishes a message whose payload is its place in its key's order, and notes it in the table "published".
+func (a *agent) publishOne(tx appTx, box *outbox.Box, key string) error {
+	place, err := nextPlace(tx, key)
+	if err != nil {
+		return err
+	}
+
+	message := outbox.Message{Topic: topic, Key: key, ID: a.newID(), Payload: fmt.Append(nil, place)}
+	if a.oneIn(30) {
+		message.Delay = a.upTo(200 * time.Millisecond)
+	}
+	if err := box.Publish(tx.ctx, tx.sql, message); err != nil {
+		return err
+	}
+	return tx.exec(`INSERT INTO published (name, n, message) VALUES (?, ?, ?)`, key, place, message.ID)
 }
 
-func (w *worker) handle(ctx context.Context, d *outbox.Delivery) error {
-	e, span := eventOf(history.Handle, d.Message), time.Duration(0)
-	if w.unlucky(60) {
-		span = rand.N(ttl)
+// nextPlace numbers a key's messages. The counter's row stays locked until the commit, so the numbers are in commit order,
+// with no gap. Messages that have no key have no order, and all get 0.
+func nextPlace(tx appTx, key string) (int64, error) {
+	if key == "" {
+		return 0, nil
 	}
-	if e.ID = w.id(); !w.watchContext(ctx, &e, span) {
+	if err := tx.exec(`UPDATE turns SET n = n + 1 WHERE name = ?`, key); err != nil {
+		return 0, err
+	}
+	var place int64
+	err := tx.sql.QueryRowContext(tx.ctx, tx.engine.Rebind(`SELECT n FROM turns WHERE name = ?`), key).Scan(&place)
+	return place, err
+}
+
+func messageEvent(kind history.Kind, message outbox.Message) history.Event {
+	place, _ := strconv.ParseInt(string(message.Payload), 10, 64) // a damaged payload shows as a message out of order
+	return history.Event{Kind: kind, Name: message.Key, Value: message.ID, Fence: place, From: now()}
+}
+
+// handle is the handler of effectsGroup. It is sometimes slow, and sometimes rolls back after Complete.
+func (w *worker) handle(ctx context.Context, delivery *outbox.Delivery) error {
+	event := messageEvent(history.Handle, delivery.Message)
+	event.ID = w.newID()
+	var workTime time.Duration
+	if w.misbehaves(60) {
+		workTime = rand.N(ttl)
+	}
+	if !w.reportWhileLive(ctx, &event, workTime) {
 		return ctx.Err()
 	}
-	completing := false
-	err := w.transact(func(ctx context.Context, tx *sql.Tx, exec func(string, ...any) error) error {
-		if err := exec(`INSERT INTO consumed (name, n, message) VALUES (?, ?, ?)`, e.Name, e.Fence, d.ID); err != nil {
+
+	calledComplete := false
+	err := w.transact(func(tx appTx) error {
+		const insert = `INSERT INTO consumed (name, n, message) VALUES (?, ?, ?)`
+		if err := tx.exec(insert, event.Name, event.Fence, delivery.ID); err != nil {
 			return err
 		}
-		completing = true
-		if err := d.Complete(ctx, tx); err != nil || !w.unlucky(15) {
+		calledComplete = true
+		if err := delivery.Complete(tx.ctx, tx.sql); err != nil {
 			return err
+		}
+		if w.misbehaves(15) {
+			return errOnPurpose
+		}
+		return nil
+	})
+
+	// What a handler returns after Complete must not matter, so now and then it has nothing to do with the commit.
+	if calledComplete && w.misbehaves(10) {
+		if rand.IntN(2) == 0 {
+			return nil
 		}
 		return errOnPurpose
-	})
-	if completing && w.unlucky(10) { // what a handler returns after Complete must not matter
-		return []error{nil, errOnPurpose}[rand.IntN(2)]
 	}
 	return err
 }
 
-// relay returns a relay's function, which reports each message as an event of this kind.
-func (w *worker) relay(kind history.Kind) func(context.Context, []outbox.Message) error {
+// reportBatchAs returns a relay's function, which reports each message as an event of this kind. It sometimes fails part way.
+func (w *worker) reportBatchAs(kind history.Kind) func(context.Context, []outbox.Message) error {
 	return func(ctx context.Context, batch []outbox.Message) error {
-		for _, m := range batch {
-			e := eventOf(kind, m)
-			if ctx.Err() != nil || w.unlucky(30) {
+		for _, message := range batch {
+			event := messageEvent(kind, message) // the clock is read before the context
+			if ctx.Err() != nil || w.misbehaves(30) {
 				return errOnPurpose
 			}
-			w.report(e)
+			w.report(event)
 		}
 		return nil
 	}
 }
 
-// lateAfter is how many messages the first group has handled before the last one joins.
-const lateAfter = 30
+// handledBeforeLateJoin is how many messages effectsGroup has handled before lateGroup joins.
+const handledBeforeLateJoin = 30
 
-// awaitDeliveries returns once it is time for the late group to join. The worker that drains does not wait.
-func (w *worker) awaitDeliveries(ctx context.Context) {
-	for !w.calm && async.Sleep(ctx, 100*time.Millisecond) {
-		bounded, cancel := context.WithTimeout(ctx, ttl)
-		var handled int
-		err := w.db.QueryRowContext(bounded, `SELECT COUNT(*) FROM consumed`).Scan(&handled)
-		cancel()
-		if err == nil && handled >= lateAfter {
+// awaitFirstDeliveries returns once it is time for lateGroup to join. The worker that drains does not wait.
+func (w *worker) awaitFirstDeliveries(ctx context.Context) {
+	if w.draining {
+		return
+	}
+	for async.Sleep(ctx, 100*time.Millisecond) {
+		handled, err := w.countHandled(ctx)
+		if err == nil && handled >= handledBeforeLateJoin {
 			return
 		}
 	}
+}
+
+func (w *worker) countHandled(ctx context.Context) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, ttl)
+	defer cancel()
+	var handled int
+	err := w.db.QueryRowContext(ctx, `SELECT COUNT(*) FROM consumed`).Scan(&handled)
+	return handled, err
 }

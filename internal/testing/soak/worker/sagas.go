@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -17,135 +16,197 @@ import (
 )
 
 type (
+	// A transfer is the state of a saga. It is empty, since the ledger has all that matters.
 	transfer = struct{}
-	gate     = func(context.Context, dblock.Tx, string) (bool, error)
-	// A move is what a participant adds to the ledger.
-	move struct{ paid, credited, frozen int }
+	// A stepFunc is a step's Do, Confirm or Undo.
+	stepFunc = func(context.Context, *saga.Call[transfer]) error
+	// A barrierFunc is a method of a Barrier. It reports whether a request's work is to be done.
+	barrierFunc = func(ctx context.Context, tx dblock.Tx, key string) (bool, error)
 )
 
-// sagas makes transfers in two ways: by steps that are undone, and by Try-Confirm-Cancel.
-func (w *worker) sagas() (l load, _ error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	b, err := barrier.Open(ctx, w.store)
+var stepRetryDelays = []time.Duration{10 * time.Millisecond}
+
+// openSagas makes transfers in two ways: by steps that have compensations, and by Try-Confirm-Cancel.
+func (w *worker) openSagas(ctx context.Context) (workload, error) {
+	gate, err := barrier.Open(ctx, w.store)
 	if err != nil {
-		return l, err
+		return workload{}, err
 	}
 	inspector, err := saga.Inspect(ctx, w.store)
 	if err != nil {
-		return l, err
+		return workload{}, err
 	}
-	const n = history.Amount
-	pauses := []time.Duration{10 * time.Millisecond}
-	var kinds []*saga.Saga[transfer]
-	for name, steps := range map[string][]saga.Step[transfer]{
-		"plain": {
-			{Name: "debit", Backoff: pauses, Do: w.remote("do", b.Do, move{paid: -n}), Undo: w.remote("undo", b.Cancel, move{paid: n})},
-			{Name: "fee", Backoff: pauses, Local: true, Do: w.local("do", move{frozen: 1}), Undo: w.local("undo", move{frozen: -1})},
-			{Name: "credit", Backoff: pauses, Do: w.remote("do", b.Do, move{credited: n, frozen: -1}), Undo: w.remote("undo", b.Cancel, move{credited: -n, frozen: 1})},
-		},
-		"tcc": {
-			{
-				Name: "payer", Backoff: pauses, Do: w.remote("do", b.Try, move{frozen: n}),
-				Confirm: w.remote("confirm", b.Confirm, move{paid: -n, frozen: -n}), Undo: w.remote("undo", b.Cancel, move{frozen: -n}),
-			},
-			{Name: "payee", Backoff: pauses, Do: w.remote("do", b.Try, move{}), Confirm: w.remote("confirm", b.Confirm, move{credited: n}), Undo: w.remote("undo", b.Cancel, move{})},
-		},
-	} {
-		kind, err := saga.Open(ctx, w.store, name, steps, saga.Workers(3), saga.Deadline(5*time.Second))
-		if err != nil {
-			return l, err
-		}
-		kinds, l.servers = append(kinds, kind), append(l.servers, kind.Work)
+
+	options := []saga.Option{saga.Workers(3), saga.Deadline(5 * time.Second)}
+	plain, err := saga.Open(ctx, w.store, "plain", w.compensatedSteps(gate), options...)
+	if err != nil {
+		return workload{}, err
 	}
-	l.agents = 1
-	l.step = func(a *agent, _ int) {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
-		// Whatever these return, what counts is the ledger and the events.
-		if kind, id := kinds[a.IntN(2)], a.id(); a.IntN(2) == 0 {
-			_, _ = kind.Run(ctx, id, transfer{})
-		} else if a.transact(func(ctx context.Context, tx *sql.Tx, _ func(string, ...any) error) error {
-			return kind.Start(ctx, tx, id, transfer{})
-		}) == nil && a.IntN(4) == 0 {
-			time.Sleep(a.upTo(50 * time.Millisecond))
-			_ = kind.Abort(ctx, id)
-		}
+	tcc, err := saga.Open(ctx, w.store, "tcc", w.tryConfirmCancelSteps(gate), options...)
+	if err != nil {
+		return workload{}, err
+	}
+
+	step := func(a *agent) {
+		a.beginSaga(pick(a, plain, tcc))
 		time.Sleep(a.upTo(300 * time.Millisecond))
 	}
-	l.left = func(ctx context.Context) (string, error) {
-		infos, err := inspector.List(ctx, "", "", 1)
-		if len(infos) > 0 && infos[0].Standing != saga.Done && infos[0].Standing != saga.Aborted {
-			return fmt.Sprint(infos), err
-		}
+	return workload{
+		loops:      []func(context.Context) error{plain.Work, tcc.Work},
+		steps:      []func(*agent){step},
+		unfinished: func(ctx context.Context) (string, error) { return unfinishedSaga(ctx, inspector) },
+	}, nil
+}
+
+// compensatedSteps pay, freeze a fee, and then credit the payee and unfreeze the fee.
+func (w *worker) compensatedSteps(gate *barrier.Barrier) []saga.Step[transfer] {
+	return []saga.Step[transfer]{
+		{
+			Name:    "debit",
+			Backoff: stepRetryDelays,
+			Do:      w.remoteCall(history.ActionDo, gate.Do, move{paid: -amount}),
+			Undo:    w.remoteCall(history.ActionUndo, gate.Cancel, move{paid: amount}),
+		},
+		{
+			Name:    "fee",
+			Backoff: stepRetryDelays,
+			Local:   true,
+			Do:      w.localCall(history.ActionDo, move{frozen: 1}),
+			Undo:    w.localCall(history.ActionUndo, move{frozen: -1}),
+		},
+		{
+			Name:    "credit",
+			Backoff: stepRetryDelays,
+			Do:      w.remoteCall(history.ActionDo, gate.Do, move{credited: amount, frozen: -1}),
+			Undo:    w.remoteCall(history.ActionUndo, gate.Cancel, move{credited: -amount, frozen: 1}),
+		},
+	}
+}
+
+// tryConfirmCancelSteps freeze the amount, and move it only when they are confirmed.
+func (w *worker) tryConfirmCancelSteps(gate *barrier.Barrier) []saga.Step[transfer] {
+	return []saga.Step[transfer]{
+		{
+			Name:    "payer",
+			Backoff: stepRetryDelays,
+			Do:      w.remoteCall(history.ActionDo, gate.Try, move{frozen: amount}),
+			Confirm: w.remoteCall(history.ActionConfirm, gate.Confirm, move{paid: -amount, frozen: -amount}),
+			Undo:    w.remoteCall(history.ActionUndo, gate.Cancel, move{frozen: -amount}),
+		},
+		{
+			Name:    "payee",
+			Backoff: stepRetryDelays,
+			Do:      w.remoteCall(history.ActionDo, gate.Try, move{}),
+			Confirm: w.remoteCall(history.ActionConfirm, gate.Confirm, move{credited: amount}),
+			Undo:    w.remoteCall(history.ActionUndo, gate.Cancel, move{}),
+		},
+	}
+}
+
+// beginSaga runs a transfer, or else starts one for any worker to run and sometimes aborts it.
+// It ignores what those calls return, since the ledger and the events are what count.
+func (a *agent) beginSaga(definition *saga.Saga[transfer]) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+
+	id := a.newID()
+	if a.oneIn(2) {
+		_, _ = definition.Run(ctx, id, transfer{})
+		return
+	}
+
+	err := a.transact(func(tx appTx) error { return definition.Start(tx.ctx, tx.sql, id, transfer{}) })
+	if err == nil && a.oneIn(4) {
+		time.Sleep(a.upTo(50 * time.Millisecond))
+		_ = definition.Abort(ctx, id)
+	}
+}
+
+// unfinishedSaga needs to read only one saga, since the list has those that are unfinished first.
+func unfinishedSaga(ctx context.Context, inspector *saga.Inspector) (string, error) {
+	first, err := inspector.List(ctx, "", "", 1)
+	if len(first) == 0 || first[0].Standing == saga.Done || first[0].Standing == saga.Aborted {
 		return "", err
 	}
-	return l, nil
+	return fmt.Sprint(first), err
 }
 
-func (w *worker) observe(e dblock.Event) {
-	if e.Kind == dblock.EventSaga && e.State != dblock.RunRetrying {
-		w.report(history.Event{Kind: history.Ended, Name: e.Run, From: now(), Refused: e.State == dblock.RunFailed})
+// reportSagaEnd is the store's observer.
+func (w *worker) reportSagaEnd(event dblock.Event) {
+	if event.Kind == dblock.EventSaga && event.State != dblock.RunRetrying {
+		w.report(history.Event{Kind: history.Ended, Name: event.Run, From: now(), Refused: event.State == dblock.RunFailed})
 	}
 }
 
-// called reports a call, unless its context has ended.
-func (w *worker) called(ctx context.Context, id, action string) error {
-	e := history.Event{Kind: history.Call, Name: id, Value: action, From: now()}
-	if ctx.Err() == nil {
-		w.report(e)
-		time.Sleep(rand.N(20 * time.Millisecond))
+// reportCall reports a step's call unless its context has ended, and says whether it did.
+func (w *worker) reportCall(ctx context.Context, transferID, action string) bool {
+	event := history.Event{Kind: history.Call, Name: transferID, Value: action, From: now()} // the clock is read before the context
+	if ctx.Err() != nil {
+		return false
 	}
-	return ctx.Err()
+	w.report(event)
+	return true
 }
 
-func (m move) statement(id string) string {
-	return fmt.Sprintf(`INSERT INTO ledger (name, paid, credited, frozen) VALUES ('%s', %d, %d, %d)`, id, m.paid, m.credited, m.frozen)
-}
-
-func (w *worker) local(action string, m move) func(context.Context, *saga.Call[transfer]) error {
-	return func(ctx context.Context, c *saga.Call[transfer]) error {
-		if e := (history.Event{Kind: history.Call, Name: c.ID, Value: action, From: now()}); ctx.Err() == nil {
-			w.report(e)
-		}
-		if _, err := c.Tx.ExecContext(ctx, m.statement(c.ID)); err != nil || !w.unlucky(10) {
+// localCall returns a function that records a move in the saga's own transaction, and then sometimes fails.
+func (w *worker) localCall(action string, m move) stepFunc {
+	return func(ctx context.Context, call *saga.Call[transfer]) error {
+		w.reportCall(ctx, call.ID, action)
+		if _, err := call.Tx.ExecContext(ctx, m.insertSQL(call.ID)); err != nil {
 			return err
 		}
-		return errOnPurpose
+		if w.misbehaves(10) {
+			return errOnPurpose
+		}
+		return nil
 	}
 }
 
-// remote plays a participant behind a network that loses, repeats and delays requests, so that they also come out of order.
-func (w *worker) remote(action string, pass gate, m move) func(context.Context, *saga.Call[transfer]) error {
-	return func(ctx context.Context, c *saga.Call[transfer]) error {
-		if err := w.called(ctx, c.ID, action); err != nil {
+// remoteCall returns a function that plays a request to another service, which records a move if its barrier lets it.
+// The service sometimes refuses a Do.
+func (w *worker) remoteCall(action string, passBarrier barrierFunc, m move) stepFunc {
+	return func(ctx context.Context, call *saga.Call[transfer]) error {
+		if w.reportCall(ctx, call.ID, action) {
+			time.Sleep(rand.N(20 * time.Millisecond))
+		}
+		if err := ctx.Err(); err != nil {
 			return err
 		}
-		serve := func() error {
-			return w.transact(func(ctx context.Context, tx *sql.Tx, exec func(string, ...any) error) error {
-				if work, err := pass(ctx, tx, c.Key); !work {
-					return err
-				}
-				return exec(m.statement(c.ID))
-			})
-		}
-		later := func() { time.AfterFunc(rand.N(ttl/2), func() { _ = serve() }) }
-		if action == "do" && w.unlucky(15) {
+
+		if action == history.ActionDo && w.misbehaves(15) {
 			return saga.Refuse(errOnPurpose)
 		}
-		if w.unlucky(3) {
-			switch rand.IntN(4) {
-			case 0: // the request is lost
-				return errOnPurpose
-			case 1: // it is late
-				later()
-				return errOnPurpose
-			case 2: // the reply is lost
-				return errors.Join(serve(), errOnPurpose)
-			default: // it comes twice
-				later()
-			}
-		}
+		return w.sendUnreliably(func() error {
+			return w.transact(func(tx appTx) error {
+				proceed, err := passBarrier(tx.ctx, tx.sql, call.Key)
+				if !proceed {
+					return err
+				}
+				return tx.exec(m.insertSQL(call.ID))
+			})
+		})
+	}
+}
+
+// sendUnreliably plays a network that loses, repeats and delays requests, so that they also come out of order.
+func (w *worker) sendUnreliably(serve func() error) error {
+	if !w.misbehaves(3) {
+		return serve()
+	}
+
+	serveLater := func() {
+		time.AfterFunc(rand.N(ttl/2), func() { _ = serve() })
+	}
+	switch rand.IntN(4) {
+	case 0: // the request is lost
+		return errOnPurpose
+	case 1: // the request is late
+		serveLater()
+		return errOnPurpose
+	case 2: // the reply is lost
+		return errors.Join(serve(), errOnPurpose)
+	default: // the request comes twice
+		serveLater()
 		return serve()
 	}
 }

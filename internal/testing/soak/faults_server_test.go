@@ -1,0 +1,73 @@
+//go:build linux
+
+package soak
+
+import (
+	"database/sql"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/dblock/dblock/internal/testing/testdb"
+)
+
+// serverFaults returns the faults of a server itself. admin and app are its database, for its administrator and for the workers.
+func (s *soak) serverFaults(server *testdb.Server, admin, app testdb.Database) []fault {
+	serverMu := new(sync.Mutex)
+	return []fault{
+		serverFault(serverKilled, 1, serverMu, func() bool { return killAndRestart(s.t, server) }),
+		serverFault("read-only", 1, serverMu, func() bool { return s.makeReadOnly(admin) }),
+		serverFault("out of connections", 1, serverMu, func() bool { return s.useUpConnections(app) }),
+	}
+}
+
+// serverFault returns a fault that strikes every instance alike. Those that share serverMu never overlap: one that is picked
+// while another is under way does not happen.
+func serverFault(name string, weight int, serverMu *sync.Mutex, disturb func() bool) fault {
+	inflict := func(*instance, float64) bool {
+		if !serverMu.TryLock() {
+			return false
+		}
+		defer serverMu.Unlock()
+		return disturb()
+	}
+	return fault{name: name, weight: weight, inflict: inflict}
+}
+
+func killAndRestart(t *testing.T, server *testdb.Server) bool {
+	server.Kill()
+	return assert.NoError(t, server.Restart())
+}
+
+func (s *soak) makeReadOnly(admin testdb.Database) bool {
+	err := admin.Exec(admin.Engine.ReadOnly(true)...)
+	time.Sleep(ttl / 2)
+
+	makeWritable := func() bool { return admin.Exec(admin.Engine.ReadOnly(false)...) == nil }
+	assert.Eventually(s.t, makeWritable, time.Minute, 10*time.Millisecond)
+	return err == nil
+}
+
+// useUpConnections cuts the workers' connections, and then opens its own until the server refuses one.
+func (s *soak) useUpConnections(app testdb.Database) bool {
+	pool, err := sql.Open(app.DSN())
+	if !assert.NoError(s.t, err) {
+		return false
+	}
+	defer pool.Close()
+
+	for i := range s.instances {
+		s.instances[i].proxy.Reset()
+	}
+	for range 100 {
+		conn, err := pool.Conn(s.t.Context())
+		if err != nil {
+			time.Sleep(ttl / 2)
+			return true
+		}
+		defer conn.Close()
+	}
+	return false
+}
