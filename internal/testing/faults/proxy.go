@@ -1,8 +1,6 @@
-// Package faults puts trouble between a test's stores and its own database.
 package faults
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"net"
@@ -11,12 +9,12 @@ import (
 	"time"
 )
 
-// A Mishap befalls one request, and ends its connection.
+// A Mishap is a fault that strikes one request, and ends its connection.
 type Mishap int
 
 // The mishaps.
 const (
-	none Mishap = iota
+	noMishap Mishap = iota
 	// LoseRequest resets the connection instead of delivering the request.
 	LoseRequest
 	// LoseReply delivers the request, and resets the connection when the reply comes.
@@ -27,38 +25,33 @@ const (
 	Hang
 )
 
-// A Proxy forwards loopback connections to a server.
+// An armedMishap waits for the next request.
+type armedMishap struct {
+	mishap Mishap
+	// delay is for DeliverLate.
+	delay time.Duration
+}
+
+// A Proxy forwards loopback connections to a server. It knows no protocol: a request is whatever one read from a client returns.
 type Proxy struct {
 	listener net.Listener
-	ctx      context.Context
-	close    context.CancelFunc
-	wg       sync.WaitGroup
+	// ctx ends when the proxy is closed.
+	ctx    context.Context
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
 
-	mu      sync.Mutex
-	target  string
-	refused func(opening []byte) bool
-	links   map[*link]struct{}
-	armed   []trap
-	sprung  int
-	latency time.Duration
-	flowing chan struct{} // closed unless frozen
-}
-
-type trap struct {
-	mishap Mishap
-	delay  time.Duration
-}
-
-type link struct {
-	client, server net.Conn
-	// The proxy's mutex guards these.
-	opening []byte // the client's first request
-	deaf    bool   // the next reply is to be lost
-}
-
-func (l *link) cut() {
-	_ = l.client.Close()
-	_ = l.server.Close()
+	// mu guards the fields below.
+	mu     sync.Mutex
+	target string
+	links  map[*link]struct{}
+	// refusalRule is the function that was last given to Refuse.
+	refusalRule func(firstRequest []byte) bool
+	armed       []armedMishap
+	// mishapCount is how many armed mishaps have happened.
+	mishapCount int
+	latency     time.Duration
+	// thawed is a closed channel, unless the proxy is frozen.
+	thawed chan struct{}
 }
 
 // NewProxy starts a proxy to target.
@@ -69,59 +62,60 @@ func NewProxy(target string) (*Proxy, error) {
 		cancel()
 		return nil, err
 	}
-	p := &Proxy{listener: listener, target: target, ctx: ctx, close: cancel, links: map[*link]struct{}{}, flowing: make(chan struct{})}
-	close(p.flowing)
-	p.wg.Go(func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			p.wg.Go(func() { p.serve(client) })
-		}
-	})
+
+	p := &Proxy{
+		listener: listener,
+		ctx:      ctx,
+		cancel:   cancel,
+		target:   target,
+		links:    map[*link]struct{}{},
+		thawed:   make(chan struct{}),
+	}
+	close(p.thawed)
+	p.wg.Go(p.accept)
 	return p, nil
 }
 
 // Address returns where the proxy listens.
 func (p *Proxy) Address() string { return p.listener.Addr().String() }
 
-// Close stops the proxy.
+// Close stops the proxy, and cuts its connections.
 func (p *Proxy) Close() {
-	p.close()
+	p.cancel()
 	_ = p.listener.Close()
 	p.wg.Wait()
 }
 
-// Arm has a mishap befall the next request. delay is for DeliverLate.
-func (p *Proxy) Arm(m Mishap, delay time.Duration) {
+// Arm has a mishap strike the next request, on any connection. Mishaps that are armed together strike one request each, in order.
+// delay is for DeliverLate.
+func (p *Proxy) Arm(mishap Mishap, delay time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.armed = append(p.armed, trap{m, delay})
+	p.armed = append(p.armed, armedMishap{mishap: mishap, delay: delay})
 }
 
-// Disarm drops the mishaps that are still to come, and returns how many have happened.
+// Disarm drops the mishaps that are still to come, and returns how many have happened since the proxy started.
 func (p *Proxy) Disarm() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.armed = nil
-	return p.sprung
+	return p.mishapCount
 }
 
-// SetLatency delays every request, and every reply, by d.
-func (p *Proxy) SetLatency(d time.Duration) {
+// SetLatency delays every request, and every reply.
+func (p *Proxy) SetLatency(latency time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.latency = d
+	p.latency = latency
 }
 
 // Freeze holds all traffic until thaw is called, and then delivers it.
 func (p *Proxy) Freeze() (thaw func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	frozen := make(chan struct{})
-	p.flowing = frozen
-	return sync.OnceFunc(func() { close(frozen) })
+	thawed := make(chan struct{})
+	p.thawed = thawed
+	return sync.OnceFunc(func() { close(thawed) })
 }
 
 // Reset cuts every connection.
@@ -146,12 +140,12 @@ func (p *Proxy) Switch(target string) (cutOld func()) {
 	}
 }
 
-// Refuse cuts each connection, open or to come, whose first request matches, which
-// tells clients apart. It replaces any earlier rule, and nil refuses none.
-func (p *Proxy) Refuse(matches func(opening []byte) bool) {
+// Refuse cuts each connection, open or to come, whose first request matches. That request is what tells clients apart.
+// The rule replaces any earlier one, and nil refuses no connection.
+func (p *Proxy) Refuse(matches func(firstRequest []byte) bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.refused = matches
+	p.refusalRule = matches
 	for l := range p.links {
 		if p.refuses(l) {
 			l.cut()
@@ -159,111 +153,7 @@ func (p *Proxy) Refuse(matches func(opening []byte) bool) {
 	}
 }
 
+// refuses applies the rule of Refuse to a link. The caller holds p.mu.
 func (p *Proxy) refuses(l *link) bool {
-	return p.refused != nil && l.opening != nil && p.refused(l.opening)
-}
-
-func (p *Proxy) serve(client net.Conn) {
-	p.mu.Lock()
-	target := p.target
-	p.mu.Unlock()
-	server, err := new(net.Dialer).DialContext(p.ctx, "tcp", target)
-	if err != nil {
-		_ = client.Close()
-		return
-	}
-	l := &link{client: client, server: server}
-	defer context.AfterFunc(p.ctx, l.cut)()
-	p.mu.Lock()
-	p.links[l] = struct{}{}
-	if p.target != target { // Switch came during the dial, and so will never cut this one
-		l.cut()
-	}
-	p.mu.Unlock()
-
-	p.wg.Go(func() { p.replies(l) })
-	p.requests(l)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.links, l)
-}
-
-// flow waits out a freeze, and then d.
-func (p *Proxy) flow(d time.Duration) {
-	p.mu.Lock()
-	flowing := p.flowing
-	p.mu.Unlock()
-	select {
-	case <-flowing:
-		time.Sleep(d)
-	case <-p.ctx.Done():
-	}
-}
-
-func (p *Proxy) requests(l *link) {
-	buffer := make([]byte, 64<<10)
-	for hung := false; ; {
-		n, err := l.client.Read(buffer)
-		if err != nil {
-			l.cut()
-			return
-		}
-		if hung {
-			continue
-		}
-		var t trap
-		p.mu.Lock()
-		if l.opening == nil {
-			l.opening = bytes.Clone(buffer[:n])
-		}
-		if p.refuses(l) {
-			t.mishap = LoseRequest
-		} else if len(p.armed) > 0 {
-			t, p.armed = p.armed[0], p.armed[1:]
-			p.sprung++
-		}
-		l.deaf = l.deaf || t.mishap == LoseReply || t.mishap == DeliverLate
-		latency := p.latency
-		p.mu.Unlock()
-
-		switch t.mishap {
-		case LoseRequest:
-			l.cut()
-			return
-		case Hang:
-			hung = true
-			continue
-		case DeliverLate:
-			_ = l.client.Close()
-			p.flow(t.delay)
-			_, _ = l.server.Write(buffer[:n])
-			_ = l.server.SetReadDeadline(time.Now().Add(time.Second)) // the reply, or this, ends the link
-			return
-		case none, LoseReply:
-		}
-		p.flow(latency)
-		if _, err := l.server.Write(buffer[:n]); err != nil {
-			l.cut()
-			return
-		}
-	}
-}
-
-func (p *Proxy) replies(l *link) {
-	defer l.cut()
-	buffer := make([]byte, 64<<10)
-	for {
-		n, err := l.server.Read(buffer)
-		p.mu.Lock()
-		deaf, latency := l.deaf, p.latency
-		p.mu.Unlock()
-		if err != nil || deaf {
-			return
-		}
-		p.flow(latency)
-		if _, err := l.client.Write(buffer[:n]); err != nil {
-			return
-		}
-	}
+	return p.refusalRule != nil && l.firstRequest != nil && p.refusalRule(l.firstRequest)
 }

@@ -1,5 +1,5 @@
-// Package recipe is the textbook SQL lock that the benchmarks measure dblock
-// against: a prepared INSERT to lock, and a prepared DELETE to unlock.
+// Package recipe is the textbook SQL lock that the benchmarks measure dblock against: a prepared INSERT to lock, and a prepared
+// DELETE to unlock. It has no fence, no renewal and no takeover of an expired lock.
 package recipe
 
 import (
@@ -12,48 +12,56 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-// A Locker takes locks by the recipe.
-type Locker struct{ insert, remove *sql.Stmt }
+const retryDelay = 10 * time.Millisecond
 
-// New creates the table if need be.
-func New(ctx context.Context, db *sql.DB, e testdb.Engine) (l *Locker, err error) {
-	_, err = db.ExecContext(ctx, `CREATE TABLE IF NOT EXISTS recipe (name VARCHAR(255) PRIMARY KEY, token VARCHAR(64) NOT NULL, expires BIGINT NOT NULL)`)
-	l = &Locker{}
-	if err == nil {
-		l.insert, err = db.PrepareContext(ctx, e.Rebind(`INSERT INTO recipe VALUES (?, ?, ?)`))
+// A Locker takes locks by the recipe.
+type Locker struct {
+	insert *sql.Stmt
+	remove *sql.Stmt
+}
+
+// New creates the table if need be, and prepares the statements.
+func New(ctx context.Context, db *sql.DB, engine testdb.Engine) (*Locker, error) {
+	const createTable = `CREATE TABLE IF NOT EXISTS recipe ` +
+		`(name VARCHAR(255) PRIMARY KEY, token VARCHAR(64) NOT NULL, expires BIGINT NOT NULL)`
+	if _, err := db.ExecContext(ctx, createTable); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		l.remove, err = db.PrepareContext(ctx, e.Rebind(`DELETE FROM recipe WHERE name = ? AND token = ?`))
+
+	insert, err := db.PrepareContext(ctx, engine.Rebind(`INSERT INTO recipe VALUES (?, ?, ?)`))
+	if err != nil {
+		return nil, err
 	}
-	return l, err
+	remove, err := db.PrepareContext(ctx, engine.Rebind(`DELETE FROM recipe WHERE name = ? AND token = ?`))
+	if err != nil {
+		return nil, err
+	}
+	return &Locker{insert: insert, remove: remove}, nil
 }
 
 // Lock tries every 10 ms until it has the lock.
 func (l *Locker) Lock(ctx context.Context, name string) (unlock func() error, err error) {
 	token := rand.Text()
-	return func() error { return insist(ctx, l.remove, name, token) },
-		insist(ctx, l.insert, name, token, time.Now().Add(30*time.Second).UnixMicro())
+	expires := time.Now().Add(30 * time.Second).UnixMicro()
+	if err := execWithRetries(ctx, l.insert, name, token, expires); err != nil {
+		return nil, err
+	}
+	return func() error { return execWithRetries(ctx, l.remove, name, token) }, nil
 }
 
-func insist(ctx context.Context, stmt *sql.Stmt, args ...any) error {
+// execWithRetries runs a statement again for as long as it meets contention.
+func execWithRetries(ctx context.Context, statement *sql.Stmt, args ...any) error {
 	for {
-		_, err := stmt.ExecContext(ctx, args...)
-		if err == nil {
-			return nil
-		}
-		text := strings.ToLower(err.Error())
-		if !strings.Contains(text, "duplicate") && !strings.Contains(text, "unique") && !strings.Contains(text, "lock") {
+		_, err := statement.ExecContext(ctx, args...)
+		if err == nil || !isContention(err) {
 			return err
 		}
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(retryDelay)
 	}
 }
 
-// Jain returns Jain's index of fairness: 1 if the shares are even, and 1/n if one has everything.
-func Jain(shares []float64) float64 {
-	var sum, squares float64
-	for _, s := range shares {
-		sum, squares = sum+s, squares+s*s
-	}
-	return sum * sum / (float64(len(shares)) * squares)
+// isContention reports whether an error, from any engine, is for a name that is taken, a deadlock or a busy file.
+func isContention(err error) bool {
+	text := strings.ToLower(err.Error())
+	return strings.Contains(text, "duplicate") || strings.Contains(text, "unique") || strings.Contains(text, "lock")
 }
