@@ -1,4 +1,5 @@
-// Package release gives tests the source of dblock's last release, to hold today's code to it.
+// Package release gives tests the source of dblock's last release, so that they can check today's code against it.
+// Its own tests run a mixed fleet: processes built on the release and on today's code, which share one database.
 //
 // release.zip is "git archive" of that commit, less its tests, rigs and docs. It is
 // checked in so that the tests also run where there is no history.
@@ -17,7 +18,7 @@ import (
 //go:embed release.zip
 var archive []byte
 
-func open(t testing.TB) *zip.Reader {
+func openArchive(t testing.TB) *zip.Reader {
 	t.Helper()
 	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
 	require.NoError(t, err)
@@ -28,6 +29,6 @@ func open(t testing.TB) *zip.Reader {
 func Unpack(t testing.TB) string {
 	t.Helper()
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, open(t)))
+	require.NoError(t, os.CopyFS(dir, openArchive(t)))
 	return dir
 }

@@ -6,47 +6,52 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 )
 
+const moduleRoot = "../../.."
+
+func readFile(t *testing.T, files fs.FS, name string) string {
+	t.Helper()
+	content, err := fs.ReadFile(files, name)
+	require.NoError(t, err)
+	return string(content)
+}
+
 func TestTheArchiveIsTheReleasedCommit(t *testing.T) {
 	const commit = "07eda51"
 	git := exec.CommandContext(t.Context(), "git", "archive", "--format=zip", commit)
-	git.Dir = "../../.."
-	whole, err := git.Output()
+	git.Dir = moduleRoot
+	output, err := git.Output()
 	if err != nil {
 		t.Skipf("this checkout does not have %s: %v", commit, err)
 	}
-	history, err := zip.NewReader(bytes.NewReader(whole), int64(len(whole)))
+	fromGit, err := zip.NewReader(bytes.NewReader(output), int64(len(output)))
 	require.NoError(t, err)
-	kept := open(t)
-	require.Equal(t, history.Comment, kept.Comment, "git notes the commit there")
-	for _, file := range kept.File {
+
+	stored := openArchive(t)
+	require.Equal(t, fromGit.Comment, stored.Comment, "git notes the commit there")
+	for _, file := range stored.File {
 		if !file.Mode().IsDir() {
-			want, err := fs.ReadFile(history, file.Name)
-			require.NoError(t, err)
-			got, err := fs.ReadFile(kept, file.Name)
-			require.NoError(t, err)
-			require.Equal(t, want, got, file.Name)
+			require.Equal(t, readFile(t, fromGit, file.Name), readFile(t, stored, file.Name), file.Name)
 		}
 	}
 }
 
 func TestNoReleasedMigrationWasEdited(t *testing.T) {
-	released := open(t)
-	names, err := fs.Glob(released, "migrations/*/0*.sql")
+	released := openArchive(t)
+	ofStore, err := fs.Glob(released, "migrations/*/0*.sql")
 	require.NoError(t, err)
 	ofPackages, err := fs.Glob(released, "migrations/*/*/0*.sql")
 	require.NoError(t, err)
-	names = append(names, ofPackages...)
+	names := slices.Concat(ofStore, ofPackages)
 	require.Len(t, names, 24)
+
+	today := os.DirFS(moduleRoot)
 	for _, name := range names {
-		want, err := fs.ReadFile(released, name)
-		require.NoError(t, err)
-		got, err := os.ReadFile("../../../" + name)
-		require.NoError(t, err)
-		require.Equal(t, string(want), string(got), name)
+		require.Equal(t, readFile(t, released, name), readFile(t, today, name), name)
 	}
 }

@@ -10,20 +10,26 @@ import (
 	"github.com/dblock/dblock/xa"
 )
 
+var bankNames = []string{"a", "b"}
+
 // coordinate URL URL opens a coordinator for two banks, each of which has a table "transfers".
-func (n *node) coordinate(ctx context.Context, args []string) (_ string, err error) {
+func (n *node) coordinate(ctx context.Context, urls []string) (string, error) {
 	banks := map[string]*sql.DB{}
-	for i, name := range []string{"a", "b"} {
-		if banks[name], err = connect.Open(ctx, args[i]); err != nil {
+	for i, name := range bankNames {
+		db, err := connect.Open(ctx, urls[i])
+		if err != nil {
 			return "", err
 		}
+		banks[name] = db
 	}
+
+	var err error
 	n.coordinator, err = xa.Open(ctx, n.store, banks)
-	return "done", err
+	return done, err
 }
 
-func insertInBoth(ctx context.Context, tx *xa.Tx, id string) error {
-	for _, name := range []string{"a", "b"} {
+func insertInBothBanks(ctx context.Context, tx *xa.Tx, id string) error {
+	for _, name := range bankNames {
 		branch, err := tx.On(ctx, name)
 		if err != nil {
 			return err
@@ -37,34 +43,36 @@ func insertInBoth(ctx context.Context, tx *xa.Tx, id string) error {
 
 // transfer ID commits a row in both banks.
 func (n *node) transfer(ctx context.Context, args []string) (string, error) {
-	return "done", n.coordinator.Do(ctx, func(ctx context.Context, tx *xa.Tx) error { return insertInBoth(ctx, tx, args[0]) })
+	return done, n.coordinator.Do(ctx, func(ctx context.Context, tx *xa.Tx) error { return insertInBothBanks(ctx, tx, args[0]) })
 }
 
 // beginTransfer ID writes a row in both banks, and leaves the transaction open until endTransfer.
 func (n *node) beginTransfer(_ context.Context, args []string) (string, error) {
-	written := make(chan error, 2)
+	// The first result is that of the writes, or that of Do if it fails before them. There is room for both, so no send blocks.
+	results := make(chan error, 2)
 	n.mayCommit = make(chan struct{})
+
 	go func() {
 		err := n.coordinator.Do(context.Background(), func(ctx context.Context, tx *xa.Tx) error {
-			err := insertInBoth(ctx, tx, args[0])
-			written <- err
+			err := insertInBothBanks(ctx, tx, args[0])
+			results <- err
 			<-n.mayCommit
 			return err
 		})
 		log.Print("the transfer has ended: ", err)
-		written <- err
+		results <- err
 	}()
-	return "done", <-written
+	return done, <-results
 }
 
 // endTransfer lets the open transaction commit, and does not wait for that.
 func (n *node) endTransfer(context.Context, []string) (string, error) {
 	close(n.mayCommit)
-	return "done", nil
+	return done, nil
 }
 
-// doubts counts the branches that are in doubt.
-func (n *node) doubts(ctx context.Context, _ []string) (string, error) {
-	doubts, err := n.coordinator.InDoubt(ctx)
-	return fmt.Sprint(len(doubts)), err
+// countInDoubt answers with the number of branches that are in doubt.
+func (n *node) countInDoubt(ctx context.Context, _ []string) (string, error) {
+	branches, err := n.coordinator.InDoubt(ctx)
+	return fmt.Sprint(len(branches)), err
 }
