@@ -13,13 +13,15 @@ import (
 
 // publicAPI loads the packages that users can import from the module in dir.
 func publicAPI(t *testing.T, dir string) *apidiff.Module {
-	loaded, err := packages.Load(&packages.Config{Context: t.Context(), Dir: dir, Mode: packages.NeedName | packages.NeedTypes}, "./...")
+	config := &packages.Config{Context: t.Context(), Dir: dir, Mode: packages.NeedName | packages.NeedTypes}
+	loaded, err := packages.Load(config, "./...")
 	require.NoError(t, err)
+
 	module := &apidiff.Module{Path: "github.com/dblock/dblock"}
-	for _, p := range loaded {
-		require.Empty(t, p.Errors)
-		if p.Name != "main" && !strings.Contains(p.PkgPath, "/internal/") {
-			module.Packages = append(module.Packages, p.Types)
+	for _, pkg := range loaded {
+		require.Empty(t, pkg.Errors)
+		if pkg.Name != "main" && !strings.Contains(pkg.PkgPath, "/internal/") {
+			module.Packages = append(module.Packages, pkg.Types)
 		}
 	}
 	return module
@@ -28,7 +30,9 @@ func publicAPI(t *testing.T, dir string) *apidiff.Module {
 func TestProgramsWrittenForTheReleaseStillCompile(t *testing.T) {
 	released := publicAPI(t, release.Unpack(t))
 	require.Len(t, released.Packages, 15)
-	var breaks strings.Builder
-	require.NoError(t, apidiff.ModuleChanges(released, publicAPI(t, "../../..")).TextIncompatible(&breaks, false))
-	require.Empty(t, breaks.String())
+	today := publicAPI(t, "../../..")
+
+	var incompatible strings.Builder
+	require.NoError(t, apidiff.ModuleChanges(released, today).TextIncompatible(&incompatible, false))
+	require.Empty(t, incompatible.String())
 }

@@ -5,51 +5,51 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
+// Guard must accept a transaction from any pool on the store's database, and refuse one on another database.
+
 func TestOtherDriversTellTheirDatabasesApart(t *testing.T) {
-	for driver, newDSN := range map[string]func(*testing.T) string{
-		"postgres": func(t *testing.T) string { return testdb.Postgres.New(t).URL },
-		"sqlite3":  func(t *testing.T) string { return "file:" + t.TempDir() + "/test.db" },
-	} {
+	newDatabaseByDriver := map[string]func(*testing.T) (dsn string){
+		libPQDriver: func(t *testing.T) string { return testdb.Postgres.New(t).URL },
+		mattnDriver: func(t *testing.T) string { return "file:" + t.TempDir() + "/test.db" },
+	}
+	for driver, newDatabase := range newDatabaseByDriver {
 		t.Run(driver, func(t *testing.T) {
-			dsn := newDSN(t)
-			_, store := open(t, sql.Open, driver, dsn)
-			same, _ := open(t, sql.Open, driver, dsn)
-			other, _ := open(t, sql.Open, driver, newDSN(t))
+			dsn := newDatabase(t)
+			_, store := openStore(t, sql.Open, driver, dsn)
+			sameDatabase, _ := openStore(t, sql.Open, driver, dsn)
+			otherDatabase, _ := openStore(t, sql.Open, driver, newDatabase(t))
 			lock, err := store.Acquire(t.Context(), "x")
 			require.NoError(t, err)
-			guard := func(db *sql.DB) error {
+
+			guardOn := func(db *sql.DB) error {
 				tx, err := db.BeginTx(t.Context(), nil)
 				require.NoError(t, err)
 				defer tx.Rollback()
 				return lock.Guard(t.Context(), tx)
 			}
-			require.NoError(t, guard(same))
-			require.ErrorIs(t, guard(other), dblock.ErrInvalid)
+			require.NoError(t, guardOn(sameDatabase))
+			require.ErrorIs(t, guardOn(otherDatabase), dblock.ErrInvalid)
 		})
 	}
 }
 
 func TestGORMOnAnotherDatabaseIsRefused(t *testing.T) {
-	own := testdb.Postgres.New(t).URL
-	_, store := open(t, sql.Open, "pgx", own)
-	same, _ := open(t, sql.Open, "pgx", own)
-	other, _ := open(t, sql.Open, "pgx", testdb.Postgres.New(t).URL)
+	dsn := testdb.Postgres.New(t).URL
+	_, store := openStore(t, sql.Open, pgxDriver, dsn)
+	sameDatabase, _ := openStore(t, sql.Open, pgxDriver, dsn)
+	otherDatabase, _ := openStore(t, sql.Open, pgxDriver, testdb.Postgres.New(t).URL)
 	lock, err := store.Acquire(t.Context(), "x")
 	require.NoError(t, err)
-	for _, prepare := range []bool{false, true} {
-		guard := func(db *sql.DB) error {
-			orm, err := gorm.Open(postgres.New(postgres.Config{Conn: db}), &gorm.Config{PrepareStmt: prepare})
-			require.NoError(t, err)
-			return orm.Transaction(func(tx *gorm.DB) error { return lock.Guard(t.Context(), tx.Statement.ConnPool.(dblock.Tx)) })
-		}
-		require.NoError(t, guard(same))
-		require.ErrorIs(t, guard(other), dblock.ErrInvalid)
+
+	guard := func(tx *gorm.DB) error { return lock.Guard(t.Context(), tx.Statement.ConnPool.(dblock.Tx)) }
+	for _, config := range gormConfigs {
+		require.NoError(t, openGORM(t, sameDatabase, config).Transaction(guard))
+		require.ErrorIs(t, openGORM(t, otherDatabase, config).Transaction(guard), dblock.ErrInvalid)
 	}
 }

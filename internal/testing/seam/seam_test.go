@@ -2,10 +2,8 @@ package seam
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"database/sql"
 	"log/slog"
-	"os"
 	"sync"
 	"testing"
 	"testing/fstest"
@@ -26,85 +24,64 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var line = migrate.Line{Name: "notes", Files: os.DirFS("migrations")}
-
-// notes is the opt-in package: notes that expire, each written under a lock of its name.
-type notes struct {
-	db    *sqldb.DB
-	locks host.Locks[*dblock.Lock, dblock.LockOption, dblock.Claim]
-}
-
-func openNotes(ctx context.Context, store *dblock.Store) (*notes, error) {
-	h := host.Of(store)
-	if err := h.Migrate(ctx, line); err != nil {
-		return nil, err
-	}
-	h.AddSweep(sqldb.Sweep{Table: "{notes}", Key: []string{"name"}, Stamps: []string{"fence"}, Bytes: []string{"name"}, Dead: `t.expires <= {now}`})
-	return &notes{h.DB(), h.Namespace("notes")}, nil
-}
-
-const insertNote = `INSERT INTO {notes} (name, expires, fence) VALUES (?, {now} + ?, ?)`
-
-func (n *notes) write(ctx context.Context, name string, life time.Duration) error {
-	return n.locks.Do(ctx, name, func(ctx context.Context, l *dblock.Lock) error {
-		return n.db.Transact(ctx, func(s *sqldb.Session) error {
-			if _, err := s.Exec(n.db.SQL(`INSERT INTO {note_authors} VALUES (?)`), l.Fence()); err != nil {
-				return err
-			}
-			_, err := s.Exec(n.db.SQL(insertNote), []byte(name), life.Microseconds(), l.Fence())
-			return err
-		})
-	})
-}
-
-func (n *notes) count(t *testing.T, table string) int {
-	count, err := sqldb.First(t.Context(), n.db, sqldb.Scalar[int], n.db.SQL(`SELECT COUNT(*) FROM `+table))
-	require.NoError(t, err)
-	return count
-}
-
-func newStore(t *testing.T, d testdb.Database, opts ...dblock.Option) *dblock.Store {
-	store, err := dblock.New(t.Context(), d.Open(t), append([]dblock.Option{dblock.WithTablePrefix("app_"), dblock.WithReapInterval(0)}, opts...)...)
+// newStore returns a store whose tables have the prefix "app_". Its reaper is off unless an option turns it on.
+func newStore(t *testing.T, database testdb.Database, options ...dblock.Option) *dblock.Store {
+	defaults := []dblock.Option{dblock.WithTablePrefix("app_"), dblock.WithReapInterval(0)}
+	store, err := dblock.New(t.Context(), database.Open(t), append(defaults, options...)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
 	return store
 }
 
-func mustOpen(t *testing.T, store *dblock.Store) *notes {
-	n, err := openNotes(t.Context(), store)
+func mustOpenNotes(t *testing.T, store *dblock.Store) *notes {
+	opened, err := openNotes(t.Context(), store)
 	require.NoError(t, err)
-	return n
+	return opened
 }
 
-func TestALineHasItsOwnTablesAndVersions(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		d := e.New(t)
-		store, bare := newStore(t, d), newStore(t, d, dblock.WithoutMigrations())
-		own := d.Tables(t)
-		_, err := openNotes(t.Context(), bare)
-		require.ErrorIs(t, err, dblock.ErrSchema)
-		require.Equal(t, own, d.Tables(t))
+// countRows counts the rows of a table, whose name may be followed by a WHERE clause.
+func (n *notes) countRows(t *testing.T, from string) int {
+	count, err := sqldb.First(t.Context(), n.db, sqldb.Scalar[int], n.db.SQL(`SELECT COUNT(*) FROM `+from))
+	require.NoError(t, err)
+	return count
+}
 
-		mustOpen(t, store)
-		require.ElementsMatch(t, append(own, "app_notes", "app_note_authors", "app_notes_migrations"), d.Tables(t))
-		require.Equal(t, 3, mustOpen(t, bare).count(t, "{notes_migrations}"))
-		require.NoError(t, d.Exec(`DELETE FROM app_notes_migrations WHERE version_id = 2`))
-		_, err = openNotes(t.Context(), bare)
+// versionRows is the size of the version table of notes: a row for version 0, and one for each of the two migrations.
+const versionRows = 3
+
+func TestALineHasItsOwnTablesAndVersions(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, engine testdb.Engine) {
+		database := engine.New(t)
+		migrating := newStore(t, database)
+		notMigrating := newStore(t, database, dblock.WithoutMigrations())
+		storeTables := database.Tables(t)
+
+		_, err := openNotes(t.Context(), notMigrating)
+		require.ErrorIs(t, err, dblock.ErrSchema)
+		require.Equal(t, storeTables, database.Tables(t))
+
+		mustOpenNotes(t, migrating)
+		require.ElementsMatch(t, append(storeTables, "app_notes", "app_note_authors", "app_notes_migrations"), database.Tables(t))
+		require.Equal(t, versionRows, mustOpenNotes(t, notMigrating).countRows(t, "{notes_migrations}"))
+
+		require.NoError(t, database.Exec(`DELETE FROM app_notes_migrations WHERE version_id = 2`))
+		_, err = openNotes(t.Context(), notMigrating)
 		require.ErrorIs(t, err, dblock.ErrSchema)
 	})
 }
 
 func TestMigratorsThatRaceTakeTurns(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
+	testdb.Each(t, func(t *testing.T, engine testdb.Engine) {
 		for range 3 {
-			d := e.New(t)
-			if e == testdb.Postgres {
-				d = d.With("default_transaction_isolation", "serializable")
+			database := engine.New(t)
+			if engine == testdb.Postgres {
+				database = database.With("default_transaction_isolation", "serializable")
 			}
 			var stores []*dblock.Store
 			for range 8 {
-				stores = append(stores, newStore(t, d))
+				stores = append(stores, newStore(t, database))
 			}
+
 			var wg sync.WaitGroup
 			for _, store := range stores {
 				wg.Go(func() {
@@ -113,141 +90,173 @@ func TestMigratorsThatRaceTakeTurns(t *testing.T) {
 				})
 			}
 			wg.Wait()
-			require.Equal(t, 3, mustOpen(t, stores[0]).count(t, "{notes_migrations}"), "each version once")
+
+			require.Equal(t, versionRows, mustOpenNotes(t, stores[0]).countRows(t, "{notes_migrations}"), "each version once")
 		}
 	})
 }
 
 func TestAMigrationThatFailsGivesUpItsTurn(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		d := e.New(t)
-		store := newStore(t, d)
-		before := d.Tables(t)
-		broken := migrate.Line{Name: "notes", Files: fstest.MapFS{
-			e.Dialect().String() + "/00001_broken.sql": {Data: []byte("-- +goose Up\nCREATE TABLE {half} (n INTEGER);\nNONSENSE;")},
-		}}
-		require.ErrorContains(t, host.Of(store).Migrate(t.Context(), broken), "NONSENSE")
-		if e == testdb.SQLite || e == testdb.Postgres {
-			require.Equal(t, before, d.Tables(t))
+	testdb.Each(t, func(t *testing.T, engine testdb.Engine) {
+		database := engine.New(t)
+		store := newStore(t, database)
+		tablesBefore := database.Tables(t)
+
+		path := engine.Dialect().String() + "/00001_broken.sql"
+		files := fstest.MapFS{path: {Data: []byte("-- +goose Up\nCREATE TABLE {half} (n INTEGER);\nNONSENSE;")}}
+		err := host.Of(store).Migrate(t.Context(), migrate.Line{Name: "notes", Files: files})
+		require.ErrorContains(t, err, "NONSENSE")
+
+		canRollBackDDL := engine == testdb.SQLite || engine == testdb.Postgres
+		if canRollBackDDL {
+			require.Equal(t, tablesBefore, database.Tables(t))
 		}
-		mustOpen(t, newStore(t, d))
+
+		// This would wait if the migration lock were still held.
+		mustOpenNotes(t, newStore(t, database))
 	})
 }
 
 func TestANamespaceIsApart(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		ctx, d := t.Context(), e.New(t)
-		a, b := newStore(t, d), newStore(t, d)
-		held, err := mustOpen(t, a).locks.Acquire(ctx, "x")
+	testdb.Each(t, func(t *testing.T, engine testdb.Engine) {
+		ctx := t.Context()
+		database := engine.New(t)
+		holder := newStore(t, database)
+		other := newStore(t, database)
+		held, err := mustOpenNotes(t, holder).locks.Acquire(ctx, "x")
 		require.NoError(t, err)
 
-		theirs := mustOpen(t, b).locks
-		_, err = theirs.Acquire(ctx, "x", dblock.MaxWait(0))
+		// Another store sees the lock in the same namespace.
+		sameNamespace := mustOpenNotes(t, other).locks
+		_, err = sameNamespace.Acquire(ctx, "x", dblock.MaxWait(0))
 		require.ErrorIs(t, err, dblock.ErrHeld)
-		claims, err := theirs.List(ctx, "")
+		claims, err := sameNamespace.List(ctx, "")
 		require.NoError(t, err)
 		require.Len(t, claims, 1)
 		require.Equal(t, held.Fence(), claims[0].Fence)
 
-		claims, err = b.List(ctx, "")
+		// The name is free among the application's locks, and in any other namespace.
+		claims, err = other.List(ctx, "")
 		require.NoError(t, err)
 		require.Empty(t, claims)
-		_, err = b.TryAcquire(ctx, "x")
+		_, err = other.TryAcquire(ctx, "x")
 		require.NoError(t, err)
-		_, err = host.Of(b).Namespace("other").Acquire(ctx, "x", dblock.MaxWait(0))
+		_, err = host.Of(other).Namespace("other").Acquire(ctx, "x", dblock.MaxWait(0))
 		require.NoError(t, err)
 	})
 }
 
 func TestATableIsReaped(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		ctx, d := t.Context(), e.New(t)
-		store := newStore(t, d)
-		mustOpen(t, store)
-		n := mustOpen(t, store)
-		require.NoError(t, errors.Join(n.write(ctx, "kept", time.Hour), n.write(ctx, "dead", -time.Hour)))
+	testdb.Each(t, func(t *testing.T, engine testdb.Engine) {
+		ctx := t.Context()
+		database := engine.New(t)
+		store := newStore(t, database)
+		mustOpenNotes(t, store) // a package may be opened twice on one store
+		n := mustOpenNotes(t, store)
+
+		require.NoError(t, n.write(ctx, "kept", time.Hour))
+		require.NoError(t, n.write(ctx, "dead", -time.Hour))
 		reaped, err := store.Reap(ctx)
 		require.NoError(t, err)
 		require.Equal(t, 1, reaped)
 
+		// The reaper that runs in the background does the same.
 		require.NoError(t, n.write(ctx, "dead", -time.Hour))
-		mustOpen(t, newStore(t, d, dblock.WithReapInterval(10*time.Millisecond)))
-		require.Eventually(t, func() bool { return n.count(t, "{notes}") == 1 }, time.Minute, 10*time.Millisecond)
+		mustOpenNotes(t, newStore(t, database, dblock.WithReapInterval(10*time.Millisecond)))
+		require.Eventually(t, func() bool { return n.countRows(t, "{notes}") == 1 }, time.Minute, 10*time.Millisecond)
 	})
 }
 
 func TestAnOwnedTransactionIsWholeAndAGuestFollowsItsCaller(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
+	testdb.Each(t, func(t *testing.T, engine testdb.Engine) {
 		ctx := t.Context()
-		n := mustOpen(t, newStore(t, e.New(t)))
+		n := mustOpenNotes(t, newStore(t, engine.New(t)))
+
+		// The second write fails at its second statement, which rolls back its first.
 		require.NoError(t, n.write(ctx, "x", time.Hour))
 		require.Error(t, n.write(ctx, "x", time.Hour), "the name is a key")
-		require.Equal(t, 1, n.count(t, "{note_authors}"))
+		require.Equal(t, 1, n.countRows(t, "{note_authors}"))
 
-		for want, commit := range []bool{false, true} {
+		// A statement in the caller's transaction is committed only if the caller commits.
+		insertInCallersTx := func() *sql.Tx {
 			tx, err := n.db.Pool().BeginTx(ctx, nil)
 			require.NoError(t, err)
-			_, err = n.db.In(tx).Exec(ctx, n.db.SQL(insertNote), []byte("guest"), int64(0), int64(0))
+			_, err = n.db.In(tx).Exec(ctx, n.db.SQL(insertNote), []byte("y"), int64(0), int64(0))
 			require.NoError(t, err)
-			if commit {
-				require.NoError(t, tx.Commit())
-			} else {
-				require.NoError(t, tx.Rollback())
-			}
-			require.Equal(t, 1+want, n.count(t, "{notes}"))
+			return tx
 		}
+		require.NoError(t, insertInCallersTx().Rollback())
+		require.Equal(t, 1, n.countRows(t, "{notes}"))
+		require.NoError(t, insertInCallersTx().Commit())
+		require.Equal(t, 2, n.countRows(t, "{notes}"))
+	})
+}
+
+// raiseFences adds one to the fence of each note in order, in one slow transaction.
+func (n *notes) raiseFences(ctx context.Context, names ...string) error {
+	return n.db.Transact(ctx, func(tx *sqldb.Session) error {
+		for _, name := range names {
+			_, err := tx.Exec(n.db.SQL(`UPDATE {notes} SET fence = fence + 1 WHERE name = ?`), []byte(name))
+			time.Sleep(100 * time.Millisecond) // for the other transaction to lock its first row
+			if err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
 func TestAnOwnedTransactionOutlastsADeadlock(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
+	testdb.Each(t, func(t *testing.T, engine testdb.Engine) {
 		ctx := t.Context()
-		n := mustOpen(t, newStore(t, e.New(t)))
-		require.NoError(t, errors.Join(n.write(ctx, "0", time.Hour), n.write(ctx, "1", time.Hour)))
+		n := mustOpenNotes(t, newStore(t, engine.New(t)))
+		require.NoError(t, n.write(ctx, "0", time.Hour))
+		require.NoError(t, n.write(ctx, "1", time.Hour))
 		_, err := n.db.Exec(ctx, n.db.SQL(`UPDATE {notes} SET fence = 0`))
 		require.NoError(t, err)
+
 		var wg sync.WaitGroup
-		for i := range 2 {
-			wg.Go(func() {
-				assert.NoError(t, n.db.Transact(ctx, func(s *sqldb.Session) (err error) {
-					for step := 0; step < 2 && err == nil; step++ {
-						_, err = s.Exec(n.db.SQL(`UPDATE {notes} SET fence = fence + 1 WHERE name = ?`), fmt.Append(nil, (i+step)%2))
-						time.Sleep(100 * time.Millisecond) // for the other to take its first row
-					}
-					return err
-				}))
-			})
-		}
+		wg.Go(func() { assert.NoError(t, n.raiseFences(ctx, "0", "1")) })
+		wg.Go(func() { assert.NoError(t, n.raiseFences(ctx, "1", "0")) })
 		wg.Wait()
-		require.Equal(t, 2, n.count(t, "{notes} WHERE fence = 2"))
+
+		require.Equal(t, 2, n.countRows(t, "{notes} WHERE fence = 2"))
 	})
 }
 
-func TestShutdownLoggerAndObserver(t *testing.T) {
-	events, lines := make(chan dblock.Event, 1), make(lineWriter, 1)
-	store := newStore(t, testdb.SQLite.New(t), dblock.WithObserver(func(e dblock.Event) { events <- e }), dblock.WithLogger(slog.New(slog.NewTextHandler(lines, nil))))
-	h := host.Of(store)
-	h.Emit(dblock.Event{Kind: "noted"})
-	require.EqualValues(t, "noted", (<-events).Kind)
-	h.Warn("dblock: a note is late")
-	require.Contains(t, <-lines, "a note is late")
+// A channelWriter sends each write on itself.
+type channelWriter chan string
 
-	leave, err := h.Enter()
+func (w channelWriter) Write(text []byte) (int, error) {
+	w <- string(text)
+	return len(text), nil
+}
+
+func TestShutdownLoggerAndObserver(t *testing.T) {
+	events := make(chan dblock.Event, 1)
+	logLines := make(channelWriter, 1)
+	store := newStore(t, testdb.SQLite.New(t),
+		dblock.WithObserver(func(event dblock.Event) { events <- event }),
+		dblock.WithLogger(slog.New(slog.NewTextHandler(logLines, nil))),
+	)
+	storeHost := host.Of(store)
+
+	storeHost.Emit(dblock.Event{Kind: "noted"})
+	require.EqualValues(t, "noted", (<-events).Kind)
+	storeHost.Warn("dblock: a note is late")
+	require.Contains(t, <-logLines, "a note is late")
+
+	// Shutdown refuses new work at once, and waits for the work that has entered.
+	leave, err := storeHost.Enter()
 	require.NoError(t, err)
 	stopped := make(chan error, 1)
 	go func() { stopped <- store.Shutdown(t.Context()) }()
-	<-h.Stopping().Done()
-	_, err = h.Enter()
+	<-storeHost.Stopping().Done()
+
+	_, err = storeHost.Enter()
 	require.ErrorIs(t, err, dblock.ErrClosed)
-	time.Sleep(50 * time.Millisecond) // for it to return, if it could
+	time.Sleep(50 * time.Millisecond) // for Shutdown to return, if it could
 	require.Empty(t, stopped)
 	leave()
 	require.NoError(t, <-stopped)
-}
-
-type lineWriter chan string
-
-func (w lineWriter) Write(line []byte) (int, error) {
-	w <- string(line)
-	return len(line), nil
 }
