@@ -83,15 +83,15 @@ func Within[T any](ctx context.Context, limit time.Duration, op func(context.Con
 	opCtx, cancel := context.WithTimeout(delayedCtx, limit)
 	defer cancel()
 
-	value, err := runOrAbandon(opCtx, op)
+	value, err := runUnlessHung(opCtx, op)
 	if err != nil && opCtx.Err() != nil && ctx.Err() == nil { // the limit has ended op, and not the caller
 		err = TimedOut(limit, err)
 	}
 	return value, err
 }
 
-// runOrAbandon runs op on another goroutine, and waits for the result until shortly after ctx has ended.
-func runOrAbandon[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
+// runUnlessHung runs op on another goroutine, and waits for the result until shortly after ctx has ended.
+func runUnlessHung[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
 	type result struct {
 		value T
 		err   error
