@@ -31,7 +31,7 @@ func sharedStore(b testing.TB, d testdb.Database) *dblock.Store {
 	return store
 }
 
-// BenchmarkUncontended locks and unlocks by turns with dblock and with the textbook recipe.
+// BenchmarkUncontended locks and unlocks alternately with dblock and with the textbook recipe.
 // As with a real caller, the context can end and the name is new each time.
 func BenchmarkUncontended(b *testing.B) {
 	eachEngine(b, func(b *testing.B, d testdb.Database) {
@@ -61,40 +61,47 @@ func BenchmarkDistinctNames(b *testing.B) {
 		store := sharedStore(b, d)
 		var done atomic.Int64
 		b.ResetTimer()
-		require.NoError(b, harness.Concurrently(100, func(i int) (err error) {
-			for name := fmt.Sprint(i); err == nil && done.Add(1) <= int64(b.N); {
-				err = store.Do(context.Background(), name, doNothing)
+		require.NoError(b, harness.Concurrently(100, func(i int) error {
+			name := fmt.Sprint(i)
+			for done.Add(1) <= int64(b.N) {
+				if err := store.Do(context.Background(), name, doNothing); err != nil {
+					return err
+				}
 			}
-			return err
+			return nil
 		}))
 		b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "pairs/s")
 	})
 }
 
-// BenchmarkOneName has 64 clients take turns, each holding the lock for 1 ms.
+// BenchmarkOneName has 64 clients contend for one lock, which each holds for 1 ms.
 func BenchmarkOneName(b *testing.B) {
 	for _, stores := range []int{64, 1} {
 		b.Run(fmt.Sprint(stores, "-stores"), func(b *testing.B) {
 			eachEngine(b, func(b *testing.B, d testdb.Database) {
-				var r room
+				var section criticalSection
+				hold := func(context.Context, *dblock.Lock) error { return section.enter(time.Millisecond) }
 				var done atomic.Int64
-				turns := make([]float64, 64)
+				grants := make([]float64, 64)
 				one := sharedStore(b, d)
-				clients := make([]*dblock.Store, len(turns))
+				clients := make([]*dblock.Store, len(grants))
 				for i := range clients {
 					if clients[i] = one; stores > 1 {
 						clients[i] = sharedStore(b, d)
 					}
 				}
 				b.ResetTimer()
-				require.NoError(b, harness.Concurrently(len(clients), func(i int) (err error) {
-					for ; err == nil && done.Add(1) <= int64(b.N); turns[i]++ {
-						err = clients[i].Do(context.Background(), "x", func(context.Context, *dblock.Lock) error { return r.visit(time.Millisecond) })
+				require.NoError(b, harness.Concurrently(len(clients), func(i int) error {
+					for done.Add(1) <= int64(b.N) {
+						if err := clients[i].Do(context.Background(), "x", hold); err != nil {
+							return err
+						}
+						grants[i]++
 					}
-					return err
+					return nil
 				}))
 				b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "grants/s")
-				b.ReportMetric(recipe.Jain(turns), "jain")
+				b.ReportMetric(recipe.Jain(grants), "jain")
 			})
 		})
 	}

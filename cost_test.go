@@ -64,13 +64,13 @@ func TestLoadATurnInALongLineReadsFewRows(t *testing.T) {
 			store, tap := env.TappedStore()
 			all, taps = append(all, store), append(taps, tap)
 		}
-		var r room
+		var section criticalSection
 		done := env.Go(func() error {
 			return harness.Concurrently(waiters, func(i int) error {
-				return all[i%stores].Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error { return r.visit(0) })
+				return all[i%stores].Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error { return section.enter(0) })
 			})
 		})
-		env.Until("all are in line", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE fence > 0`) > waiters })
+		env.Until("all are in the wait queue", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE fence > 0`) > waiters })
 		for _, tap := range taps {
 			tap.Rows.Store(0)
 			tap.Statements.Store(0)
@@ -81,7 +81,7 @@ func TestLoadATurnInALongLineReadsFewRows(t *testing.T) {
 		for _, tap := range taps {
 			rows, statements = rows+tap.Rows.Load(), statements+tap.Statements.Load()
 		}
-		env.Less(rows/statements, int64(50), "a read of the whole line has 200 on average")
+		env.Less(rows/statements, int64(50), "a read of the whole wait queue has 200 on average")
 	})
 }
 
@@ -148,7 +148,7 @@ func TestACallerDoesNotWaitOutTheLineForARunThatHasFinished(t *testing.T) {
 				_, err := env.B.Once(env.Ctx, "job", "1", fail)
 				return err
 			})
-			env.Until("the duplicate is in line", func() bool { return len(env.Claims("job")) == 3 })
+			env.Until("the duplicate is in the wait queue", func() bool { return len(env.Claims("job")) == 3 })
 			return nil
 		}, true, nil)
 		env.AwaitGrant(behind)
@@ -169,7 +169,7 @@ func TestDuplicatesKeepTheirOwnLimits(t *testing.T) {
 			})
 		}
 		first := once(leaving)
-		env.Until("one is in line", func() bool { return len(env.Claims("job")) == 2 })
+		env.Until("one is in the wait queue", func() bool { return len(env.Claims("job")) == 2 })
 		second := once(env.Ctx)
 		expectOnce(env, env.A, "1", fail, false, dblock.ErrHeld, dblock.MaxWait(0))
 		expectOnce(env, env.A, "1", fail, false, dblock.ErrHeld, dblock.MaxWait(20*time.Millisecond))
@@ -197,7 +197,7 @@ func TestLoadALongHistoryIsNotRead(t *testing.T) {
 		for _, analyzed := range []bool{false, true} {
 			// Postgres needs statistics to choose among the indexes, and gathers them by itself within a minute.
 			if analyzed || env.Engine == testdb.Postgres {
-				env.Exec(map[string]string{"sqlite": "ANALYZE", "postgres": "ANALYZE", "mysql": "ANALYZE TABLE dblock_runs, dblock_records"}[env.Engine.Dialect().String()])
+				env.Exec(env.Engine.Analyze("dblock_runs", "dblock_records"))
 			}
 			env.Less(meter.Cost(func() {
 				for range 10 { // Postgres may change its plan at the sixth
@@ -326,7 +326,7 @@ func TestLoadAStoreWaitsInManyLongLines(t *testing.T) {
 				return store.Do(env.Ctx, fmt.Sprint("x", i), func(context.Context, *dblock.Lock) error { return nil })
 			})
 		})
-		env.Until("all are in line", func() bool { return env.CountRows("dblock_locks") == lines*72 })
+		env.Until("all are in the wait queue", func() bool { return env.CountRows("dblock_locks") == lines*72 })
 		from := tap.Rows.Load()
 		env.Until("each has been polled", func() bool { return tap.Rows.Load() > from+3*lines*66 || len(done) > 0 })
 		env.Exec(`DELETE FROM dblock_locks WHERE expires = 7000000000000000`)

@@ -17,11 +17,11 @@ import (
 func TestEventsThatASlowObserverMissesAreOwnedUpTo(t *testing.T) {
 	harness.On(t, func(env *harness.Env) {
 		stuck, freed := make(chan struct{}), make(chan struct{})
-		stick := sync.OnceFunc(func() {
+		block := sync.OnceFunc(func() {
 			close(stuck)
 			<-freed
 		})
-		store := env.Store(dblock.WithObserver(func(dblock.Event) { stick() }))
+		store := env.Store(dblock.WithObserver(func(dblock.Event) { block() }))
 		host.Of(store).Emit(dblock.Event{Kind: dblock.EventConflict})
 		harness.Await(env, stuck)
 		for range 4096 + 10 {

@@ -22,13 +22,13 @@ func TestFirstComeFirstServed(t *testing.T) {
 		env.OpenStores()
 		holder := env.MustAcquire(env.A, "x")
 		stores := []*dblock.Store{env.B, env.A, env.Store(), env.B, env.A, env.A}
-		var line []<-chan harness.AcquireResult
+		var waitQueue []<-chan harness.AcquireResult
 		for _, store := range stores {
-			line = append(line, env.StartWaiter(env.Ctx, store, "x"))
+			waitQueue = append(waitQueue, env.StartWaiter(env.Ctx, store, "x"))
 		}
 		claims := env.Claims("x")
 		env.Len(claims, 7)
-		for i, waiter := range line {
+		for i, waiter := range waitQueue {
 			env.True(claims[i+1].Waiting)
 			env.MustRelease(holder)
 			env.MustRefuse(env.A, "x")
@@ -189,22 +189,25 @@ func TestLoadReadersStarveNobody(t *testing.T) {
 		stores := env.Stores(4)
 		ctx, stop := context.WithCancel(env.Ctx)
 		defer stop()
-		var reading, turns atomic.Int64
+		var reading, grants atomic.Int64
 		// It is renewed through the whole storm.
 		steady := env.MustAcquire(env.A, "x", dblock.Shared(), dblock.TTL(3*time.Second))
 		readers := env.Go(func() error {
-			return harness.Concurrently(64, func(i int) (err error) {
-				for ctx.Err() == nil && err == nil {
-					var l *dblock.Lock
-					if l, err = stores[i%4].Acquire(env.Ctx, "x", dblock.Shared()); err == nil {
-						reading.Add(1)
-						time.Sleep(time.Millisecond)
-						reading.Add(-1)
-						turns.Add(1)
-						err = l.Release(env.Ctx)
+			return harness.Concurrently(64, func(i int) error {
+				for ctx.Err() == nil {
+					lock, err := stores[i%4].Acquire(env.Ctx, "x", dblock.Shared())
+					if err != nil {
+						return err
+					}
+					reading.Add(1)
+					time.Sleep(time.Millisecond)
+					reading.Add(-1)
+					grants.Add(1)
+					if err := lock.Release(env.Ctx); err != nil {
+						return err
 					}
 				}
-				return err
+				return nil
 			})
 		})
 		first := env.Claims("x")[0].Expires
@@ -212,10 +215,10 @@ func TestLoadReadersStarveNobody(t *testing.T) {
 		env.MustRelease(steady)
 		for range 3 {
 			writer := env.StartWaiter(env.Ctx, env.B, "x")
-			before := turns.Load()
+			before := grants.Load()
 			l := env.AwaitGrant(writer)
 			env.Zero(reading.Load())
-			env.LessOrEqual(turns.Load()-before, int64(64), "only the readers already in line go first")
+			env.LessOrEqual(grants.Load()-before, int64(64), "only the readers already in the wait queue go first")
 			env.MustRelease(l)
 		}
 		stop()
@@ -227,8 +230,8 @@ func TestLoadReadersStarveNobody(t *testing.T) {
 func TestLoadAThousandWaitersShareTheirQueries(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
-		crowd := env.Scaled(1000)
-		for _, names := range []int{1, crowd / 5} {
+		waiters := env.Scaled(1000)
+		for _, names := range []int{1, waiters / 5} {
 			store, tap := env.TappedStore()
 			holders := make([]*dblock.Lock, names)
 			env.NoError(harness.Concurrently(names, func(i int) (err error) {
@@ -237,11 +240,11 @@ func TestLoadAThousandWaitersShareTheirQueries(t *testing.T) {
 			}))
 			// The first tenth are served, and the rest then give up.
 			ctx, giveUp := context.WithCancel(env.Ctx)
-			var turns atomic.Int64
+			var grants atomic.Int64
 			served := env.Go(func() error {
-				return harness.Concurrently(crowd, func(i int) error {
+				return harness.Concurrently(waiters, func(i int) error {
 					err := store.Do(ctx, fmt.Sprint(i%names), doNothing)
-					if err == nil && int(turns.Add(1)) == crowd/10 {
+					if err == nil && int(grants.Add(1)) == waiters/10 {
 						giveUp()
 					}
 					if errors.Is(err, context.Canceled) {
@@ -251,7 +254,7 @@ func TestLoadAThousandWaitersShareTheirQueries(t *testing.T) {
 				})
 			})
 			env.Until("all wait", func() bool {
-				return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 2 AND fence > 0`) == int64(crowd)
+				return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 2 AND fence > 0`) == int64(waiters)
 			})
 
 			time.Sleep(500 * time.Millisecond) // the polls of the newest slow down
@@ -271,7 +274,7 @@ func TestLoadAThousandWaitersShareTheirQueries(t *testing.T) {
 	})
 }
 
-// A modelClaim is a place in the model's line.
+// A modelClaim is a place in the model's wait queue.
 type modelClaim struct {
 	id            string
 	weight, limit int // a limit of 0 is shared
@@ -289,16 +292,17 @@ func admits(claims []*modelClaim) bool {
 	return !slices.ContainsFunc(claims, func(c *modelClaim) bool { return c.limit != 0 && total > c.limit })
 }
 
-// A machine drives real stores on one name, beside a model that is only a slice.
-type machine struct {
-	env    *harness.Env
-	name   string
-	serial int
-	line   []*modelClaim
-	past   []*modelClaim // every grant
+// A modelMachine drives real stores on one name, beside a model that is only a slice.
+type modelMachine struct {
+	env       *harness.Env
+	name      string
+	serial    int
+	waitQueue []*modelClaim
+	past      []*modelClaim // every grant
 }
 
-func (m *machine) draw(t *rapid.T) (*modelClaim, *dblock.Store, []dblock.LockOption) {
+// draw chooses the terms of a new claim, and the store that is to make it.
+func (m *modelMachine) draw(t *rapid.T) (*modelClaim, *dblock.Store, []dblock.LockOption) {
 	m.serial++
 	c := &modelClaim{id: fmt.Sprint(m.serial), weight: 1, limit: rapid.IntRange(0, 3).Draw(t, "limit")}
 	opts := []dblock.LockOption{dblock.Note(c.id), dblock.TTL(time.Hour), dblock.Shared()}
@@ -312,7 +316,7 @@ func (m *machine) draw(t *rapid.T) (*modelClaim, *dblock.Store, []dblock.LockOpt
 	return c, m.env.A, opts
 }
 
-func (m *machine) acquire(t *rapid.T) {
+func (m *modelMachine) acquire(t *rapid.T) {
 	c, store, opts := m.draw(t)
 	ctx, cancel := context.WithCancel(m.env.Ctx)
 	c.result, c.giveUp = make(chan harness.AcquireResult, 1), cancel
@@ -320,25 +324,26 @@ func (m *machine) acquire(t *rapid.T) {
 		l, err := store.Acquire(ctx, m.name, opts...)
 		c.result <- harness.AcquireResult{Lock: l, Err: err}
 	}()
-	m.line = append(m.line, c)
+	m.waitQueue = append(m.waitQueue, c)
 	m.env.Until("it is listed", func() bool {
 		return slices.ContainsFunc(m.env.Claims(m.name), func(claim dblock.Claim) bool { return claim.Note == c.id })
 	})
 }
 
-func (m *machine) try(t *rapid.T) {
+func (m *modelMachine) try(t *rapid.T) {
 	c, store, opts := m.draw(t)
 	l, err := store.TryAcquire(m.env.Ctx, m.name, opts...)
-	if !admits(append(slices.Clip(m.line), c)) {
+	if !admits(append(slices.Clip(m.waitQueue), c)) {
 		require.ErrorIs(t, err, dblock.ErrHeld)
 		return
 	}
 	require.NoError(t, err)
-	m.line = append(m.line, c)
+	m.waitQueue = append(m.waitQueue, c)
 	m.grant(t, c, l)
 }
 
-func (m *machine) grant(t *rapid.T, c *modelClaim, l *dblock.Lock) {
+// grant records a grant, whose fence must be above that of every earlier grant that it conflicts with.
+func (m *modelMachine) grant(t *rapid.T, c *modelClaim, l *dblock.Lock) {
 	for _, earlier := range m.past {
 		if !admits([]*modelClaim{earlier, c}) {
 			require.Greater(t, l.Fence(), earlier.lock.Fence())
@@ -347,22 +352,26 @@ func (m *machine) grant(t *rapid.T, c *modelClaim, l *dblock.Lock) {
 	c.lock, m.past = l, append(m.past, c)
 }
 
-// remove takes a holder or a waiter out of the model.
-func (m *machine) remove(t *rapid.T, holder bool) *modelClaim {
-	candidates := slices.DeleteFunc(slices.Clone(m.line), func(c *modelClaim) bool { return (c.lock != nil) != holder })
+func isHolding(c *modelClaim) bool { return c.lock != nil }
+
+func isWaiting(c *modelClaim) bool { return c.lock == nil }
+
+// remove takes a random one of the eligible claims out of the model.
+func (m *modelMachine) remove(t *rapid.T, eligible func(*modelClaim) bool) *modelClaim {
+	candidates := slices.DeleteFunc(slices.Clone(m.waitQueue), func(c *modelClaim) bool { return !eligible(c) })
 	if len(candidates) == 0 {
 		t.Skip("there is none")
 	}
 	chosen := candidates[rapid.IntRange(0, len(candidates)-1).Draw(t, "which")]
-	m.line = slices.DeleteFunc(m.line, func(c *modelClaim) bool { return c == chosen })
+	m.waitQueue = slices.DeleteFunc(m.waitQueue, func(c *modelClaim) bool { return c == chosen })
 	return chosen
 }
 
-// check waits for the grants that the model expects, and then compares the lines.
-func (m *machine) check(t *rapid.T) {
+// check waits for the grants that the model expects, and then compares the wait queues.
+func (m *modelMachine) check(t *rapid.T) {
 	var want []string
-	for i, c := range m.line {
-		if c.lock == nil && admits(m.line[:i+1]) {
+	for i, c := range m.waitQueue {
+		if c.lock == nil && admits(m.waitQueue[:i+1]) {
 			m.grant(t, c, m.env.AwaitGrant(c.result))
 		}
 		require.Empty(t, c.result, "granted out of turn")
@@ -381,25 +390,25 @@ func TestLoadStoresAgreeWithAModel(t *testing.T) {
 		runs := 0
 		rapid.Check(env.T, func(t *rapid.T) {
 			runs++
-			m := &machine{env: env, name: fmt.Sprintf("%d.", runs)}
+			m := &modelMachine{env: env, name: fmt.Sprintf("%d.", runs)}
 			t.Repeat(map[string]func(*rapid.T){
 				"":        m.check,
 				"acquire": m.acquire,
 				"try":     m.try,
-				"release": func(t *rapid.T) { require.NoError(t, m.remove(t, true).lock.Release(env.Ctx)) },
-				"expire":  func(t *rapid.T) { expireClaim(env, m.remove(t, true).lock) },
+				"release": func(t *rapid.T) { require.NoError(t, m.remove(t, isHolding).lock.Release(env.Ctx)) },
+				"expire":  func(t *rapid.T) { expireClaim(env, m.remove(t, isHolding).lock) },
 				"give up": func(t *rapid.T) {
-					c := m.remove(t, false)
+					c := m.remove(t, isWaiting)
 					c.giveUp()
 					require.ErrorIs(t, harness.Await(env, c.result).Err, context.Canceled)
-					env.Until("it has left", func() bool { return len(env.Claims(m.name)) == len(m.line) })
+					env.Until("it has left", func() bool { return len(env.Claims(m.name)) == len(m.waitQueue) })
 				},
 				"reap": func(*rapid.T) {
 					env.Exec(`UPDATE dblock_locks SET counter = counter - 120000000, expires = 1 WHERE slot = 0 AND state = 0 AND queued = 0`)
 					env.Reap()
 				},
 			})
-			for _, c := range m.line {
+			for _, c := range m.waitQueue {
 				if c.lock == nil {
 					c.giveUp()
 				}

@@ -15,12 +15,12 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-var awkward = []string{"a", "", `\`, `"`, "'", "`", "{a,b}", "NULL", "%", "_", "?", "$1", ":x", "é", "\U0010FFFF", "\xff", "a\x00", "a.b", "-- ", "{locks}"}
+var awkwardTexts = []string{"a", "", `\`, `"`, "'", "`", "{a,b}", "NULL", "%", "_", "?", "$1", ":x", "é", "\U0010FFFF", "\xff", "a\x00", "a.b", "-- ", "{locks}"}
 
-// fuzz runs check on every engine, with a database that lasts for the whole run.
-func fuzz(f *testing.F, check func(env *harness.Env, a, b string)) {
-	for i, text := range awkward {
-		f.Add(text, awkward[(i+7)%len(awkward)])
+// fuzzEachEngine runs check on every engine, with a database that lasts for the whole run.
+func fuzzEachEngine(f *testing.F, check func(env *harness.Env, a, b string)) {
+	for i, text := range awkwardTexts {
+		f.Add(text, awkwardTexts[(i+7)%len(awkwardTexts)])
 	}
 	stores := map[testdb.Database]*dblock.Store{}
 	for _, engine := range testdb.Engines() {
@@ -44,7 +44,7 @@ func isText(text string, limit int) bool {
 
 // A group's names travel in array literals on Postgres, and in hex literals on MySQL.
 func FuzzNamesAndListPrefixes(f *testing.F) {
-	fuzz(f, func(env *harness.Env, name, prefix string) {
+	fuzzEachEngine(f, func(env *harness.Env, name, prefix string) {
 		names := []string{name + "0", name + "1", name + "2", name + "3"}
 		locks := make([]*dblock.Lock, len(names))
 		err := harness.Concurrently(len(names), func(i int) (err error) {
@@ -79,9 +79,10 @@ func FuzzNamesAndListPrefixes(f *testing.F) {
 }
 
 func FuzzIdentifiers(f *testing.F) {
-	fuzz(f, func(env *harness.Env, column, prefix string) {
-		if p, err := sqldb.ParsePrefix(prefix); err == nil {
-			env.Regexp("^([`\"]\\w+[`\"]\\.)?[`\"]\\w*locks[`\"]$", p.Render(storage.Handle(env.Engine.Dialect()).Engine(), "{locks}"))
+	fuzzEachEngine(f, func(env *harness.Env, column, prefix string) {
+		engine := storage.Handle(env.Engine.Dialect()).Engine()
+		if parsed, err := sqldb.ParsePrefix(prefix); err == nil {
+			env.Regexp("^([`\"]\\w+[`\"]\\.)?[`\"]\\w*locks[`\"]$", parsed.Render(engine, "{locks}"))
 		}
 
 		// Whatever the column is called, the update changes that column of that row, or nothing.
@@ -89,7 +90,7 @@ func FuzzIdentifiers(f *testing.F) {
 		env.Exec(fmt.Sprintf(`CREATE TABLE %s (id INTEGER, version INTEGER, a INTEGER)`, table.Name))
 		defer env.Exec(`DROP TABLE ` + table.Name)
 		env.Exec(fmt.Sprintf(`INSERT INTO %s VALUES (1, 1, 0), (2, 1, 0)`, table.Name))
-		quoted := storage.Handle(table.Dialect).Engine().Quote("x" + column)
+		quoted := engine.Quote("x" + column)
 		_, unfit := env.DB.ExecContext(env.Ctx, fmt.Sprintf(`ALTER TABLE %s ADD COLUMN %s INTEGER`, table.Name, quoted))
 		_, err := table.Update(env.Ctx, env.DB, 1, 1, map[string]any{"x" + column: 7})
 		env.Zero(env.Number(`SELECT SUM(a) + SUM(id) - 3 FROM ` + table.Name))

@@ -41,7 +41,7 @@ func requireLastRun(env *harness.Env, state dblock.RunState, attempts int) {
 	env.Equal([]any{state, attempts}, []any{run.State, run.Attempts})
 }
 
-// loseLock is a job whose runner loses its lock.
+// loseLock ends an attempt's lease, and has the runner find that out.
 func loseLock(env *harness.Env, _ context.Context, a *dblock.Attempt) error {
 	expireClaim(env, a.Lock)
 	env.ErrorIs(a.Lock.Renew(env.Ctx), dblock.ErrLost)
@@ -94,7 +94,7 @@ func TestOtherCallersWaitForTheRun(t *testing.T) {
 		var starts, ran atomic.Int64
 		var finished atomic.Bool
 		env.NoError(harness.Concurrently(10, func(i int) error {
-			did, err := []*dblock.Store{env.A, env.B}[i%2].Once(env.Ctx, "job", "1", func(context.Context, *dblock.Attempt) error {
+			did, err := eitherStore(env, i).Once(env.Ctx, "job", "1", func(context.Context, *dblock.Attempt) error {
 				starts.Add(1)
 				time.Sleep(3500 * time.Millisecond) // well past the TTL
 				finished.Store(true)
@@ -365,13 +365,14 @@ func TestARunThatNeverStartedIsNotSpent(t *testing.T) {
 				if strings.Contains(st.SQL, "dblock_runs") {
 					step = "start"
 				}
-				first := st.Commits && step == "start" && !started.Swap(true)
-				last := st.Commits && step == closeAt && started.Load() && !closed.Swap(true)
-				if !first && !last {
+				isFirstStart := st.Commits && step == "start" && !started.Swap(true)
+				mayClose := st.Commits && step == closeAt && started.Load()
+				closesNow := mayClose && !closed.Swap(true)
+				if !isFirstStart && !closesNow {
 					return st.Run()
 				}
 				err := faults.DropReply(st)
-				if last {
+				if closesNow {
 					go func() { closing <- store.Close() }()
 					env.Until("the store is closed", func() bool { return errors.Is(store.ForceRelease(env.Ctx, "none", 1), dblock.ErrClosed) })
 					time.Sleep(100 * time.Millisecond) // for it to end the lock's context
@@ -421,14 +422,14 @@ func TestIdempotent(t *testing.T) {
 	})
 }
 
-// These test that the record of a run is true.
+// The next tests check that the record of a run is true.
 
 func TestOnlyItsCommitRecordsSuccessAfterComplete(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		for _, fate := range []string{"left open", "left open and committed", "rolled back", "refused"} {
-			tx := (*sql.Tx)(nil)
+			var tx *sql.Tx
 			_, ran, err := env.A.Idempotent(env.Ctx, fate, nil, func(ctx context.Context, a *dblock.Attempt) ([]byte, error) {
 				if tx = env.Begin(); fate == "refused" {
 					env.ErrorIs(a.Complete(ctx, tx, make([]byte, 2<<20)), dblock.ErrInvalid)
@@ -523,10 +524,11 @@ func TestForgettingAfterALostReplySparesTheNextRun(t *testing.T) {
 		env.OpenStores()
 		expectOnce(env, env.A, "1", fail, true, errBoom)
 		store, tap := env.TappedStore()
-		runAgain, lost := sync.OnceFunc(func() {
+		runAgain := sync.OnceFunc(func() {
 			ran, err := env.B.Once(env.Ctx, "job", "1", succeed)
 			env.Assert().True(ran, err)
-		}), false
+		})
+		lost := false
 		tap.Intercept(func(st faults.Statement) error {
 			switch {
 			case st.Commits && !lost:
@@ -655,7 +657,7 @@ func runsAgain(e *harness.Env, store *dblock.Store, job string) bool {
 	return ran
 }
 
-func reap(e *harness.Env, store *dblock.Store) {
+func reapThrough(e *harness.Env, store *dblock.Store) {
 	_, err := store.Reap(e.Ctx)
 	e.NoError(err)
 }
@@ -670,7 +672,7 @@ func TestANamedRunIsRememberedForGood(t *testing.T) {
 
 		for _, wait := range []time.Duration{31 * day, 3650 * day} {
 			e.Advance(wait)
-			reap(e, store)
+			reapThrough(e, store)
 			e.False(runsAgain(e, store, "backfill"))
 			e.False(runsAgain(e, store, "failing"))
 		}
@@ -695,10 +697,10 @@ func TestKeepForStillExpiresANamedRun(t *testing.T) {
 		e.ErrorIs(err, dblock.ErrRunFailed)
 
 		e.Advance(31 * day)
-		reap(e, store)
+		reapThrough(e, store)
 		e.EqualValues(2, e.Number(`SELECT COUNT(*) FROM dblock_runs`))
 		e.Advance(30 * day)
-		reap(e, store)
+		reapThrough(e, store)
 		e.Zero(e.Number(`SELECT COUNT(*) FROM dblock_runs`))
 	})
 }
@@ -710,7 +712,7 @@ func TestIdempotencyKeysStillExpire(t *testing.T) {
 		_, _, err := store.Idempotent(e.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, nil })
 		e.NoError(err)
 		e.Advance(31 * day)
-		reap(e, store)
+		reapThrough(e, store)
 		e.Zero(e.Number(`SELECT COUNT(*) FROM dblock_runs`))
 	})
 }
@@ -742,7 +744,7 @@ func TestAStoredRunWithTheFormerDefaultDoesNotExpire(t *testing.T) {
 					[]byte(row.job), []byte("release 7"), row.state, row.crashes, started.UnixMicro(), row.finished, started.Add(row.expiresAfter).UnixMicro())
 			}
 			if reapFirst {
-				reap(e, store)
+				reapThrough(e, store)
 				e.Zero(e.Number(`SELECT COUNT(*) FROM dblock_runs WHERE expires < ?`, time.Now().UnixMicro()), "the next pass has nothing to read")
 			}
 			for _, row := range rows {

@@ -30,9 +30,9 @@ func TestLead(t *testing.T) {
 			env.Len(holders, 1)
 			return holders[0].Owner
 		}
-		a := campaign(env.A)
+		campaignA := campaign(env.A)
 		first := harness.Await(env, terms)
-		b := campaign(env.B)
+		campaignB := campaign(env.B)
 		env.Until("b campaigns", func() bool { return len(env.Claims("")) == 2 })
 		env.Equal("a", leader())
 
@@ -42,16 +42,20 @@ func TestLead(t *testing.T) {
 		env.Equal("b", leader())
 
 		env.NoError(env.B.Shutdown(env.Ctx))
-		env.ErrorIs(harness.Await(env, b), dblock.ErrClosed)
+		env.ErrorIs(harness.Await(env, campaignB), dblock.ErrClosed)
 		env.B = env.Store()
 		harness.Await(env, terms)
 		env.Equal("a", leader())
 		env.NoError(env.A.Close())
-		env.ErrorIs(harness.Await(env, a), dblock.ErrClosed)
+		env.ErrorIs(harness.Await(env, campaignA), dblock.ErrClosed)
 
 		env.Equal(errBoom, env.B.Lead(env.Ctx, "leader", func(context.Context, *dblock.Lock) error { return errBoom }))
 		env.ErrorIs(env.B.Lead(env.Ctx, "leader", doNothing, dblock.NoRenew()), dblock.ErrInvalid)
-		env.Exec(`DROP TABLE dblock_locks` + map[bool]string{true: " CASCADE"}[env.OnServer()])
+		drop := `DROP TABLE dblock_locks`
+		if env.OnServer() {
+			drop += ` CASCADE`
+		}
+		env.Exec(drop)
 		env.ErrorIs(env.B.Lead(env.Ctx, "leader", doNothing), dblock.ErrSchema)
 	})
 }
@@ -80,21 +84,28 @@ func TestFollowersLearnOfEachLeader(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		store, sever := severableStore(env)
+		store, disconnect := disconnectableStore(env)
 		leaders := make(chan string, 10)
 		watching := env.Go(func() error {
-			return store.WatchHolders(env.Ctx, "x", func(holders []dblock.Claim) { leaders <- append(holders, dblock.Claim{})[0].Owner })
+			return store.WatchHolders(env.Ctx, "x", func(holders []dblock.Claim) {
+				if len(holders) == 0 {
+					leaders <- ""
+					return
+				}
+				leaders <- holders[0].Owner
+			})
 		})
 		env.Empty(harness.Await(env, leaders))
 		first := env.MustAcquire(env.A, "x")
 		env.Equal("a", harness.Await(env, leaders))
 
-		mend := sever()
+		restore := disconnect()
 		env.NoError(first.Renew(env.Ctx))
 		env.MustRelease(first)
 		env.MustAcquire(env.B, "x")
-		mend()
-		if leader := harness.Await(env, leaders); leader != "b" { // a read may have been out when the link was cut
+		restore()
+		leader := harness.Await(env, leaders)
+		if leader != "b" { // a read may have been out when the link was cut
 			env.Equal([]string{"", "b"}, []string{leader, harness.Await(env, leaders)})
 		}
 		env.NoError(store.Close())
@@ -107,18 +118,18 @@ func TestLeadOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		store, sever := severableStore(env)
-		var mend func()
+		store, disconnect := disconnectableStore(env)
+		var restore func()
 		terms := 0
 		env.NoError(store.Lead(env.Ctx, "x", func(ctx context.Context, _ *dblock.Lock) error {
 			if terms++; terms == 1 {
-				mend = sever()
+				restore = disconnect()
 				<-ctx.Done()
 				go func() {
 					for !strings.Contains(env.Log(), "the database failed") && env.Ctx.Err() == nil {
 						time.Sleep(10 * time.Millisecond)
 					}
-					mend()
+					restore()
 				}()
 			}
 			return nil

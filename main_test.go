@@ -48,34 +48,55 @@ func awaitCause(env *harness.Env, ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// A room reports if more than its capacity are ever inside.
-type room struct{ inside, capacity atomic.Int64 }
+// A criticalSection reports an error if two goroutines are ever inside at once.
+type criticalSection struct{ inside atomic.Int64 }
 
-func (r *room) visit(d time.Duration) error {
-	defer r.inside.Add(-1)
-	if n := r.inside.Add(1); n > max(r.capacity.Load(), 1) {
-		return fmt.Errorf("%d holders at once", n)
+// enter stays inside for d.
+func (c *criticalSection) enter(d time.Duration) error {
+	defer c.inside.Add(-1)
+	inside := c.inside.Add(1)
+	if inside > 1 {
+		return fmt.Errorf("%d holders at once", inside)
 	}
 	time.Sleep(d)
 	return nil
 }
 
-// contend has the stores take turns on one name, and checks exclusion and fences.
-func contend(env *harness.Env, stores []*dblock.Store, workers, turns int) {
+// contend has each of several workers take one lock a number of times, through the given stores.
+// It checks that holders never overlap, and that fences rise.
+func contend(env *harness.Env, stores []*dblock.Store, workers, times int) {
 	env.T.Helper()
-	var r room
-	var fence atomic.Int64
-	env.NoError(harness.Concurrently(workers, func(i int) (err error) {
-		for turn := 0; turn < turns && err == nil; turn++ {
-			err = stores[i%len(stores)].Do(env.Ctx, "contended", func(_ context.Context, l *dblock.Lock) error {
-				if last := fence.Swap(l.Fence()); last >= l.Fence() {
-					return fmt.Errorf("fence %d came after %d", l.Fence(), last)
-				}
-				return r.visit(200 * time.Microsecond)
-			})
+	var section criticalSection
+	var lastFence atomic.Int64
+	hold := func(_ context.Context, lock *dblock.Lock) error {
+		previous := lastFence.Swap(lock.Fence())
+		if previous >= lock.Fence() {
+			return fmt.Errorf("fence %d came after %d", lock.Fence(), previous)
 		}
-		return err
+		return section.enter(200 * time.Microsecond)
+	}
+
+	env.NoError(harness.Concurrently(workers, func(i int) error {
+		return repeat(times, func() error { return stores[i%len(stores)].Do(env.Ctx, "contended", hold) })
 	}))
+}
+
+// repeat calls fn so many times, or until it fails.
+func repeat(times int, fn func() error) error {
+	for range times {
+		if err := fn(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eitherStore returns A for an even i, and B for an odd one.
+func eitherStore(env *harness.Env, i int) *dblock.Store {
+	if i%2 == 0 {
+		return env.A
+	}
+	return env.B
 }
 
 var errBoom = errors.New("boom")

@@ -33,9 +33,9 @@ func countTrips(n *atomic.Int64) func(faults.Statement) error {
 	}
 }
 
-// severableStore returns a store, and a function that cuts it off from the database until it is mended.
+// disconnectableStore returns a store, and a function that cuts it off from the database until restore is called.
 // A server is behind a proxy that hangs. SQLite's statements fail.
-func severableStore(env *harness.Env) (store *dblock.Store, sever func() (mend func())) {
+func disconnectableStore(env *harness.Env) (store *dblock.Store, disconnect func() (restore func())) {
 	if !env.OnServer() {
 		store, tap := env.TappedStore()
 		return store, func() func() {
@@ -54,27 +54,27 @@ func TestALostRequestOrReplyIsRepeated(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore(dblock.WithDefaultTTL(time.Hour))
-		for _, mishap := range []func(faults.Statement) error{faults.DropReply, faults.DropRequest} {
-			happened := tap.Once(mishap)
+		for _, fault := range []func(faults.Statement) error{faults.DropReply, faults.DropRequest} {
+			happened := tap.Once(fault)
 			l := env.MustAcquire(store, "x")
 			harness.Await(env, happened)
 			env.Equal(l.Fence(), env.Claims("x")[0].Fence)
 
-			happened = tap.Once(mishap)
+			happened = tap.Once(fault)
 			env.NoError(l.Renew(env.Ctx))
 			harness.Await(env, happened)
 
-			happened = tap.Once(mishap) // the draw
+			happened = tap.Once(fault) // the draw
 			waiter := env.StartWaiter(env.Ctx, store, "x")
 			harness.Await(env, happened)
 			env.Len(env.Claims("x"), 2)
 
-			happened = tap.Once(mishap)
+			happened = tap.Once(fault)
 			env.MustRelease(l)
 			harness.Await(env, happened)
 			l = env.AwaitGrant(waiter)
 
-			happened = tap.Once(mishap)
+			happened = tap.Once(fault)
 			env.MustRelease(l)
 			harness.Await(env, happened)
 			env.MustRelease(env.MustAcquire(env.B, "x"))
@@ -86,11 +86,11 @@ func TestAHungHolderEndsBeforeTheNextBegins(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		store, sever := severableStore(env)
+		store, disconnect := disconnectableStore(env)
 		l := env.MustAcquire(store, "x", dblock.TTL(1500*time.Millisecond))
 		done := l.Context().Done()
-		mend := sever()
-		defer mend()
+		restore := disconnect()
+		defer restore()
 		next, err := env.B.Acquire(env.Ctx, "x")
 		env.NoError(err)
 		select {
@@ -105,7 +105,7 @@ func TestAHungHolderEndsBeforeTheNextBegins(t *testing.T) {
 		env.NotErrorIs(err, dblock.ErrHeld)
 		env.NotErrorIs(err, context.DeadlineExceeded, "the caller's deadline has not passed")
 
-		mend() // what was sent meanwhile lands now
+		restore() // what was sent meanwhile lands now
 		env.NoError(store.Do(env.Ctx, "y", doNothing))
 		env.NoError(next.Renew(env.Ctx))
 	})
@@ -131,13 +131,13 @@ func TestAShortOutageCostsNothing(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		store, sever := severableStore(env)
+		store, disconnect := disconnectableStore(env)
 		l := env.MustAcquire(store, "x", dblock.TTL(4500*time.Millisecond))
 		first := env.Claims("x")[0].Expires
 		time.Sleep(time.Second)
-		mend := sever()
+		restore := disconnect()
 		time.Sleep(time.Second) // a renewal falls due in here
-		mend()
+		restore()
 		env.Until("the first lease has passed", func() bool { return env.Claims("x")[0].Expires.Sub(first) > 4500*time.Millisecond })
 		env.MustRelease(l)
 		env.NotContains(env.Log(), "lock lost")
@@ -154,7 +154,7 @@ func TestAnExhaustedPoolIsNamed(t *testing.T) {
 		l := env.MustAcquire(store, "x", dblock.TTL(1500*time.Millisecond))
 		conn, err := db.Conn(env.Ctx)
 		env.NoError(err)
-		patient := env.Go(func() error { return store.Do(env.Ctx, "y", doNothing, dblock.TTL(time.Second)) })
+		waiting := env.Go(func() error { return store.Do(env.Ctx, "y", doNothing, dblock.TTL(time.Second)) })
 
 		_, err = env.B.Acquire(env.Ctx, "x")
 		env.NoError(err)
@@ -162,7 +162,7 @@ func TestAnExhaustedPoolIsNamed(t *testing.T) {
 		env.ErrorContains(context.Cause(l.Context()), "pool is exhausted")
 		env.Logged("pool is exhausted (1 of 1 in use)")
 		env.NoError(conn.Close())
-		env.NoError(harness.Await(env, patient))
+		env.NoError(harness.Await(env, waiting))
 	})
 }
 
@@ -212,10 +212,9 @@ func TestOneRejectedNameSparesItsGroup(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		switch {
-		case !env.OnServer():
+		if !env.OnServer() {
 			env.Exec(`CREATE TRIGGER picky BEFORE INSERT ON dblock_locks WHEN NEW.name = x'3133' BEGIN SELECT RAISE(ABORT, 'picky'); END`)
-		default:
+		} else {
 			env.Exec(`ALTER TABLE dblock_locks ADD CONSTRAINT picky CHECK (name <> '13')`)
 		}
 		env.NoError(harness.Concurrently(40, func(i int) error {
@@ -250,7 +249,11 @@ func TestLoadAReadOnlyServerIsAnErrorAndNotContention(t *testing.T) {
 		env.Until("it is read-only", func() bool { return held.Renew(env.Ctx) != nil })
 
 		env.NoError(harness.Concurrently(20, func(i int) error {
-			_, err := env.B.Acquire(env.Ctx, []string{"held", fmt.Sprint(i)}[i%2])
+			name := fmt.Sprint(i)
+			if i%2 == 0 {
+				name = "held"
+			}
+			_, err := env.B.Acquire(env.Ctx, name)
 			if env.Assert().Error(err) {
 				env.Assert().Regexp("read.only", err.Error())
 			}

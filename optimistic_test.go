@@ -23,6 +23,7 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
+// increment adds one to the decimal number in a record.
 func increment(ctx context.Context, store *dblock.Store, key string) error {
 	_, err := store.Update(ctx, key, func(r dblock.Record) ([]byte, error) {
 		n, _ := strconv.Atoi(string(r.Value)) // absent is 0
@@ -113,7 +114,8 @@ func TestOneOfTenSwapsWins(t *testing.T) {
 			r, err := env.B.Get(env.Ctx, "k")
 			env.NoError(err)
 			env.Equal(&r, winner.Load())
-			if version = r.Version; round == 1 { // the next round is for a tombstone
+			version = r.Version
+			if round == 1 { // the next round is for a tombstone
 				env.NoError(env.B.CompareAndDelete(env.Ctx, "k", version))
 				version = 0
 			}
@@ -125,7 +127,7 @@ func TestUpdate(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		env.NoError(harness.Concurrently(20, func(i int) error { return increment(env.Ctx, []*dblock.Store{env.A, env.B}[i%2], "n") }))
+		env.NoError(harness.Concurrently(20, func(i int) error { return increment(env.Ctx, eitherStore(env, i), "n") }))
 		_, err := env.A.Update(env.Ctx, "n", func(dblock.Record) ([]byte, error) { return []byte("no"), errBoom })
 		env.Equal(errBoom, err)
 		env.Equal("20", recordValue(env, "n"))
@@ -156,8 +158,8 @@ func TestASwapSurvivesALostRequestOrReply(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
-		for _, mishap := range []func(faults.Statement) error{faults.DropReply, faults.DropReply, faults.DropRequest} {
-			happened := tap.Once(mishap)
+		for _, fault := range []func(faults.Statement) error{faults.DropReply, faults.DropReply, faults.DropRequest} {
+			happened := tap.Once(fault)
 			env.NoError(increment(env.Ctx, store, "n"))
 			harness.Await(env, happened)
 		}
@@ -277,7 +279,10 @@ func TestAReadOnlyRefusalIsNotAnUnknownOutcome(t *testing.T) {
 	harness.On(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.Exec(`CREATE TABLE items AS SELECT 1 AS id, 1 AS version`)
-		readOnly := map[testdb.Engine]string{testdb.MySQL: "transaction_read_only", testdb.MariaDB: "tx_read_only"}[env.Engine]
+		readOnly := "transaction_read_only"
+		if env.Engine == testdb.MariaDB {
+			readOnly = "tx_read_only"
+		}
 		db := env.Database.WithParameters("rejectReadOnly=true&" + readOnly + "=1").Open(env.T)
 		_, swapped := env.StoreOn(db).CompareAndSwap(env.Ctx, "x", 0, nil)
 		_, updated := dblock.Table{Dialect: dialect.MySQL, Name: "items"}.Update(env.Ctx, db, 1, 1, nil)
@@ -288,6 +293,7 @@ func TestAReadOnlyRefusalIsNotAnUnknownOutcome(t *testing.T) {
 	}, testdb.MySQL, testdb.MariaDB)
 }
 
+// createItems makes a table of the application's, with one row whose version is the given SQL value.
 func createItems(env *harness.Env, version string) dblock.Table {
 	env.Exec(`CREATE TABLE items (id INTEGER PRIMARY KEY, version BIGINT)`)
 	env.Exec(`INSERT INTO items VALUES (1, ` + version + `)`)

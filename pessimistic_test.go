@@ -99,7 +99,7 @@ func TestLossIsFinal(t *testing.T) {
 	})
 }
 
-// countWinners has n tries go at once, and returns the winners' count.
+// countWinners makes n calls of TryAcquire at once, and returns how many got the lock.
 func countWinners(env *harness.Env, stores []*dblock.Store, n int, name string, opts ...dblock.LockOption) int {
 	env.T.Helper()
 	var winners atomic.Int64
@@ -254,7 +254,8 @@ func TestLoadACancelledAcquireLeavesNothing(t *testing.T) {
 					delay = max(delay*9/10, time.Microsecond)
 				} else {
 					env.ErrorIs(err, context.DeadlineExceeded)
-					delay, failed = delay*11/10, failed+1
+					delay = delay * 11 / 10
+					failed++
 				}
 			}
 			env.Greater(failed, rounds/10)
@@ -384,15 +385,14 @@ func TestLoadWritersDoNotDeadlockOverOneConnection(t *testing.T) {
 		db.SetMaxOpenConns(1)
 		store := env.StoreOn(db)
 		held := env.MustAcquire(store, "held", dblock.TTL(4*time.Second))
-		env.NoError(harness.Concurrently(3, func(i int) (err error) {
-			for turn := 0; turn < 300 && err == nil; turn++ {
-				if time.Sleep(rand.N(time.Millisecond)); i == 0 {
-					err = increment(env.Ctx, store, "n")
-				} else {
-					err = store.Do(env.Ctx, fmt.Sprint(i), doNothing)
+		env.NoError(harness.Concurrently(3, func(i int) error {
+			return repeat(300, func() error {
+				time.Sleep(rand.N(time.Millisecond))
+				if i == 0 {
+					return increment(env.Ctx, store, "n")
 				}
-			}
-			return err
+				return store.Do(env.Ctx, fmt.Sprint(i), doNothing)
+			})
 		}))
 		env.MustRelease(held)
 	})
@@ -419,7 +419,7 @@ func TestUncontendedLockingIsOneStatementEachWay(t *testing.T) {
 		env.MustRelease(env.MustAcquire(store, "contended"))
 		tap.Statements.Store(0)
 		env.MustAcquire(store, "contended")
-		env.EqualValues(1, tap.Statements.Load(), "the second acquire after a line has drained")
+		env.EqualValues(1, tap.Statements.Load(), "the second acquire after a wait queue has drained")
 	})
 }
 
@@ -445,13 +445,14 @@ func TestLoadIsolationLevels(t *testing.T) {
 		env.OpenStores()
 		for _, level := range []string{"serializable", "repeatable read", "read committed"} {
 			d := env.Database
-			switch mysql := "'" + strings.ReplaceAll(level, " ", "-") + "'"; env.Engine {
+			mysqlLevel := "'" + strings.ReplaceAll(level, " ", "-") + "'"
+			switch env.Engine {
 			case testdb.Postgres:
 				d = d.With("default_transaction_isolation", level)
 			case testdb.MySQL:
-				d = d.With("transaction_isolation", mysql)
+				d = d.With("transaction_isolation", mysqlLevel)
 			case testdb.MariaDB:
-				d = d.With("tx_isolation", mysql)
+				d = d.With("tx_isolation", mysqlLevel)
 			case testdb.SQLite:
 				if level != "serializable" { // it has no other
 					continue
@@ -464,9 +465,9 @@ func TestLoadIsolationLevels(t *testing.T) {
 			contend(env, stores, 50, 2)
 			env.NoError(harness.Concurrently(50, func(i int) error {
 				store := stores[i%len(stores)]
-				_, once := store.Once(env.Ctx, fmt.Sprint("job", i%7), level, succeed)
-				_, list := store.List(env.Ctx, "")
-				return errors.Join(once, list, store.Do(env.Ctx, fmt.Sprint(i), doNothing), increment(env.Ctx, store, level))
+				_, onceErr := store.Once(env.Ctx, fmt.Sprint("job", i%7), level, succeed)
+				_, listErr := store.List(env.Ctx, "")
+				return errors.Join(onceErr, listErr, store.Do(env.Ctx, fmt.Sprint(i), doNothing), increment(env.Ctx, store, level))
 			}))
 			env.Equal("50", recordValue(env, level))
 			for _, store := range stores {
@@ -608,30 +609,28 @@ func TestForceRelease(t *testing.T) {
 	})
 }
 
-// These test callers whose contexts cannot end, and the statements for a lone request.
+// The next tests are of callers whose contexts cannot end, and of the statements for a request that is sent alone.
 
 func TestLoadCallersThatCannotCancelTakeTurns(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.Ctx = context.WithoutCancel(env.Ctx)
 		contend(env, []*dblock.Store{env.A, env.B}, 8, 10)
-		env.NoError(harness.Concurrently(20, func(i int) (err error) {
-			for turn := 0; turn < 20 && err == nil; turn++ {
-				err = env.A.Do(env.Ctx, fmt.Sprint(i), doNothing, dblock.MaxWait(0))
-			}
-			return err
+		env.NoError(harness.Concurrently(20, func(i int) error {
+			return repeat(20, func() error { return env.A.Do(env.Ctx, fmt.Sprint(i), doNothing, dblock.MaxWait(0)) })
 		}))
 		env.NoError(env.A.Close())
 		env.Empty(env.Claims(""))
 	})
 }
 
-// blockableStore returns a store, and a function that makes its statements wait for longer than the test lasts.
-func blockableStore(env *harness.Env) (store *dblock.Store, stick func() (mend func())) {
+// blockableStore returns a store, and a function that blocks its statements until restore is called.
+func blockableStore(env *harness.Env) (store *dblock.Store, block func() (restore func())) {
 	if env.OnServer() {
-		return severableStore(env)
+		return disconnectableStore(env)
 	}
-	return env.StoreOn(env.Database.With("_pragma", "busy_timeout(3600000)").Open(env.T)), func() func() {
+	store = env.StoreOn(env.Database.With("_pragma", "busy_timeout(3600000)").Open(env.T))
+	return store, func() func() {
 		tx := env.Begin()
 		return func() { env.NoError(tx.Rollback()) }
 	}
@@ -641,9 +640,9 @@ func TestACallerThatCannotCancelIsNotLeftWaiting(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		store, stick := blockableStore(env)
+		store, block := blockableStore(env)
 		l := env.MustAcquire(store, "x", dblock.TTL(10*time.Second))
-		defer stick()()
+		defer block()()
 		acquired := env.Go(func() error {
 			_, err := store.Acquire(context.Background(), "y", dblock.TTL(time.Second))
 			return err
@@ -658,15 +657,15 @@ func TestShutdownFailsACallerThatCannotCancel(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		store, stick := blockableStore(env)
-		mend := stick()
+		store, block := blockableStore(env)
+		restore := block()
 		done := env.Go(func() error { return store.Do(context.Background(), "x", doNothing, dblock.TTL(time.Hour)) })
 		time.Sleep(100 * time.Millisecond)
 		ctx, cancel := context.WithTimeout(env.Ctx, 4*time.Second) // the statement's own timeout is longer
 		defer cancel()
 		stopped := env.Go(func() error { return store.Shutdown(ctx) })
 		env.ErrorIs(harness.Await(env, done), dblock.ErrClosed)
-		mend()
+		restore()
 		env.NoError(harness.Await(env, stopped))
 	})
 }
@@ -783,15 +782,17 @@ func TestGroupsDoNotDeadlock(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		var rooms [4]room
+		var sections [4]criticalSection
 		env.NoError(harness.Concurrently(8, func(i int) error {
 			for range 4 {
 				order := rand.Perm(4)[:3]
-				g, err := []*dblock.Store{env.A, env.B}[i%2].AcquireAll(env.Ctx, []string{fmt.Sprint(order[0]), fmt.Sprint(order[1]), fmt.Sprint(order[2])})
+				names := []string{fmt.Sprint(order[0]), fmt.Sprint(order[1]), fmt.Sprint(order[2])}
+				g, err := eitherStore(env, i).AcquireAll(env.Ctx, names)
 				if err != nil {
 					return err
 				}
-				if err := errors.Join(harness.Concurrently(3, func(j int) error { return rooms[order[j]].visit(time.Millisecond) }), g.Release(env.Ctx)); err != nil {
+				overlap := harness.Concurrently(3, func(j int) error { return sections[order[j]].enter(time.Millisecond) })
+				if err := errors.Join(overlap, g.Release(env.Ctx)); err != nil {
 					return err
 				}
 			}
@@ -812,7 +813,11 @@ func TestReleasesThatGoTogetherEachReportALoss(t *testing.T) {
 			env.NoError(env.B.ForceRelease(env.Ctx, locks[i].Name(), locks[i].Fence()))
 		}
 		env.NoError(harness.Concurrently(len(locks), func(i int) error {
-			env.Assert().ErrorIs(locks[i].Release(env.Ctx), []error{dblock.ErrLost, nil}[i%2], i)
+			var want error
+			if i%2 == 0 {
+				want = dblock.ErrLost
+			}
+			env.Assert().ErrorIs(locks[i].Release(env.Ctx), want, i)
 			return nil
 		}))
 		env.Empty(env.Claims(""))

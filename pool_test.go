@@ -23,8 +23,8 @@ import (
 // shortTTL is about the least that a busy test machine can keep renewed.
 const shortTTL = 2 * time.Second
 
-// occupy takes one of the pool's connections until ctx ends, as a long query would.
-func occupy(ctx context.Context, pool *sql.DB) {
+// holdConnection takes one of the pool's connections until ctx ends, as a long query would.
+func holdConnection(ctx context.Context, pool *sql.DB) {
 	conn, err := pool.Conn(ctx)
 	if err != nil {
 		return
@@ -33,12 +33,12 @@ func occupy(ctx context.Context, pool *sql.DB) {
 	_ = conn.Close()
 }
 
-// fill has the application want more connections than the pool has, until the test ends.
-func fill(e *harness.Env, pool *sql.DB) {
+// fillPool has the application want more connections than the pool has, until the test ends.
+func fillPool(e *harness.Env, pool *sql.DB) {
 	size := pool.Stats().MaxOpenConnections
 	for range size + 4 {
 		e.Go(func() error {
-			occupy(e.Ctx, pool)
+			holdConnection(e.Ctx, pool)
 			return nil
 		})
 	}
@@ -61,7 +61,7 @@ func TestHoldersThatFillThePoolKeepTheirLocks(t *testing.T) {
 					allHold.Wait()
 					query, cancel := context.WithTimeout(ctx, shortTTL*3/2)
 					defer cancel()
-					occupy(query, pool)
+					holdConnection(query, pool)
 					return nil
 				})
 			}))
@@ -79,7 +79,7 @@ func TestAHolderCanFinishItsWorkInAFullPool(t *testing.T) {
 		pool := e.Pool(4)
 		store, other := e.StoreOn(pool), e.Store()
 		ran, err := store.Once(e.Ctx, "job", "1", func(ctx context.Context, _ *dblock.Attempt) error {
-			fill(e, pool)
+			fillPool(e, pool)
 			return store.Do(ctx, "inner", func(context.Context, *dblock.Lock) error { return nil })
 		})
 		e.NoError(err)
@@ -147,7 +147,7 @@ func TestTheReservedConnectionCanBeDeclined(t *testing.T) {
 		lock, err := e.StoreOn(pool, dblock.WithoutReservedConnection()).Acquire(e.Ctx, "x", dblock.TTL(shortTTL))
 		e.NoError(err)
 		e.Zero(pool.Stats().InUse)
-		fill(e, pool)
+		fillPool(e, pool)
 		harness.Await(e, lock.Context().Done())
 		e.ErrorContains(context.Cause(lock.Context()), "pool is exhausted")
 	})
@@ -160,7 +160,7 @@ func TestAHolderCanUseRecordsInAFullPool(t *testing.T) {
 		store := e.StoreOn(pool)
 		_, err := store.Acquire(e.Ctx, "x")
 		e.NoError(err)
-		fill(e, pool)
+		fillPool(e, pool)
 		_, err = store.Update(e.Ctx, "key", func(dblock.Record) ([]byte, error) { return []byte("value"), nil })
 		e.NoError(err)
 		holders, err := store.Holders(e.Ctx, "x")
@@ -178,7 +178,7 @@ func TestAWriteThatWaitsForARowDoesNotTakeTheReservedConnection(t *testing.T) {
 		e.NoError(err)
 		_, err = store.Once(e.Ctx, "job", "1", func(ctx context.Context, attempt *dblock.Attempt) error {
 			err := attempt.Complete(ctx, e.Begin(), nil) // the transaction stays open, with the run's row locked
-			fill(e, pool)
+			fillPool(e, pool)
 			return err
 		})
 		e.ErrorIs(err, dblock.ErrUnknownOutcome)
@@ -439,10 +439,10 @@ func TestNoNotificationCarriesAKeyOrCrossesSchemas(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
 		env.OpenStores()
-		eavesdropper, err := pgx.Connect(env.Ctx, env.Database.URL)
+		listener, err := pgx.Connect(env.Ctx, env.Database.URL)
 		env.NoError(err)
-		defer eavesdropper.Close(env.Ctx)
-		_, err = eavesdropper.Exec(env.Ctx, `LISTEN dblock_wake`)
+		defer listener.Close(env.Ctx)
+		_, err = listener.Exec(env.Ctx, `LISTEN dblock_wake`)
 		env.NoError(err)
 
 		env.Exec(`CREATE SCHEMA tenant`)
@@ -459,7 +459,7 @@ func TestNoNotificationCarriesAKeyOrCrossesSchemas(t *testing.T) {
 		env.Exec(`NOTIFY dblock_wake, 'end'`)
 
 		for heard := 0; ; heard++ {
-			n, err := eavesdropper.WaitForNotification(env.Ctx)
+			n, err := listener.WaitForNotification(env.Ctx)
 			env.NoError(err)
 			if n.Payload == "end" {
 				env.NotZero(heard)

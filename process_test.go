@@ -26,15 +26,16 @@ var holdProgram = harness.NewProgram("hold", func(child *harness.ChildEnv) error
 })
 
 // countProgram FILE N adds to a file that only the lock protects.
-var countProgram = harness.NewProgram("count", func(child *harness.ChildEnv) (err error) {
-	for n, _ := strconv.Atoi(child.Args[1]); n > 0 && err == nil; n-- {
-		err = child.Store.Do(child.Ctx, "count", func(context.Context, *dblock.Lock) error {
-			text, _ := os.ReadFile(child.Args[0]) // absent at first
+var countProgram = harness.NewProgram("count", func(child *harness.ChildEnv) error {
+	file := child.Args[0]
+	times, _ := strconv.Atoi(child.Args[1])
+	return repeat(times, func() error {
+		return child.Store.Do(child.Ctx, "count", func(context.Context, *dblock.Lock) error {
+			text, _ := os.ReadFile(file) // absent at first
 			time.Sleep(time.Millisecond)
-			return os.WriteFile(child.Args[0], append(text, '.'), 0o600)
+			return os.WriteFile(file, append(text, '.'), 0o600)
 		})
-	}
-	return err
+	})
 })
 
 // firstLockProgram NAME takes a lock straight after migrating, and leaves it.
@@ -43,7 +44,7 @@ var firstLockProgram = harness.NewProgram("first", func(child *harness.ChildEnv)
 	return err
 })
 
-// guardedWriteProgram takes a lock, and on its cue makes a guarded write.
+// guardedWriteProgram takes a lock, waits for the test, and then makes a guarded write.
 var guardedWriteProgram = harness.NewProgram("write", func(child *harness.ChildEnv) error {
 	l, err := child.Store.Acquire(child.Ctx, "x", dblock.TTL(1500*time.Millisecond))
 	if err != nil {
@@ -66,6 +67,7 @@ var reportProgram = harness.NewProgram("report", func(child *harness.ChildEnv) e
 	return err
 })
 
+// writeInTransaction runs a statement with one argument, and commits unless check fails.
 func writeInTransaction(child *harness.ChildEnv, statement string, value int64, check func(*sql.Tx) error) error {
 	tx, err := child.DB.BeginTx(child.Ctx, nil)
 	if err != nil {
@@ -81,6 +83,7 @@ func writeInTransaction(child *harness.ChildEnv, statement string, value int64, 
 	return tx.Commit()
 }
 
+// readFence reads the fence that a child prints once it has its lock.
 func readFence(env *harness.Env, c *harness.Child) int64 {
 	env.T.Helper()
 	fence, err := strconv.ParseInt(c.ReadLine(), 10, 64)

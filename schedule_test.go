@@ -86,7 +86,8 @@ func TestCatchUp(t *testing.T) {
 		ticks := make(chan time.Time, 100)
 		// catchUp returns the ticks that a scheduler runs before it comes to rest.
 		catchUp := func(window time.Duration, want int) (ran []time.Time) {
-			defer startScheduler(env, env.A, "@hourly", ticksTo(ticks), dblock.CatchUp(window), dblock.KeepFor(hour))()
+			stop := startScheduler(env, env.A, "@hourly", ticksTo(ticks), dblock.CatchUp(window), dblock.KeepFor(hour))
+			defer stop()
 			for len(ran) < want {
 				if tick := harness.Await(env, ticks); tick.Before(now) { // the hour may turn
 					ran = append(ran, tick)
@@ -145,7 +146,8 @@ func TestDaylightSaving(t *testing.T) {
 		ticks := make(chan time.Time, 100)
 		startScheduler(env, env.A, spec, ticksTo(ticks), dblock.CatchUp(3*366*24*time.Hour))
 		var days []string
-		for last := time.Date(year, 10, 31, 0, 0, 0, 0, berlin); ; {
+		last := time.Date(year, 10, 31, 0, 0, 0, 0, berlin)
+		for {
 			tick := harness.Await(env, ticks).In(berlin)
 			if days = append(days, tick.Format("01-02")); tick.After(last) {
 				break
@@ -218,7 +220,7 @@ func TestLoadFiveProcessesShareASchedule(t *testing.T) {
 
 		doomed := make(chan *harness.Child, 1000)
 		var runners []*harness.Child
-		hire := func() {
+		startRunner := func() {
 			c := env.PrepareChild(harness.ChildOptions{Database: env.Database, PlainPool: true}, schedulerProgram, log)
 			c.Proceed()
 			runners = append(runners, c)
@@ -229,14 +231,14 @@ func TestLoadFiveProcessesShareASchedule(t *testing.T) {
 			}()
 		}
 		for range 5 {
-			hire()
+			startRunner()
 		}
 		const ticks = 34
 		last := first.Unix() + ticks - 1
 		env.Until("every tick has run", func() bool {
 			for len(doomed) > 0 {
 				(<-doomed).Kill()
-				hire()
+				startRunner()
 			}
 			ctx, cancel := context.WithTimeout(env.Ctx, 100*time.Millisecond) // a doomed runner may have the file
 			defer cancel()
@@ -265,11 +267,11 @@ func TestLoadFiveProcessesShareASchedule(t *testing.T) {
 	})
 }
 
-// A calendar moves the time of the stores a and b, on any engine.
+// A calendar moves the time of the stores A and B, on any engine.
 type calendar struct {
 	env   *harness.Env
 	ahead time.Duration
-	// midnight is the last before the calendar was made. It starts at 00:30.
+	// midnight starts the calendar's day, which is tomorrow. The calendar begins at 00:30 on that day.
 	midnight time.Time
 }
 
@@ -310,11 +312,13 @@ func (c *calendar) reached(hour int, state dblock.RunState) {
 	})
 }
 
+// history returns the job's history, oldest first, as "HOUR STATE ERROR" with the date left out.
 func (c *calendar) history() (lines []string) {
 	runs, err := c.env.B.History(c.env.Ctx, "job", 100)
 	c.env.NoError(err)
 	for _, r := range slices.Backward(runs) {
-		lines = append(lines, strings.ReplaceAll(fmt.Sprint(r.Scheduled.Format("15 "), r.State, " ", r.Error), c.midnight.Format("2006-01-02T"), ""))
+		line := fmt.Sprint(r.Scheduled.Format("15 "), r.State, " ", r.Error)
+		lines = append(lines, strings.ReplaceAll(line, c.midnight.Format("2006-01-02T"), ""))
 	}
 	return lines
 }
@@ -390,11 +394,11 @@ func TestAnOperatorHasAFailedRunMadeAgain(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		c := newCalendar(env)
-		var mended atomic.Bool
+		var repaired atomic.Bool
 		c.start(env.A, "@hourly", func(_ context.Context, a *dblock.Attempt) error {
 			env.Assert().ErrorIs(env.B.RetryRun(env.Ctx, "job", a.Run), dblock.ErrHeld)
 			env.Assert().Equal(c.hour(1), a.Scheduled)
-			if mended.Load() {
+			if repaired.Load() {
 				return nil
 			}
 			return errBoom
@@ -404,7 +408,7 @@ func TestAnOperatorHasAFailedRunMadeAgain(t *testing.T) {
 		c.goTo(1)
 		c.reached(1, dblock.RunFailed)
 
-		mended.Store(true)
+		repaired.Store(true)
 		env.NoError(env.B.RetryRun(env.Ctx, "job", run))
 		env.EqualValues(1, env.Number(`SELECT nudges FROM dblock_schedules`))
 		c.reached(1, dblock.RunSucceeded)

@@ -62,9 +62,15 @@ func TestPrefixes(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		schema := map[dialect.Dialect]string{dialect.SQLite: "main", dialect.Postgres: "User", dialect.MySQL: env.Database.Name()}[env.Engine.Dialect()]
-		if env.Engine == testdb.Postgres {
+		var schema string
+		switch env.Engine.Dialect() {
+		case dialect.SQLite:
+			schema = "main"
+		case dialect.Postgres:
+			schema = "User"
 			env.Exec(`CREATE SCHEMA "User"`)
+		case dialect.MySQL:
+			schema = env.Database.Name()
 		}
 		env.MustAcquire(env.A, "x")
 		for _, prefix := range []string{"App_", schema + "." + strings.Repeat("p", 40), schema + "."} {
@@ -139,9 +145,13 @@ func TestAnApplicationsOwnGooseIsUntouched(t *testing.T) {
 		env.OpenStores()
 		registerGlobalMigration()
 		env.Store(dblock.WithTablePrefix("again_"))
-		app, err := goose.NewProvider(map[dialect.Dialect]goose.Dialect{
-			dialect.SQLite: goose.DialectSQLite3, dialect.Postgres: goose.DialectPostgres, dialect.MySQL: goose.DialectMySQL,
-		}[env.Engine.Dialect()], env.DB, fstest.MapFS{"00001_app.sql": {Data: []byte("-- +goose Up\nCREATE TABLE from_sql (n INTEGER);")}})
+		gooseDialects := map[dialect.Dialect]goose.Dialect{
+			dialect.SQLite:   goose.DialectSQLite3,
+			dialect.Postgres: goose.DialectPostgres,
+			dialect.MySQL:    goose.DialectMySQL,
+		}
+		files := fstest.MapFS{"00001_app.sql": {Data: []byte("-- +goose Up\nCREATE TABLE from_sql (n INTEGER);")}}
+		app, err := goose.NewProvider(gooseDialects[env.Engine.Dialect()], env.DB, files)
 		env.NoError(err)
 		applied, err := app.Up(env.Ctx)
 		env.NoError(err)

@@ -55,6 +55,7 @@ func TestAnUnsupportedDatabaseIsNamed(t *testing.T) {
 	require.ErrorContains(t, err, `unsupported database "CockroachDB CCL v24.1"`)
 }
 
+// A connector opens connections through a driver that is not registered.
 type connector struct {
 	driver driver.Driver
 	dsn    string
@@ -202,7 +203,10 @@ func TestMigratingLeavesTheSessionAsItWas(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
 		env.OpenStores()
-		mode := map[testdb.Engine]string{testdb.MySQL: "ANSI_QUOTES", testdb.MariaDB: "EMPTY_STRING_IS_NULL"}[env.Engine]
+		mode := "ANSI_QUOTES"
+		if env.Engine == testdb.MariaDB {
+			mode = "EMPTY_STRING_IS_NULL"
+		}
 		env.DB = env.Database.WithParameters("multiStatements=true&sql_mode='" + mode + "'").Open(env.T)
 		env.DB.SetMaxOpenConns(1)
 		script, err := migrations.SQL(dialect.MySQL, "printed_")
@@ -225,6 +229,14 @@ func TestSettingsThatCannotWorkAreNamed(t *testing.T) {
 	}, testdb.MySQL, testdb.MariaDB)
 }
 
+// dropSchema returns the statement that drops a schema with its tables.
+func dropSchema(engine testdb.Engine, schema string) string {
+	if engine == testdb.Postgres {
+		return `DROP SCHEMA ` + schema + ` CASCADE`
+	}
+	return `DROP SCHEMA ` + schema
+}
+
 // setDefaultSchema changes where bare names lead, on the one connection of a pool.
 func setDefaultSchema(env *harness.Env, db *sql.DB, schema string) {
 	statement := "USE `" + schema + "`"
@@ -242,7 +254,7 @@ func TestPointingTheSessionElsewhereMovesNothing(t *testing.T) {
 		elsewhere := env.Database.Name() + "_tenant"
 		env.Exec(`CREATE SCHEMA ` + elsewhere)
 		defer func() {
-			env.Exec(`DROP SCHEMA ` + elsewhere + map[testdb.Engine]string{testdb.Postgres: " CASCADE"}[env.Engine])
+			env.Exec(dropSchema(env.Engine, elsewhere))
 		}()
 		env.Store(dblock.WithTablePrefix(elsewhere + ".dblock_"))
 		db := env.Database.Open(env.T)
@@ -272,7 +284,7 @@ func TestASchemaWithAnOddNameHoldsTheTables(t *testing.T) {
 		setDefaultSchema(env, db, odd)
 		useEveryTable(env, env.StoreOn(db))
 		env.Zero(env.CountRows("dblock_locks"))
-		env.NoError(env.Database.Exec(`DROP SCHEMA ` + quoted + map[testdb.Engine]string{testdb.Postgres: " CASCADE"}[env.Engine]))
+		env.NoError(env.Database.Exec(dropSchema(env.Engine, quoted)))
 	})
 }
 
@@ -366,8 +378,8 @@ const (
 	logsCaution = "check the database's set-up"
 )
 
-// warnings returns what New logs of a database.
-func warnings(t *testing.T, d testdb.Database) string {
+// openingLog returns what New logs of a database.
+func openingLog(t *testing.T, d testdb.Database) string {
 	log := &harness.LogBuffer{}
 	store, err := dblock.New(t.Context(), d.Open(t), dblock.WithLogger(slog.New(slog.NewTextHandler(log, nil))), dblock.WithReapInterval(0))
 	require.NoError(t, err)
@@ -377,7 +389,7 @@ func warnings(t *testing.T, d testdb.Database) string {
 
 func requireUnsafe(t *testing.T, d testdb.Database, finding string) {
 	t.Helper()
-	require.Regexp(t, logsUnsafe+".*"+finding, warnings(t, d))
+	require.Regexp(t, logsUnsafe+".*"+finding, openingLog(t, d))
 }
 
 // requireRefused opens a store on a plain pool, which has only the settings that its address gives.
@@ -425,7 +437,7 @@ func TestGaleraReadsWaitOrNewRefuses(t *testing.T) {
 	requireSetting(t, d.With("wsrep_sync_wait", "1"), "wsrep_sync_wait", "1")
 	requireGuards(t, d)
 
-	logged := warnings(t, d)
+	logged := openingLog(t, d)
 	require.Regexp(t, logsCaution+".*one writer at a time", logged)
 	require.NotContains(t, logged, logsUnsafe)
 
@@ -443,7 +455,7 @@ func TestGroupReplicationReadsWaitOrNewRefuses(t *testing.T) {
 	requireRefused(t, d, "is BEFORE_ON_PRIMARY_FAILOVER", cure)
 	requireRefused(t, at("EVENTUAL"), "is EVENTUAL", cure)
 	requireSetting(t, d, "group_replication_consistency", "BEFORE")
-	require.NotContains(t, warnings(t, d), "group_replication")
+	require.NotContains(t, openingLog(t, d), "group_replication")
 	requireGuards(t, d)
 
 	require.NoError(t, d.Exec(`SELECT group_replication_switch_to_multi_primary_mode()`))

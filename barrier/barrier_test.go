@@ -15,23 +15,26 @@ import (
 	"github.com/dblock/dblock/internal/testing/harness"
 )
 
-func gateOf(b *barrier.Barrier, name string) func(context.Context, dblock.Tx, string) (bool, error) {
-	return map[string]func(context.Context, dblock.Tx, string) (bool, error){
-		"do": b.Do, "try": b.Try, "confirm": b.Confirm, "cancel": b.Cancel,
-		"first": func(ctx context.Context, tx dblock.Tx, id string) (bool, error) { return b.First(ctx, tx, "scope", id) },
-	}[name]
+// gateNamed returns the barrier's method of that name.
+func gateNamed(b *barrier.Barrier, name string) gate {
+	gates := map[string]gate{
+		"do":      b.Do,
+		"try":     b.Try,
+		"confirm": b.Confirm,
+		"cancel":  b.Cancel,
+		"first":   func(ctx context.Context, tx dblock.Tx, id string) (bool, error) { return b.First(ctx, tx, "scope", id) },
+	}
+	return gates[name]
 }
 
 // callGates makes each call in a transaction of its own, and returns the answers as text.
 func callGates(env *harness.Env, b *barrier.Barrier, key string, calls ...string) (answers []string) {
 	for _, call := range calls {
-		var work bool
-		err := env.Transact(func(tx *sql.Tx) (err error) {
-			work, err = gateOf(b, call)(env.Ctx, tx, key)
-			return err
-		})
-		if answers = append(answers, fmt.Sprint(work)); err != nil {
-			answers[len(answers)-1] = err.Error()
+		work, err := pass(env, gateNamed(b, call), key)
+		if err != nil {
+			answers = append(answers, err.Error())
+		} else {
+			answers = append(answers, fmt.Sprint(work))
 		}
 	}
 	return answers
@@ -48,6 +51,7 @@ func TestTheBarrierAnswersByItsTable(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		b := open(env, env.A)
+		// Each row has the earlier calls on a key, and then the answers to try, do, confirm and cancel.
 		table := map[string][4]string{
 			"":            {"true", "true", isNotTried, "false"},
 			"confirm":     {"true", "true", isNotTried, "false"},
@@ -103,13 +107,17 @@ func TestTheBarrierWaitsForAnOpenTransaction(t *testing.T) {
 			{"cancel", "try", true, isCancelled}, {"first", "first", true, "false"}, {"first", "first", false, "true"},
 		} {
 			tx := env.Begin()
-			_, err := gateOf(b, c.open)(env.Ctx, tx, fmt.Sprint(i))
+			_, err := gateNamed(b, c.open)(env.Ctx, tx, fmt.Sprint(i))
 			env.NoError(err)
 			answer := make(chan string, 1)
 			go func() { answer <- callGates(env, b, fmt.Sprint(i), c.then)[0] }()
 			time.Sleep(100 * time.Millisecond)
 			env.Empty(answer)
-			env.NoError(map[bool]func() error{true: tx.Commit, false: tx.Rollback}[c.commit]())
+			end := tx.Rollback
+			if c.commit {
+				end = tx.Commit
+			}
+			env.NoError(end())
 			env.Equal(c.want, harness.Await(env, answer), c)
 		}
 	})
@@ -128,7 +136,11 @@ func TestLoadTheBarrierDoesNotDeadlock(t *testing.T) {
 				}
 				switch answer := callGates(env, b, fmt.Sprint(round, "-", key), call)[0]; answer {
 				case "true":
-					reserved[key].Add(map[string]int64{"try": 1, "cancel": -1}[call])
+					if call == "try" {
+						reserved[key].Add(1)
+					} else {
+						reserved[key].Add(-1)
+					}
 				case "false", isCancelled:
 				default:
 					return fmt.Errorf("%s: %s", call, answer)

@@ -33,7 +33,7 @@ func pass(env *harness.Env, g gate, key string) (work bool, err error) {
 	return work, err
 }
 
-func answers(env *harness.Env, want bool, g gate, key string) {
+func requireAnswer(env *harness.Env, want bool, g gate, key string) {
 	env.T.Helper()
 	work, err := pass(env, g, key)
 	env.NoError(err)
@@ -87,11 +87,11 @@ func TestOnlyKeepForLetsADoExpire(t *testing.T) {
 		store := env.Store()
 		plain := open(env, store)
 		brief := open(env, store, barrier.KeepFor(time.Hour))
-		answers(env, true, plain.Do, "plain")
-		answers(env, false, brief.Do, "plain")
-		answers(env, true, brief.Do, "brief")
-		answers(env, true, brief.Do, "repeated with no KeepFor")
-		answers(env, false, plain.Do, "repeated with no KeepFor")
+		requireAnswer(env, true, plain.Do, "plain")
+		requireAnswer(env, false, brief.Do, "plain")
+		requireAnswer(env, true, brief.Do, "brief")
+		requireAnswer(env, true, brief.Do, "repeated with no KeepFor")
+		requireAnswer(env, false, plain.Do, "repeated with no KeepFor")
 
 		// An earlier release writes this row, after the barrier has been opened.
 		env.Exec(`INSERT INTO dblock_barrier (state, expires, scope, id) VALUES (1, ?, ?, ?)`, time.Now().Add(30*day).UnixMicro(), []byte{}, []byte("old"))
@@ -99,7 +99,7 @@ func TestOnlyKeepForLetsADoExpire(t *testing.T) {
 		env.EqualValues(3, reapAfter(env, store, 31*day))
 		env.EqualValues(3, reapAfter(env, store, 1000*day))
 		for _, key := range []string{"plain", "repeated with no KeepFor", "old"} {
-			answers(env, true, plain.Cancel, key)
+			requireAnswer(env, true, plain.Cancel, key)
 		}
 		env.Zero(reapAfter(env, store, 31*day))
 	})
@@ -113,23 +113,23 @@ func TestAWindowCountsFromTheLastRepeat(t *testing.T) {
 		brief := open(env, store, barrier.KeepFor(time.Hour))
 		first := func(ctx context.Context, tx dblock.Tx, id string) (bool, error) { return b.First(ctx, tx, "inbox", id) }
 
-		answers(env, true, first, "seen")
-		answers(env, true, chosen.Do, "done")
+		requireAnswer(env, true, first, "seen")
+		requireAnswer(env, true, chosen.Do, "done")
 		for _, key := range []string{"confirmed", "tried again", "cancelled too late"} {
-			answers(env, true, b.Try, key)
-			answers(env, true, b.Confirm, key)
+			requireAnswer(env, true, b.Try, key)
+			requireAnswer(env, true, b.Confirm, key)
 		}
-		answers(env, false, b.Cancel, "cancelled")
-		answers(env, false, b.Cancel, "done too late")
+		requireAnswer(env, false, b.Cancel, "cancelled")
+		requireAnswer(env, false, b.Cancel, "done too late")
 
 		for range 2 {
 			env.EqualValues(7, reapAfter(env, store, 20*day))
-			answers(env, false, first, "seen")
-			answers(env, false, chosen.Do, "done")
-			answers(env, false, b.Confirm, "confirmed")
-			answers(env, false, b.Try, "tried again")
-			answers(env, false, b.Cancel, "cancelled")
-			answers(env, false, brief.Cancel, "cancelled") // a shorter window does not cut a longer one
+			requireAnswer(env, false, first, "seen")
+			requireAnswer(env, false, chosen.Do, "done")
+			requireAnswer(env, false, b.Confirm, "confirmed")
+			requireAnswer(env, false, b.Try, "tried again")
+			requireAnswer(env, false, b.Cancel, "cancelled")
+			requireAnswer(env, false, brief.Cancel, "cancelled") // a shorter window does not cut a longer one
 			_, err := pass(env, b.Cancel, "cancelled too late")
 			env.ErrorIs(err, barrier.ErrConfirmed)
 			_, err = pass(env, b.Do, "done too late")

@@ -48,7 +48,7 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		backend := claimStorage(env)
+		claimStore := claimStorage(env)
 		claim := func(slot int64, token string, state storage.State) storage.Claim {
 			return storage.Claim{
 				Ref:   storage.Ref{Key: storage.Key{Name: storage.Name{Text: "x"}, Slot: slot}, Token: token},
@@ -56,16 +56,16 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 			}
 		}
 		take := func(c storage.Claim) {
-			_, err := backend.Take(env.Ctx, []storage.Claim{c})
+			_, err := claimStore.Take(env.Ctx, []storage.Claim{c})
 			env.NoError(err)
 		}
 		extend := func(c storage.Claim, lease time.Duration) storage.Outcome {
-			results, err := backend.Extend(env.Ctx, []storage.Extension{{Ref: c.Ref, Lease: lease}})
+			results, err := claimStore.Extend(env.Ctx, []storage.Extension{{Ref: c.Ref, Lease: lease}})
 			env.NoError(err)
 			return results[0].Outcome
 		}
 		release := func(c storage.Claim) {
-			_, err := backend.Release(env.Ctx, []storage.Release{{Ref: c.Ref}})
+			_, err := claimStore.Release(env.Ctx, []storage.Release{{Ref: c.Ref}})
 			env.NoError(err)
 		}
 
@@ -81,13 +81,13 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 		alone := env.Claims("")
 		take(holder)
 		env.Equal(alone, env.Claims(""))
-		env.NoError(backend.Draw(env.Ctx, first))
-		env.NoError(backend.Draw(env.Ctx, second))
+		env.NoError(claimStore.Draw(env.Ctx, first))
+		env.NoError(claimStore.Draw(env.Ctx, second))
 		before := env.Claims("")
 		env.Len(before, 3)
 
 		first.Lease, holder.Lease = time.Second, time.Second
-		env.NoError(backend.Draw(env.Ctx, first))
+		env.NoError(claimStore.Draw(env.Ctx, first))
 		take(holder)
 		take(gone)
 		release(gone)
@@ -97,9 +97,9 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 
 		// The first waiter is evicted, and then a late copy of its draw lands.
 		release(first)
-		env.NoError(backend.Draw(env.Ctx, first))
+		env.NoError(claimStore.Draw(env.Ctx, first))
 		for _, group := range [][]storage.Extension{nil, {{Ref: second.Ref, Lease: time.Hour}}} {
-			results, err := backend.Extend(env.Ctx, append(group, storage.Extension{Ref: first.Ref, Lease: time.Hour, Ticket: before[1].Fence}))
+			results, err := claimStore.Extend(env.Ctx, append(group, storage.Extension{Ref: first.Ref, Lease: time.Hour, Ticket: before[1].Fence}))
 			env.NoError(err)
 			env.NotEqual(storage.Done, results[len(group)].Outcome, "it was promoted on its old ticket")
 		}
@@ -109,14 +109,14 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 // A group's statement is not a lone request's, and a store forms groups only by
 // chance. So these tests hand the dialect whole lists, and the same requests singly.
 
-// settle sends a group, and then alone each request that it skipped.
-func settle[Q any](env *harness.Env, send func(context.Context, []Q) ([]storage.Result, error), group ...Q) []storage.Result {
+// sendGroup sends a group, and then alone each request that it skipped.
+func sendGroup[Q any](env *harness.Env, send func(context.Context, []Q) ([]storage.Result, error), group ...Q) []storage.Result {
 	env.T.Helper()
 	results, err := send(env.Ctx, group)
 	env.NoError(err)
 	for i, r := range results {
 		if r.Outcome == storage.Skipped {
-			results[i] = settle(env, send, group[i])[0]
+			results[i] = sendGroup(env, send, group[i])[0]
 		}
 	}
 	return results
@@ -133,11 +133,11 @@ func claimsOn(token string, n int) []storage.Claim {
 	return claims
 }
 
-// singly sends each request alone.
-func singly[Q any](env *harness.Env, send func(context.Context, []Q) ([]storage.Result, error), requests ...Q) (results []storage.Result) {
+// sendSingly sends each request alone.
+func sendSingly[Q any](env *harness.Env, send func(context.Context, []Q) ([]storage.Result, error), requests ...Q) (results []storage.Result) {
 	env.T.Helper()
 	for _, q := range requests {
-		results = append(results, settle(env, send, q)...)
+		results = append(results, sendGroup(env, send, q)...)
 	}
 	return results
 }
@@ -146,8 +146,8 @@ func TestAGroupTakesOnlyTheRowsThatAreFree(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		backend := claimStorage(env)
-		requireOnlyFreeRowsTaken(env, backend, func(claims []storage.Claim) []storage.Result { return settle(env, backend.Take, claims...) })
+		claimStore := claimStorage(env)
+		requireOnlyFreeRowsTaken(env, claimStore, func(claims []storage.Claim) []storage.Result { return sendGroup(env, claimStore.Take, claims...) })
 	})
 }
 
@@ -159,26 +159,26 @@ func TestALoneRequestTakesOnlyARowThatIsFree(t *testing.T) {
 			env.DB = d.Open(env.T)
 			for _, familiar := range []bool{false, true} {
 				env.Exec(`DELETE FROM dblock_locks`)
-				backend := claimStorage(env)
+				claimStore := claimStorage(env)
 				for _, c := range claimsOn("first", 7)[1:] {
 					if familiar {
-						singly(env, backend.Take, c)
-						singly(env, backend.Release, storage.Release{Ref: c.Ref})
+						sendSingly(env, claimStore.Take, c)
+						sendSingly(env, claimStore.Release, storage.Release{Ref: c.Ref})
 					}
 				}
-				requireOnlyFreeRowsTaken(env, claimStorage(env), func(claims []storage.Claim) []storage.Result { return singly(env, backend.Take, claims...) })
+				requireOnlyFreeRowsTaken(env, claimStorage(env), func(claims []storage.Claim) []storage.Result { return sendSingly(env, claimStore.Take, claims...) })
 			}
 		}
 	})
 }
 
 // requireOnlyFreeRowsTaken has backend leave a row of each kind, and checks what take makes of them.
-func requireOnlyFreeRowsTaken(env *harness.Env, backend storage.Claims, take func([]storage.Claim) []storage.Result) {
+func requireOnlyFreeRowsTaken(env *harness.Env, claimStore storage.Claims, take func([]storage.Claim) []storage.Result) {
 	const absent, released, expired, ahead, held, queued, late = 0, 1, 2, 3, 4, 5, 6
 	old, claims := claimsOn("old", 7), claimsOn("new", 7)
 	old[late] = claims[late]
-	settle(env, backend.Take, old[released:]...)
-	settle(env, backend.Release, storage.Release{Ref: old[released].Ref}, storage.Release{Ref: old[ahead].Ref}, storage.Release{Ref: old[late].Ref})
+	sendGroup(env, claimStore.Take, old[released:]...)
+	sendGroup(env, claimStore.Release, storage.Release{Ref: old[released].Ref}, storage.Release{Ref: old[ahead].Ref}, storage.Release{Ref: old[late].Ref})
 	env.Exec(`UPDATE dblock_locks SET expires = 1 WHERE name = ?`, []byte(old[expired].Text))
 	env.Exec(`UPDATE dblock_locks SET expires = 1, queued = 1 WHERE name = ?`, []byte(old[queued].Text))
 	env.Exec(`UPDATE dblock_locks SET counter = ? WHERE name = ?`, int64(1)<<52, []byte(old[ahead].Text))
@@ -200,7 +200,7 @@ func requireOnlyFreeRowsTaken(env *harness.Env, backend storage.Claims, take fun
 		env.Greater(fence, counters[i], i)
 		env.Equal([]int64{fence, time.Hour.Microseconds()}, []int64{column("counter", i), expires - column("since", i)}, i)
 		if i == ahead && r.Outcome == storage.Refused {
-			continue // MySQL can report only a fence that is the time, and leaves this one to be read from the line
+			continue // MySQL can report only a fence that is the time, and leaves this one to be read from the wait queue
 		}
 		env.Equal(storage.Done, r.Outcome, i)
 		env.Equal(fence, r.Fence, i)
@@ -218,9 +218,9 @@ func TestAGroupReleasesOnlyItsOwnRows(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		backend, mine, theirs := claimStorage(env), claimsOn("mine", 4), claimsOn("theirs", 4)
-		settle(env, backend.Take, mine[0], mine[1], theirs[2])
-		results := settle(env, backend.Release, storage.Release{Ref: mine[0].Ref}, storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
+		claimStore, mine, theirs := claimStorage(env), claimsOn("mine", 4), claimsOn("theirs", 4)
+		sendGroup(env, claimStore.Take, mine[0], mine[1], theirs[2])
+		results := sendGroup(env, claimStore.Release, storage.Release{Ref: mine[0].Ref}, storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
 			storage.Release{Ref: mine[2].Ref}, storage.Release{Ref: mine[3].Ref})
 		env.Equal([]storage.Outcome{storage.Done, storage.Done}, []storage.Outcome{results[0].Outcome, results[1].Outcome})
 
@@ -228,8 +228,8 @@ func TestAGroupReleasesOnlyItsOwnRows(t *testing.T) {
 		env.Len(left, 2)
 		env.Equal(time.Minute, left[0].Expires.Sub(left[0].Since), "the minimum hold")
 		env.Equal(time.Hour, left[1].Expires.Sub(left[1].Since), "another's claim")
-		env.Equal(storage.Done, settle(env, backend.Extend, storage.Extension{Ref: theirs[2].Ref, Lease: time.Hour})[0].Outcome)
-		env.Equal(storage.Refused, settle(env, backend.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
+		env.Equal(storage.Done, sendGroup(env, claimStore.Extend, storage.Extension{Ref: theirs[2].Ref, Lease: time.Hour})[0].Outcome)
+		env.Equal(storage.Refused, sendGroup(env, claimStore.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
 		env.MustAcquire(env.A, "0")
 		env.MustAcquire(env.A, "3")
 	})
@@ -242,13 +242,13 @@ func TestALoneReleaseSaysWhetherItFoundItsClaim(t *testing.T) {
 		for _, d := range env.Database.Variants() {
 			env.DB = d.Open(env.T)
 			env.Exec(`DELETE FROM dblock_locks`)
-			backend, mine, theirs := claimStorage(env), claimsOn("mine", 4), claimsOn("theirs", 4)
-			settle(env, backend.Take, mine[0], mine[1], theirs[2])
+			claimStore, mine, theirs := claimStorage(env), claimsOn("mine", 4), claimsOn("theirs", 4)
+			sendGroup(env, claimStore.Take, mine[0], mine[1], theirs[2])
 			for _, want := range [][]storage.Outcome{
 				{storage.Done, storage.Done, storage.Refused, storage.Refused},
 				{storage.Refused, storage.Refused, storage.Refused, storage.Refused},
 			} {
-				for i, r := range singly(env, backend.Release, storage.Release{Ref: mine[0].Ref}, storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
+				for i, r := range sendSingly(env, claimStore.Release, storage.Release{Ref: mine[0].Ref}, storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
 					storage.Release{Ref: mine[2].Ref}, storage.Release{Ref: mine[3].Ref}) {
 					env.Equal(want[i], r.Outcome, "%d on %s", i, d.URL)
 				}
@@ -257,7 +257,7 @@ func TestALoneReleaseSaysWhetherItFoundItsClaim(t *testing.T) {
 			env.Len(left, 2)
 			env.Equal(time.Minute, left[0].Expires.Sub(left[0].Since), "the minimum hold")
 			env.Equal(time.Hour, left[1].Expires.Sub(left[1].Since), "another's claim")
-			env.Equal(storage.Refused, singly(env, backend.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
+			env.Equal(storage.Refused, sendSingly(env, claimStore.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
 			env.MustRelease(env.MustAcquire(env.A, "0"), env.MustAcquire(env.A, "3"))
 		}
 	})
@@ -268,14 +268,14 @@ func TestAGroupDoesNotWaitForALockedRow(t *testing.T) {
 	// SQLite has no row locks.
 	harness.Servers(t, func(env *harness.Env) {
 		env.OpenStores()
-		backend, claims := claimStorage(env), claimsOn("mine", 3)
+		claimStore, claims := claimStorage(env), claimsOn("mine", 3)
 		releases := []storage.Release{{Ref: claims[0].Ref}, {Ref: claims[1].Ref}, {Ref: claims[2].Ref}}
 		env.MustRelease(env.MustAcquire(env.A, "1"))
 		_, err := env.Begin().ExecContext(env.Ctx, env.Engine.Rebind(`UPDATE dblock_locks SET ttl = 1 WHERE space = 0 AND name = ? AND slot = 0`), []byte("1"))
 		env.NoError(err)
 
 		// Either the whole group is turned back, or it passes over that row.
-		results, err := backend.Take(env.Ctx, claims)
+		results, err := claimStore.Take(env.Ctx, claims)
 		if err != nil {
 			env.Equal(sqldb.Busy, sqldb.KindOf(err), err)
 			env.Empty(env.Claims(""))
@@ -283,7 +283,7 @@ func TestAGroupDoesNotWaitForALockedRow(t *testing.T) {
 		}
 		env.Equal([]storage.Outcome{storage.Done, storage.Skipped, storage.Done}, []storage.Outcome{results[0].Outcome, results[1].Outcome, results[2].Outcome})
 		env.Len(env.Claims(""), 2)
-		_, err = backend.Release(env.Ctx, releases)
+		_, err = claimStore.Release(env.Ctx, releases)
 		env.NoError(err)
 		env.Empty(env.Claims(""))
 	})
@@ -295,8 +295,8 @@ func TestAReleaseIsAnnouncedOnlyIfSomebodyWaits(t *testing.T) {
 		env.OpenStores()
 		ctx, stop := context.WithCancel(env.Ctx)
 		defer stop()
-		backend, woken := claimStorage(env), make(chan storage.Mark, 16)
-		listener := env.Go(func() error { return backend.Listen(ctx, func(mark storage.Mark) { woken <- mark }) })
+		claimStore, woken := claimStorage(env), make(chan storage.Mark, 16)
+		listener := env.Go(func() error { return claimStore.Listen(ctx, func(mark storage.Mark) { woken <- mark }) })
 		env.Zero(harness.Await(env, woken))
 
 		env.MustRelease(env.MustAcquire(env.A, "unwanted"))
@@ -312,7 +312,7 @@ func TestAReleaseIsAnnouncedOnlyIfSomebodyWaits(t *testing.T) {
 		env.MustRelease(env.AwaitGrant(third))
 
 		env.Exec(`NOTIFY dblock_wake, '0 78'`) // as an earlier release announces the name "x"
-		env.Equal(storage.AnyMark, harness.Await(env, woken), "the last in line was announced to nobody")
+		env.Equal(storage.AnyMark, harness.Await(env, woken), "the last in the wait queue was announced to nobody")
 
 		stop()
 		env.NoError(harness.Await(env, listener))
@@ -324,8 +324,8 @@ func TestAListenerGivesWayToTheApplication(t *testing.T) {
 	harness.On(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.DB.SetMaxOpenConns(3)
-		backend, woken := claimStorage(env), make(chan storage.Mark, 2)
-		listen := func() error { return backend.Listen(env.Ctx, func(mark storage.Mark) { woken <- mark }) }
+		claimStore, woken := claimStorage(env), make(chan storage.Mark, 2)
+		listen := func() error { return claimStore.Listen(env.Ctx, func(mark storage.Mark) { woken <- mark }) }
 		listener := env.Go(listen)
 		harness.Await(env, woken)
 

@@ -19,14 +19,15 @@ import (
 	"github.com/dblock/dblock/internal/testing/harness"
 )
 
+// wrapHandler puts the middleware around handle. The scope of a key is the user in the request's URL.
 func wrapHandler(env *harness.Env, store *dblock.Store, handle http.HandlerFunc, opts ...idempotency.Option) http.Handler {
 	wrap, err := idempotency.Middleware(store, func(r *http.Request) string { return r.URL.User.Username() }, opts...)
 	env.NoError(err)
 	return wrap(handle)
 }
 
-// ask makes a request that is given as "METHOD URL BODY".
-func ask(ctx context.Context, h http.Handler, request string, keys ...string) *httptest.ResponseRecorder {
+// serveRequest makes a request that is given as "METHOD URL BODY".
+func serveRequest(ctx context.Context, h http.Handler, request string, keys ...string) *httptest.ResponseRecorder {
 	parts := strings.SplitN(request+" ", " ", 3)
 	r := httptest.NewRequestWithContext(ctx, parts[0], parts[1], strings.NewReader(strings.TrimSpace(parts[2])))
 	r.Header["Idempotency-Key"] = keys
@@ -35,6 +36,7 @@ func ask(ctx context.Context, h http.Handler, request string, keys ...string) *h
 	return w
 }
 
+// requireProblem checks that a response is a problem document with the status.
 func requireProblem(env *harness.Env, status int, w *httptest.ResponseRecorder) {
 	env.T.Helper()
 	env.Equal(status, w.Code, w.Body.String())
@@ -55,7 +57,7 @@ func TestARepeatedRequestGetsTheStoredResponse(t *testing.T) {
 			fmt.Fprintf(w, "%d %s\n\xff", calls.Add(1), body)
 		}
 		a, b := wrapHandler(env, env.A, handle, idempotency.MaxBody(10)), wrapHandler(env, env.B, handle, idempotency.Optional())
-		first, again := ask(env.Ctx, a, "POST /orders tea", `k\1`), ask(env.Ctx, b, "POST /orders tea", `"k\\1"`)
+		first, again := serveRequest(env.Ctx, a, "POST /orders tea", `k\1`), serveRequest(env.Ctx, b, "POST /orders tea", `"k\\1"`)
 		env.Equal(http.Header{"Location": {"/a", "/b"}}, first.Header())
 		env.Equal(http.Header{"Location": {"/a", "/b"}, "Idempotent-Replayed": {"true"}}, again.Header())
 		for _, w := range []*httptest.ResponseRecorder{first, again} {
@@ -63,18 +65,18 @@ func TestARepeatedRequestGetsTheStoredResponse(t *testing.T) {
 			env.Equal("1 tea\n\xff", w.Body.String())
 		}
 		for _, other := range []string{"POST /orders milk", "POST /orders?x tea", "PUT /orders tea"} {
-			requireProblem(env, http.StatusUnprocessableEntity, ask(env.Ctx, a, other, `k\1`))
+			requireProblem(env, http.StatusUnprocessableEntity, serveRequest(env.Ctx, a, other, `k\1`))
 		}
 		for _, keys := range [][]string{nil, {""}, {`""`}, {`"open`}, {"é"}, {strings.Repeat("k", 256)}, {"1", "2"}} {
-			requireProblem(env, http.StatusBadRequest, ask(env.Ctx, a, "POST /orders tea", keys...))
+			requireProblem(env, http.StatusBadRequest, serveRequest(env.Ctx, a, "POST /orders tea", keys...))
 		}
-		requireProblem(env, http.StatusRequestEntityTooLarge, ask(env.Ctx, a, "POST /orders a great deal of tea", "large"))
+		requireProblem(env, http.StatusRequestEntityTooLarge, serveRequest(env.Ctx, a, "POST /orders a great deal of tea", "large"))
 		env.EqualValues(1, calls.Load())
 
-		env.Equal("2 tea\n\xff", ask(env.Ctx, a, "POST http://eve@shop/orders tea", `k\1`).Body.String(), "another client has keys of its own")
-		env.Equal("3 \n\xff", ask(env.Ctx, a, "GET /orders", `k\1`).Body.String())
-		env.Equal("4 \n\xff", ask(env.Ctx, a, "DELETE /orders").Body.String())
-		env.Equal("5 \n\xff", ask(env.Ctx, b, "POST /orders").Body.String())
+		env.Equal("2 tea\n\xff", serveRequest(env.Ctx, a, "POST http://eve@shop/orders tea", `k\1`).Body.String(), "another client has keys of its own")
+		env.Equal("3 \n\xff", serveRequest(env.Ctx, a, "GET /orders", `k\1`).Body.String())
+		env.Equal("4 \n\xff", serveRequest(env.Ctx, a, "DELETE /orders").Body.String())
+		env.Equal("5 \n\xff", serveRequest(env.Ctx, b, "POST /orders").Body.String())
 		_, err := idempotency.Middleware(env.A, nil)
 		env.ErrorIs(err, dblock.ErrInvalid)
 	})
@@ -88,10 +90,10 @@ func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 		h := wrapHandler(env, env.A, func(w http.ResponseWriter, r *http.Request) { (<-steps)(w, r) }, idempotency.FinishWithin(time.Millisecond))
 		for range 5 {
 			steps <- func(http.ResponseWriter, *http.Request) { panic("ouch") }
-			env.Panics(func() { ask(env.Ctx, h, "POST /", "k") })
+			env.Panics(func() { serveRequest(env.Ctx, h, "POST /", "k") })
 		}
 		steps <- func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "down", http.StatusBadGateway) }
-		env.Equal("down\n", ask(env.Ctx, h, "POST /", "k").Body.String())
+		env.Equal("down\n", serveRequest(env.Ctx, h, "POST /", "k").Body.String())
 		for _, status := range []int{http.StatusContinue, http.StatusBadRequest} { // the client leaves, and the handler runs out of time
 			gone, leave := context.WithCancel(env.Ctx)
 			steps <- func(w http.ResponseWriter, r *http.Request) {
@@ -99,15 +101,15 @@ func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 				<-r.Context().Done()
 				w.WriteHeader(status)
 			}
-			env.NotEqual(http.StatusOK, ask(gone, h, "POST /", "k").Code)
+			env.NotEqual(http.StatusOK, serveRequest(gone, h, "POST /", "k").Code)
 		}
 
 		steps <- func(w http.ResponseWriter, _ *http.Request) {
-			requireProblem(env, http.StatusConflict, ask(env.Ctx, wrapHandler(env, env.B, nil), "POST /", "k"))
+			requireProblem(env, http.StatusConflict, serveRequest(env.Ctx, wrapHandler(env, env.B, nil), "POST /", "k"))
 			http.Error(w, "declined", http.StatusPaymentRequired)
 		}
 		for range 2 {
-			env.Equal(http.StatusPaymentRequired, ask(env.Ctx, h, "POST /", "k").Code)
+			env.Equal(http.StatusPaymentRequired, serveRequest(env.Ctx, h, "POST /", "k").Code)
 		}
 
 		for _, size := range []int{1 << 20, 3 << 20} {
@@ -116,11 +118,11 @@ func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 					_, _ = w.Write(bytes.Repeat([]byte("x"), 1<<19))
 				}
 			}
-			env.Equal(size, ask(env.Ctx, h, "POST /", fmt.Sprint(size)).Body.Len())
-			requireProblem(env, http.StatusGone, ask(env.Ctx, h, "POST /", fmt.Sprint(size)))
+			env.Equal(size, serveRequest(env.Ctx, h, "POST /", fmt.Sprint(size)).Body.Len())
+			requireProblem(env, http.StatusGone, serveRequest(env.Ctx, h, "POST /", fmt.Sprint(size)))
 		}
 		env.NoError(env.A.Close())
-		requireProblem(env, http.StatusServiceUnavailable, ask(env.Ctx, h, "POST /", "k"))
+		requireProblem(env, http.StatusServiceUnavailable, serveRequest(env.Ctx, h, "POST /", "k"))
 	})
 }
 
@@ -136,7 +138,11 @@ func TestAResponseCommitsWithItsHandlersWrites(t *testing.T) {
 			response := idempotency.Response{Status: http.StatusCreated, Header: http.Header{"Location": {"/1"}}, Body: []byte("made")}
 			_ = env.Transact(func(tx *sql.Tx) error {
 				_, err := tx.ExecContext(r.Context(), `INSERT INTO effects VALUES (1)`)
-				return errors.Join(err, idempotency.Complete(r.Context(), tx, response), map[int64]error{1: errBoom}[n])
+				err = errors.Join(err, idempotency.Complete(r.Context(), tx, response))
+				if n == 1 {
+					return errors.Join(err, errBoom)
+				}
+				return err
 			})
 			if n == 1 {
 				response.Write(w) // although it has rolled back
@@ -144,9 +150,9 @@ func TestAResponseCommitsWithItsHandlersWrites(t *testing.T) {
 				http.Error(w, "the commit's reply was lost", http.StatusInternalServerError)
 			}
 		})
-		requireProblem(env, http.StatusInternalServerError, ask(env.Ctx, h, "POST /", "k"))
+		requireProblem(env, http.StatusInternalServerError, serveRequest(env.Ctx, h, "POST /", "k"))
 		for range 2 {
-			w := ask(env.Ctx, h, "POST /", "k")
+			w := serveRequest(env.Ctx, h, "POST /", "k")
 			env.Equal("201 made /1 kept\n", fmt.Sprintln(w.Code, w.Body, w.Header().Get("Location"), w.Header().Get("Early")))
 		}
 		env.EqualValues(2, calls.Load())

@@ -72,13 +72,13 @@ func TestWhichRequestsAreTheSame(t *testing.T) {
 			{"Account", "1", "2", false},
 			{"User-Agent", "1", "2", true},
 		} {
-			ask := func(value string) int {
+			serveRequest := func(value string) int {
 				r := post(env, fmt.Sprint(i), "/", "tea", c.name, value)
 				r.Host = r.Header.Get("Host")
 				return call(guarded, r).Code
 			}
-			env.Equal(http.StatusOK, ask(c.first))
-			env.Equal(map[bool]int{true: http.StatusOK, false: http.StatusUnprocessableEntity}[c.same], ask(c.second), "%+v", c)
+			env.Equal(http.StatusOK, serveRequest(c.first))
+			env.Equal(map[bool]int{true: http.StatusOK, false: http.StatusUnprocessableEntity}[c.same], serveRequest(c.second), "%+v", c)
 		}
 	})
 }

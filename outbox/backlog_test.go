@@ -1,6 +1,7 @@
 package outbox_test
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"fmt"
@@ -27,42 +28,45 @@ func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
 		env.DB = meter.DB
 		box := open(env, env.StoreOn(meter.DB))
 		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
-		// batch delivers 20 messages, and leaves those that are due later.
-		batch := func(relay bool) int64 {
+		// A reader runs a consumer that passes each message, or the first of each batch, to handle.
+		type reader func(ctx context.Context, handle func(context.Context, outbox.Message) error) error
+		options := []outbox.Option{outbox.Workers(1), outbox.BatchSize(2)}
+		byConsume := func(ctx context.Context, handle func(context.Context, outbox.Message) error) error {
+			return box.Consume(ctx, "t", "g", func(ctx context.Context, d *outbox.Delivery) error { return handle(ctx, d.Message) }, options...)
+		}
+		byRelay := func(ctx context.Context, handle func(context.Context, outbox.Message) error) error {
+			return box.Relay(ctx, "t", "g", func(ctx context.Context, batch []outbox.Message) error { return handle(ctx, batch[0]) }, options...)
+		}
+
+		// cost returns how much the database reads to deliver 20 messages. Those that are due later are left.
+		cost := func(read reader) int64 {
 			return meter.Cost(func() {
-				var n atomic.Int64
-				count := func(ctx context.Context, m outbox.Message) error {
+				var handled atomic.Int64
+				handle := func(ctx context.Context, m outbox.Message) error {
 					if m.ID == "dead/head" {
 						return dblock.Permanent(errBoom)
 					}
-					if n.Add(1) > 20 {
+					if handled.Add(1) > 20 {
 						<-ctx.Done()
 					}
 					return ctx.Err()
 				}
-				stop := env.Start(func(ctx context.Context) error {
-					if relay {
-						return box.Relay(ctx, "t", "g", func(ctx context.Context, ms []outbox.Message) error { return count(ctx, ms[0]) }, outbox.BatchSize(2), outbox.Workers(1))
-					}
-					return box.Consume(ctx, "t", "g", func(ctx context.Context, d *outbox.Delivery) error { return count(ctx, d.Message) }, outbox.Workers(1), outbox.BatchSize(2))
-				})
-				env.Until("they have come", func() bool { return n.Load() > 20 })
+				stop := env.Start(func(ctx context.Context) error { return read(ctx, handle) })
+				env.Until("they have come", func() bool { return handled.Load() > 20 })
 				env.ErrorIs(stop(), context.Canceled)
 			})
 		}
 		analyze := func() {
-			env.Exec(map[string]string{"sqlite": "ANALYZE", "postgres": "ANALYZE", "mysql": "ANALYZE TABLE dblock_outbox_deliveries"}[env.Engine.Dialect().String()])
+			env.Exec(env.Engine.Analyze("dblock_outbox_deliveries"))
 		}
-		hot := func(n int) (ids []string) {
-			for i := range n {
-				ids = append(ids, fmt.Sprint("hot/", i))
-			}
-			return ids
+		ids := []string{"dead/head"}
+		for i := range 200 {
+			ids = append(ids, fmt.Sprint("hot/", i))
 		}
-		env.NoError(box.PublishNow(env.Ctx, messages(append([]string{"dead/head"}, hot(200)...)...)...))
-		batch(false)
+		env.NoError(box.PublishNow(env.Ctx, messages(ids...)...))
+		cost(byConsume)
 		analyze() // plans are now made for a table that is small
-		small := max(batch(false), batch(true))
+		small := max(cost(byConsume), cost(byRelay))
 
 		// 10,000 each are behind a dead message, delayed, behind a key that is in use, and due.
 		queue := env.Number(`SELECT MIN(queue) FROM dblock_outbox_deliveries`)
@@ -70,13 +74,18 @@ func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
 			key   string
 			state int
 			due   int64
-		}{{"'dead'", 2, 1}, {"i", 0, 7e15}, {"'hot'", 2, 1}, {"i + 10000", 0, time.Now().UnixMicro()}} {
+		}{
+			{key: "'dead'", state: 2, due: 1},
+			{key: "i", state: 0, due: 7e15},
+			{key: "'hot'", state: 2, due: 1},
+			{key: "i + 10000", state: 0, due: time.Now().UnixMicro()},
+		} {
 			env.Exec(fmt.Sprintf(`INSERT INTO dblock_outbox_deliveries (queue, state, due, size, created, work_key, id, headers, payload)
 			SELECT %d, %d, %d, 0, 1, %s, %s, %s, %[6]s FROM %s`, queue, kind.state, kind.due, env.Engine.Bytes(kind.key), env.Engine.Bytes("i"), env.Engine.Bytes("'{}'"), testdb.Numbers(4)))
 		}
 		for range 2 {
-			env.Less(batch(false), 3*small+2000, "Consume")
-			env.Less(batch(true), 3*small+2000, "Relay")
+			env.Less(cost(byConsume), 3*small+2000, "Consume")
+			env.Less(cost(byRelay), 3*small+2000, "Relay")
 			analyze()
 		}
 	})
@@ -98,7 +107,7 @@ func TestLoadMessagesBehindADeadOneAreMovedOutOfTheWay(t *testing.T) {
 			return nil
 		}, outbox.Workers(1))
 		env.Equal([]string{"k/dead", "free"}, harness.AwaitN(env, got, 2))
-		settle(env, box, "g", len(ids)-1, 1)
+		awaitBacklog(env, box, "g", len(ids)-1, 1)
 		env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state = 0`))
 		n, err := box.Purge(env.Ctx, "t", "g")
 		env.NoError(err)
@@ -125,7 +134,7 @@ func TestLoadAConsumerHoldsOnlySoManyBytes(t *testing.T) {
 		time.Sleep(500 * time.Millisecond)
 		env.EqualValues(32, inside.Load())
 		close(finish)
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 	})
 }
 
@@ -139,21 +148,59 @@ func TestLoadIdleGroupsShareOneRead(t *testing.T) {
 			env.Start(func(ctx context.Context) error { return box.Consume(ctx, fmt.Sprint(i/2), fmt.Sprint(i), idsTo(nil)) })
 		}
 		env.Until("all are up", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 1`) == groups })
-		var beats, others atomic.Int64
+		var sharedReads, others atomic.Int64
 		tap.Intercept(func(st faults.Statement) error {
 			if strings.Contains(st.SQL, "DISTINCT") {
-				beats.Add(1)
+				sharedReads.Add(1)
 			} else if strings.Contains(st.SQL, "dblock_outbox") {
 				others.Add(1)
 			}
 			return st.Run()
 		})
 		env.Until("four reads in a row are all that it does", func() bool {
-			from, before := beats.Load(), others.Load()
-			env.Until("it has read", func() bool { return beats.Load() >= from+4 })
+			from, before := sharedReads.Load(), others.Load()
+			env.Until("it has read", func() bool { return sharedReads.Load() >= from+4 })
 			return others.Load() == before
 		})
 	})
+}
+
+// dumpAndRestore copies the test's database with the engine's own tools, to a new server or file.
+func dumpAndRestore(env *harness.Env) testdb.Database {
+	if !env.OnServer() {
+		restored := env.Engine.New(env.T)
+		env.Exec(`VACUUM INTO ?`, restored.Name())
+		return restored
+	}
+
+	_, restored := env.Engine.Private(env.T)
+	dumper := "mariadb-dump"
+	loader := "mariadb"
+	if env.Engine == testdb.Postgres {
+		dumper = "pg_dump"
+		loader = "psql"
+	}
+	dump, err := clientCommand(env, dumper, env.Database).Output()
+	env.NoError(err)
+
+	restore := clientCommand(env, loader, restored)
+	restore.Stdin = bytes.NewReader(dump)
+	out, err := restore.CombinedOutput()
+	env.NoError(err, string(out))
+	return restored
+}
+
+// clientCommand returns a command that runs one of the engine's client programs on a database.
+func clientCommand(env *harness.Env, name string, database testdb.Database) *exec.Cmd {
+	server, err := env.Engine.Program()
+	env.NoError(err)
+	path, err := testdb.Find(nil, filepath.Join(filepath.Dir(server), name), name)
+	testdb.Skip(env.T, err)
+	if env.Engine == testdb.Postgres {
+		return exec.CommandContext(env.Ctx, path, "-d", database.URL)
+	}
+	_, port, _ := strings.Cut(database.Address(), ":")
+	return exec.CommandContext(env.Ctx, path, "--no-defaults", "-h127.0.0.1", "-P"+port, "-uroot", database.Name())
 }
 
 func TestLoadPendingMessagesSurviveADumpAndARestore(t *testing.T) {
@@ -168,32 +215,7 @@ func TestLoadPendingMessagesSurviveADumpAndARestore(t *testing.T) {
 		env.NoError(env.Transact(func(tx *sql.Tx) error { return open(env, env.B).Publish(env.Ctx, tx, messages("k/3")...) }))
 		env.NoError(env.B.Close())
 
-		var restored testdb.Database
-		if env.OnServer() {
-			_, restored = env.Engine.Private(env.T)
-			program, err := env.Engine.Program()
-			env.NoError(err)
-			client := func(name string, d testdb.Database) *exec.Cmd {
-				path, err := testdb.Find(nil, filepath.Join(filepath.Dir(program), name), name)
-				testdb.Skip(env.T, err)
-				if env.Engine == testdb.Postgres {
-					return exec.CommandContext(env.Ctx, path, "-d", d.URL)
-				}
-				_, port, _ := strings.Cut(d.Address(), ":")
-				return exec.CommandContext(env.Ctx, path, "--no-defaults", "-h127.0.0.1", "-P"+port, "-uroot", d.Name())
-			}
-			names := map[testdb.Engine][2]string{testdb.Postgres: {"pg_dump", "psql"}, testdb.MySQL: {"mariadb-dump", "mariadb"}, testdb.MariaDB: {"mariadb-dump", "mariadb"}}[env.Engine]
-			dump, err := client(names[0], env.Database).Output()
-			env.NoError(err)
-			restore := client(names[1], restored)
-			restore.Stdin = strings.NewReader(string(dump))
-			out, err := restore.CombinedOutput()
-			env.NoError(err, string(out))
-		} else {
-			restored = env.Engine.New(env.T)
-			env.Exec(`VACUUM INTO ?`, restored.Name())
-		}
-		env.Use(restored)
+		env.Use(dumpAndRestore(env))
 		box, got := open(env, env.A), make(chan string, 10)
 		publish(env, box, "k/4")
 		harness.AdvanceStores(time.Hour, env.A)
@@ -216,12 +238,12 @@ func TestLoadSessionsThatAreSetAnyWay(t *testing.T) {
 			all := messages("k/dead", "k/1", "k/2")
 			all[2].Payload = []byte("\xbf'\\\x00")
 			env.NoError(env.Transact(func(tx *sql.Tx) error { return box.Publish(env.Ctx, tx, all...) }))
-			settle(env, box, "g", 2, 1)
+			awaitBacklog(env, box, "g", 2, 1)
 			n, err := box.Discard(env.Ctx, "t", "g", deadLetters(env, box)["k/dead"].ID)
 			env.NoError(err)
 			env.Equal(1, n)
 			env.Equal([]string{"k/1", "k/2\xbf'\\\x00"}, harness.AwaitN(env, got, 2))
-			settle(env, box, "g", 0, 0)
+			awaitBacklog(env, box, "g", 0, 0)
 			env.ErrorIs(stop(), context.Canceled)
 			env.NoError(box.Subscribe(env.Ctx, "t", "late"))
 			env.Equal(3, allStats(env, box)[1].Pending)

@@ -16,6 +16,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/dialect"
 	"github.com/dblock/dblock/internal/testing/faults"
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/internal/testing/testdb"
@@ -68,8 +69,10 @@ func TestEveryKindOfFailureUsesAnAttemptAndIsRecorded(t *testing.T) {
 			}
 			return nil
 		}, outbox.Backoff(0, time.Millisecond), outbox.Timeout(20*time.Millisecond), outbox.Workers(2))
-		env.NoError(box.PublishNow(env.Ctx, append(messages("panic", "exit", "nil pointer", "timeout", "text", "fine"), outbox.Message{Topic: "t", ID: "error", Payload: []byte("private")})...))
-		settle(env, box, "g", 0, 6)
+		all := messages("panic", "exit", "nil pointer", "timeout", "text", "fine")
+		all = append(all, outbox.Message{Topic: "t", ID: "error", Payload: []byte("private")})
+		env.NoError(box.PublishNow(env.Ctx, all...))
+		awaitBacklog(env, box, "g", 0, 6)
 		dead := deadLetters(env, box)
 		for id, says := range map[string]string{"panic": "ouch", "exit": "goroutine", "nil pointer": "panicked", "timeout": "deadline", "text": `a\0bé`, "error": "boom"} {
 			env.Equal(3, dead[id].Attempts, id)
@@ -98,17 +101,18 @@ func TestTheDefaultPausesAddUpToAboutADay(t *testing.T) {
 		})
 		publish(env, box, "1")
 		var total time.Duration
-		for n := harness.Await(env, attempts); ; n = harness.Await(env, attempts) {
+		for {
+			attempt := harness.Await(env, attempts)
 			env.Until("the failure is recorded", func() bool {
-				return env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state = 1 AND attempts = ?`, n) == 0
+				return env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state = 1 AND attempts = ?`, attempt) == 0
 			})
 			if len(deadLetters(env, box)) > 0 {
 				break
 			}
 			due := time.UnixMicro(env.Number(`SELECT due FROM dblock_outbox_deliveries`))
-			pause := max(time.Until(due)-total, 0)
-			total += pause
-			harness.AdvanceStores(pause+time.Millisecond, env.A)
+			delay := max(time.Until(due)-total, 0)
+			total += delay
+			harness.AdvanceStores(delay+time.Millisecond, env.A)
 		}
 		env.InDelta(24, total.Hours(), 3)
 	})
@@ -181,7 +185,7 @@ func TestOneOfTenProcessesMakesARetry(t *testing.T) {
 			b := open(env, store)
 			env.Start(func(ctx context.Context) error { return b.Consume(ctx, "t", "g", idsTo(got)) })
 		}
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		env.Len(got, 1)
 	})
 }
@@ -191,7 +195,11 @@ func TestCompleteMakesAnEffectOnce(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.Exec(`CREATE TABLE effects (n BIGINT)`)
-		box := open(env, env.StoreOn(env.Database.WithParameters(map[bool]string{true: "clientFoundRows=true", false: "pool_max_conns=8"}[env.Engine.Dialect().String() == "mysql"]).Open(env.T)))
+		setting := "pool_max_conns=8"
+		if env.Engine.Dialect() == dialect.MySQL {
+			setting = "clientFoundRows=true"
+		}
+		box := open(env, env.StoreOn(env.Database.WithParameters(setting).Open(env.T)))
 		lossy, tap := env.TappedPool()
 		var starts sync.Map
 		problems, kept := make(chan error, 10), make(chan *outbox.Delivery, 1)
@@ -217,7 +225,7 @@ func TestCompleteMakesAnEffectOnce(t *testing.T) {
 		publish(env, box, "k/twice", "k/reply lost", "k/rolled back", "k/error after")
 		env.ErrorIs(harness.Await(env, problems), dblock.ErrConflict)
 		env.ErrorIs(harness.Await(env, problems), dblock.ErrLost, "an earlier attempt is too late")
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		env.Equal(4, env.CountRows("effects"))
 		for id, want := range map[string]int{"k/twice": 1, "k/reply lost": 1, "k/rolled back": 2, "k/error after": 1} {
 			attempts, _ := starts.Load(id)
@@ -283,12 +291,12 @@ func TestDoneStaysDoneWhenAnEarlierHandlerWakes(t *testing.T) {
 			return writeAndComplete(env, ctx, env.DB, d)
 		})
 		env.False(harness.Await(env, overlapped), "a context ends before anybody else is given its work")
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		tap.Intercept(nil)
 		close(wake)
 		env.ErrorIs(harness.Await(env, late), dblock.ErrLost)
 		env.ErrorIs(stop(), context.Canceled)
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		env.Equal(1, env.CountRows("effects"))
 	})
 }
@@ -300,9 +308,9 @@ func TestATurnWhoseReplyIsLostStrandsNothing(t *testing.T) {
 		store, tap := env.TappedStore()
 		box, attempts := open(env, store), make(chan int, 100)
 		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
-		var turns atomic.Int64
+		var transactions atomic.Int64
 		tap.Intercept(func(st faults.Statement) error {
-			if st.Commits && strings.Contains(st.SQL, "dblock_outbox") && turns.Add(1)%3 == 1 {
+			if st.Commits && strings.Contains(st.SQL, "dblock_outbox") && transactions.Add(1)%3 == 1 {
 				return faults.DropReply(st)
 			}
 			return st.Run()
@@ -314,7 +322,7 @@ func TestATurnWhoseReplyIsLostStrandsNothing(t *testing.T) {
 				return nil
 			}, outbox.Workers(2))
 		})
-		settle(env, open(env, env.B), "g", 0, 0)
+		awaitBacklog(env, open(env, env.B), "g", 0, 0)
 		env.Len(attempts, 6)
 		for range 6 {
 			env.Equal(1, <-attempts)
@@ -341,7 +349,11 @@ var consumerProgram = harness.NewProgram("consume", func(child *harness.ChildEnv
 		return err
 	}
 	go func() {
-		for stats, _ := box.Stats(child.Ctx); len(stats) == 0 || stats[0].Pending > 0; stats, _ = box.Stats(child.Ctx) {
+		for {
+			stats, _ := box.Stats(child.Ctx)
+			if len(stats) > 0 && stats[0].Pending == 0 {
+				break
+			}
 			time.Sleep(50 * time.Millisecond)
 		}
 		fmt.Println("drained")
@@ -366,9 +378,10 @@ func TestAMessageThatKillsItsProcessEndsUpDeadAlone(t *testing.T) {
 		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
 		publish(env, box, "a", "k/1", "poison", "k/2", "b")
 		var got []string
-		for lives := 0; !slices.Contains(got, "drained"); lives++ {
-			env.Less(lives, 6)
-			for c := env.StartChild(consumerProgram); c.Output.Scan(); {
+		for restarts := 0; !slices.Contains(got, "drained"); restarts++ {
+			env.Less(restarts, 6)
+			c := env.StartChild(consumerProgram)
+			for c.Output.Scan() {
 				got = append(got, c.Output.Text())
 			}
 		}
@@ -435,6 +448,6 @@ func TestAHandlerThatIgnoresACompleteThatFailedHasNotSucceeded(t *testing.T) {
 		publish(env, box, "1")
 		env.Logged("a delivery failed")
 		env.Error(stop())
-		settle(env, box, "g", 1, 0)
+		awaitBacklog(env, box, "g", 1, 0)
 	})
 }

@@ -58,7 +58,7 @@ func TestADelayUntilATimeThatHasPassedIsNoDelay(t *testing.T) {
 			outbox.Message{Topic: "t", Key: "k", ID: "just", Delay: time.Until(time.Now().Add(-time.Millisecond))},
 			outbox.Message{Topic: "t", Key: "k", ID: "long ago", Delay: time.Until(time.Time{})}))
 		env.WithinDuration(time.Now(), statsOf(env, box, "").Oldest, time.Minute)
-		env.Equal([]string{"just", "long ago"}, harness.AwaitN(env, received(env, box, "g"), 2))
+		env.Equal([]string{"just", "long ago"}, harness.AwaitN(env, receiveIDs(env, box, "g"), 2))
 	})
 }
 
@@ -67,7 +67,7 @@ func TestDiscardWithNoIDsDeletesNothing(t *testing.T) {
 		box := open(env, env.Store())
 		publish(env, box, "1", "2")
 		consume(env, box, "g", func(context.Context, *outbox.Delivery) error { return dblock.Permanent(errBoom) })
-		settle(env, box, "g", 0, 2)
+		awaitBacklog(env, box, "g", 0, 2)
 
 		var selected []string
 		_, err := box.Discard(env.Ctx, "t", "g", selected...)

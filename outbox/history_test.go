@@ -14,8 +14,8 @@ import (
 	"github.com/dblock/dblock/outbox"
 )
 
-// numbered returns the ids from first up to before end, dealt out over so many keys.
-func numbered(first, end, keys int) []string {
+// numberedIDs returns the ids from first up to before end, dealt out over so many keys.
+func numberedIDs(first, end, keys int) []string {
 	var ids []string
 	for n := first; n < end; n++ {
 		ids = append(ids, fmt.Sprint(n%keys, "/", n))
@@ -32,8 +32,8 @@ func byKey(ids []string) map[string][]string {
 	return keys
 }
 
-// relayed is received for a large backlog, which goes more quickly in batches.
-func relayed(env *harness.Env, box *outbox.Box, group string) <-chan string {
+// relayIDs is received for a large backlog, which goes more quickly in batches.
+func relayIDs(env *harness.Env, box *outbox.Box, group string) <-chan string {
 	ids := make(chan string, 10_000)
 	env.Start(func(ctx context.Context) error {
 		return box.Relay(ctx, "t", group, func(_ context.Context, batch []outbox.Message) error {
@@ -49,15 +49,15 @@ func relayed(env *harness.Env, box *outbox.Box, group string) <-chan string {
 func TestGroupsThatStartTogetherEachGetTheWaitingMessages(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		box := open(env, env.Store())
-		want := numbered(0, 20, 2)
+		want := numberedIDs(0, 20, 2)
 		publish(env, box, want...)
 
-		billing := received(env, box, "billing")
+		billing := receiveIDs(env, box, "billing")
 		env.Equal(byKey(want), byKey(harness.AwaitN(env, billing, 20)))
 		env.NoError(box.Subscribe(env.Ctx, "t", "shipping"))
 		env.Equal(20, statsOf(env, box, "shipping").Pending)
 
-		for _, ids := range []<-chan string{received(env, box, "shipping"), received(env, box, "audit"), received(env, box, "search")} {
+		for _, ids := range []<-chan string{receiveIDs(env, box, "shipping"), receiveIDs(env, box, "audit"), receiveIDs(env, box, "search")} {
 			env.Equal(byKey(want), byKey(harness.AwaitN(env, ids, 20)))
 		}
 		env.Empty(billing)
@@ -70,13 +70,13 @@ func TestALateGroupGetsEverythingInOrderWhilePublishingGoesOn(t *testing.T) {
 		box := open(env, env.Store())
 		late := open(env, env.Store())
 		env.NoError(box.Subscribe(env.Ctx, "t", "first"))
-		publish(env, box, numbered(0, before, keys)...)
-		first := relayed(env, box, "first")
+		publish(env, box, numberedIDs(0, before, keys)...)
+		first := relayIDs(env, box, "first")
 		env.Advance(8 * time.Minute)
 
 		publishing := env.Go(func() error {
 			for n := before; n < total; n += keys {
-				if err := box.PublishNow(env.Ctx, messages(numbered(n, n+keys, keys)...)...); err != nil {
+				if err := box.PublishNow(env.Ctx, messages(numberedIDs(n, n+keys, keys)...)...); err != nil {
 					return err
 				}
 			}
@@ -88,8 +88,8 @@ func TestALateGroupGetsEverythingInOrderWhilePublishingGoesOn(t *testing.T) {
 		env.NoError(harness.Await(env, publishing))
 		env.Equal(total, statsOf(env, box, "late").Pending)
 
-		want := byKey(numbered(0, total, keys))
-		env.Equal(want, byKey(harness.AwaitN(env, relayed(env, late, "late"), total)))
+		want := byKey(numberedIDs(0, total, keys))
+		env.Equal(want, byKey(harness.AwaitN(env, relayIDs(env, late, "late"), total)))
 		env.Equal(want, byKey(harness.AwaitN(env, first, total)))
 	})
 }
@@ -155,7 +155,7 @@ func TestASubscriptionThatWasCutShortIsFinishedLater(t *testing.T) {
 		store := env.Store()
 		box := open(env, store)
 		env.NoError(box.Subscribe(env.Ctx, "t", "first"))
-		publish(env, box, numbered(0, total, keys)...)
+		publish(env, box, numberedIDs(0, total, keys)...)
 		_, err := box.Purge(env.Ctx, "t", "first")
 		env.NoError(err)
 		env.NoError(store.Close())
@@ -179,9 +179,9 @@ func TestASubscriptionThatWasCutShortIsFinishedLater(t *testing.T) {
 		box = open(env, store)
 		_, err = store.Reap(env.Ctx)
 		env.NoError(err)
-		publish(env, box, numbered(total, total+keys, keys)...)
-		env.Equal(byKey(numbered(0, total+keys, keys)), byKey(harness.AwaitN(env, relayed(env, box, "late"), total+keys)))
-		settle(env, box, "late", 0, 0)
+		publish(env, box, numberedIDs(total, total+keys, keys)...)
+		env.Equal(byKey(numberedIDs(0, total+keys, keys)), byKey(harness.AwaitN(env, relayIDs(env, box, "late"), total+keys)))
+		awaitBacklog(env, box, "late", 0, 0)
 	})
 }
 
@@ -189,7 +189,7 @@ func TestAGroupThatAsksInTimeGetsEverythingHoweverLongTheBacklogTakes(t *testing
 	harness.Each(t, func(env *harness.Env) {
 		const total = 2000
 		publisher := env.Store()
-		publish(env, open(env, publisher), numbered(0, total, 5)...)
+		publish(env, open(env, publisher), numberedIDs(0, total, 5)...)
 		env.NoError(publisher.Close()) // or it would give the messages out itself
 		pool, tap := env.TappedPool()
 		box := open(env, env.StoreOn(pool))

@@ -50,8 +50,8 @@ func consume(env *harness.Env, box *outbox.Box, group string, fn handler, opts .
 	return env.Start(func(ctx context.Context) error { return box.Consume(ctx, "t", group, fn, opts...) })
 }
 
-// received consumes a group of the topic "t", and sends the id of each message to the channel that it returns.
-func received(env *harness.Env, box *outbox.Box, group string) <-chan string {
+// receiveIDs consumes a group of the topic "t", and sends the id of each message to the channel that it returns.
+func receiveIDs(env *harness.Env, box *outbox.Box, group string) <-chan string {
 	ids := make(chan string, 10_000)
 	consume(env, box, group, func(_ context.Context, d *outbox.Delivery) error {
 		ids <- d.ID
@@ -73,8 +73,8 @@ func statsOf(env *harness.Env, box *outbox.Box, group string) outbox.Stats {
 	return outbox.Stats{}
 }
 
-// settle waits until a group of the topic "t" has so many messages.
-func settle(env *harness.Env, box *outbox.Box, group string, pending, dead int) {
+// awaitBacklog waits until a group of the topic "t" has so many messages.
+func awaitBacklog(env *harness.Env, box *outbox.Box, group string, pending, dead int) {
 	env.T.Helper()
 	env.Until("the group "+group+" has settled", func() bool {
 		stats := statsOf(env, box, group)
@@ -82,13 +82,14 @@ func settle(env *harness.Env, box *outbox.Box, group string, pending, dead int) 
 	})
 }
 
-// subscribeAndConsume serves the group "g" of the topic "t".
+// subscribeAndConsume is consume for the group "g", which exists by the time that it returns.
 func subscribeAndConsume(env *harness.Env, box *outbox.Box, fn handler, opts ...outbox.Option) (stop func() error) {
 	env.T.Helper()
 	env.NoError(box.Subscribe(env.Ctx, "t", "g"))
 	return env.Start(func(ctx context.Context) error { return box.Consume(ctx, "t", "g", fn, opts...) })
 }
 
+// idsTo returns a handler that sends each message's ID to a channel.
 func idsTo(c chan<- string) handler {
 	return func(_ context.Context, d *outbox.Delivery) error {
 		c <- d.ID
@@ -103,6 +104,7 @@ func allStats(env *harness.Env, box *outbox.Box) []outbox.Stats {
 	return stats
 }
 
+// deadLetters returns the dead letters of the group "g", by ID.
 func deadLetters(env *harness.Env, box *outbox.Box) map[string]outbox.Failure {
 	failures, err := box.Dead(env.Ctx, "t", "g", 100)
 	env.NoError(err)

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -41,7 +42,7 @@ func TestAMessageExistsExactlyWhenItsTransactionCommits(t *testing.T) {
 		env.Equal(1, first.Attempt)
 		env.WithinDuration(time.Now(), first.Published, time.Minute)
 		env.Regexp(`^[0-9a-f]{8}-[0-9a-f]{4}-7`, second.ID)
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		env.Empty(got)
 		env.Zero(env.CountRows("dblock_outbox") + env.CountRows("dblock_outbox_deliveries"))
 	})
@@ -88,7 +89,7 @@ func TestALateCommitWaitsForItsKey(t *testing.T) {
 		env.Equal("k/higher", harness.Await(env, got))
 		env.NoError(late.Commit())
 		env.Equal("free", harness.Await(env, got))
-		settle(env, box, "g", 2, 0)
+		awaitBacklog(env, box, "g", 2, 0)
 		env.Empty(got)
 		close(finish)
 		env.Equal("k/lower", harness.Await(env, got))
@@ -137,7 +138,7 @@ func TestUnsubscribingLosesNothingInSilence(t *testing.T) {
 		env.NoError(box.Unsubscribe(env.Ctx, "t", "g"))
 		stop := subscribeAndConsume(env, box, func(context.Context, *outbox.Delivery) error { return dblock.Permanent(errBoom) })
 		publish(env, box, "k/1", "k/2", "k/3")
-		settle(env, box, "g", 2, 1)
+		awaitBacklog(env, box, "g", 2, 1)
 		env.ErrorIs(stop(), context.Canceled)
 		publish(env, box, "unsent")
 		env.ErrorIs(box.Unsubscribe(env.Ctx, "t", "g"), dblock.ErrConflict)
@@ -149,7 +150,7 @@ func TestUnsubscribingLosesNothingInSilence(t *testing.T) {
 		ended := env.Go(func() error { return box.Consume(env.Ctx, "t", "g", idsTo(got)) })
 		publish(env, box, "k/4")
 		env.Equal("k/4", harness.Await(env, got))
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		env.NoError(open(env, env.B).Unsubscribe(env.Ctx, "t", "g"))
 		env.ErrorIs(harness.Await(env, ended), dblock.ErrNotFound)
 		env.Empty(allStats(env, box))
@@ -194,13 +195,15 @@ func TestLoadKeysStayInOrderAcrossProcesses(t *testing.T) {
 				want[fmt.Sprint(k)] = append(want[fmt.Sprint(k)], fmt.Sprint(k, "/", n))
 			}
 		}
-		env.NoError(harness.Concurrently(keys, func(k int) (err error) {
-			for n := 0; n < each && err == nil; n += 2 {
-				err = box.PublishNow(env.Ctx, messages(want[fmt.Sprint(k)][n:min(n+2, each)]...)...)
+		env.NoError(harness.Concurrently(keys, func(k int) error {
+			for pair := range slices.Chunk(want[fmt.Sprint(k)], 2) {
+				if err := box.PublishNow(env.Ctx, messages(pair...)...); err != nil {
+					return err
+				}
 			}
-			return err
+			return nil
 		}))
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		mu.Lock()
 		defer mu.Unlock()
 		env.Equal(want, seen)
@@ -214,12 +217,12 @@ func TestADelayedOrDeadMessageHoldsUpItsKeyAndNoOther(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		box, got := open(env, env.A), make(chan string, 10)
-		var mended atomic.Bool
+		var repaired atomic.Bool
 		subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
 			switch {
 			case d.ID == "retried/1" && d.Attempt == 1:
 				return outbox.RetryAfter(2*time.Hour, nil)
-			case d.ID == "dead/1" && !mended.Load(), d.ID == "junk/1":
+			case d.ID == "dead/1" && !repaired.Load(), d.ID == "junk/1":
 				return dblock.Permanent(errBoom)
 			}
 			got <- d.ID
@@ -229,7 +232,7 @@ func TestADelayedOrDeadMessageHoldsUpItsKeyAndNoOther(t *testing.T) {
 		all[0].Delay = time.Hour
 		env.NoError(box.PublishNow(env.Ctx, all...))
 		env.Equal("free/1", harness.Await(env, got))
-		settle(env, box, "g", 6, 2)
+		awaitBacklog(env, box, "g", 6, 2)
 		env.Empty(got)
 
 		dead, err := box.Dead(env.Ctx, "t", "g", 1)
@@ -242,7 +245,7 @@ func TestADelayedOrDeadMessageHoldsUpItsKeyAndNoOther(t *testing.T) {
 		env.NoError(err)
 		env.Equal(1, n, "only the dead can be discarded")
 		env.Equal("junk/2", harness.Await(env, got))
-		mended.Store(true)
+		repaired.Store(true)
 		n, err = other.Redrive(env.Ctx, "t", "g")
 		env.NoError(err)
 		env.Equal(1, n)
@@ -250,7 +253,7 @@ func TestADelayedOrDeadMessageHoldsUpItsKeyAndNoOther(t *testing.T) {
 
 		harness.AdvanceStores(time.Hour, env.A)
 		env.Equal([]string{"delayed/1", "delayed/2"}, harness.AwaitN(env, got, 2))
-		settle(env, box, "g", 2, 0)
+		awaitBacklog(env, box, "g", 2, 0)
 		harness.AdvanceStores(time.Hour, env.A)
 		env.Equal([]string{"retried/1", "retried/2"}, harness.AwaitN(env, got, 2))
 	})

@@ -24,7 +24,7 @@ func TestAHolderCanPublishThroughTheConnectionThatItsLockKeeps(t *testing.T) {
 		}
 
 		publish(env, box, "1")
-		env.Equal([]string{"1"}, harness.AwaitN(env, received(env, open(env, env.Store()), "g"), 1))
+		env.Equal([]string{"1"}, harness.AwaitN(env, receiveIDs(env, open(env, env.Store()), "g"), 1))
 	})
 }
 

@@ -17,14 +17,14 @@ import (
 func TestOnlyTheKeyOfAMessageThatTheBrokerRejectsWaits(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		box := open(env, env.Store())
-		others := numbered(0, 9, 9)
+		others := numberedIDs(0, 9, 9)
 		publish(env, box, slices.Concat([]string{"k/before", "k/bad", "k/after"}, others)...)
 		var rejections atomic.Int64
-		var mended atomic.Bool
+		var repaired atomic.Bool
 		sent := make(chan string, 100)
 		env.Start(func(ctx context.Context) error {
 			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
-				if !mended.Load() && slices.ContainsFunc(batch, func(m outbox.Message) bool { return m.ID == "k/bad" }) {
+				if !repaired.Load() && slices.ContainsFunc(batch, func(m outbox.Message) bool { return m.ID == "k/bad" }) {
 					rejections.Add(1)
 					return errBoom
 				}
@@ -37,9 +37,9 @@ func TestOnlyTheKeyOfAMessageThatTheBrokerRejectsWaits(t *testing.T) {
 		env.Until("the broker has rejected it many times", func() bool { return rejections.Load() > 20 })
 		env.Len(sent, 10)
 		env.ElementsMatch(append(others, "k/before"), harness.AwaitN(env, sent, 10))
-		settle(env, box, "g", 2, 0)
+		awaitBacklog(env, box, "g", 2, 0)
 
-		mended.Store(true)
+		repaired.Store(true)
 		env.Equal([]string{"k/bad", "k/after"}, harness.AwaitN(env, sent, 2))
 	})
 }
@@ -69,7 +69,7 @@ func TestARelayGoesBackToBatchesAfterAnOutage(t *testing.T) {
 			return env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE attempts > 3`) == total
 		})
 		up.Store(true)
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		env.EqualValues(total, sent.Load())
 		env.Less(calls.Load(), int64(total/2))
 	})
@@ -105,13 +105,13 @@ func TestARelayOutlastsItsBrokerAndKeepsOrder(t *testing.T) {
 				return nil
 			}, outbox.Backoff(time.Millisecond, 2*time.Millisecond), outbox.BatchSize(8), outbox.Workers(2))
 		})
-		env.Until("the pauses have run out", func() bool {
+		env.Until("the retry delays have run out", func() bool {
 			mu.Lock()
 			defer mu.Unlock()
 			down = failures < 30
 			return !down
 		})
-		settle(env, box, "g", 0, 0)
+		awaitBacklog(env, box, "g", 0, 0)
 		mu.Lock()
 		defer mu.Unlock()
 		env.Equal(want, got)
@@ -140,7 +140,7 @@ func TestARelayTriesARefusedBatchSingly(t *testing.T) {
 			}, outbox.Backoff(0, 0))
 		})
 		env.ElementsMatch([]string{"k/1", "a", "b"}, harness.AwaitN(env, got, 3))
-		settle(env, box, "g", 1, 2)
+		awaitBacklog(env, box, "g", 1, 2)
 		env.Contains(deadLetters(env, box), "k/bad")
 		env.Empty(got)
 	})

@@ -55,7 +55,7 @@ func TestAMessageThatKeepsFailingAgesFromWhenItFirstFellDue(t *testing.T) {
 					env.Advance(time.Hour)
 				}
 
-				settle(env, box, "g", 0, 1)
+				awaitBacklog(env, box, "g", 0, 1)
 				_, err := box.Purge(env.Ctx, "t", "g")
 				env.NoError(err)
 				_, err = store.Reap(env.Ctx)
@@ -71,7 +71,7 @@ func TestAMessageBehindADeadOneAges(t *testing.T) {
 		box := open(env, env.Store())
 		publish(env, box, "k/dead", "k/behind")
 		consume(env, box, "g", func(context.Context, *outbox.Delivery) error { return dblock.Permanent(errBoom) })
-		settle(env, box, "g", 1, 1)
+		awaitBacklog(env, box, "g", 1, 1)
 		env.WithinDuration(time.Now(), statsOf(env, box, "g").Oldest, 5*time.Minute)
 	})
 }

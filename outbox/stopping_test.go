@@ -14,8 +14,8 @@ import (
 	"github.com/dblock/dblock/outbox"
 )
 
-// attempts consumes the group "g" of the topic "t", and returns the attempt at which each of n messages came.
-func attempts(env *harness.Env, box *outbox.Box, n int) []int {
+// attemptNumbers consumes the group "g" of the topic "t", and returns the attempt at which each of n messages came.
+func attemptNumbers(env *harness.Env, box *outbox.Box, n int) []int {
 	seen := make(chan int, n)
 	stop := consume(env, box, "g", func(_ context.Context, d *outbox.Delivery) error {
 		seen <- d.Attempt
@@ -55,7 +55,7 @@ func TestAHandlerThatAStopCutsShortUsesNoAttemptWhateverItReturns(t *testing.T) 
 			env.Error(stop())
 
 			env.Zero(statsOf(env, box, "g").Dead)
-			env.Equal([]int{1, 1, 1}, attempts(env, box, 3))
+			env.Equal([]int{1, 1, 1}, attemptNumbers(env, box, 3))
 		}
 	})
 }
@@ -81,7 +81,7 @@ func TestARelayThatIsRefusedALockByShutdownUsesNoAttempt(t *testing.T) {
 
 		successor := open(env, env.Store())
 		env.Zero(statsOf(env, successor, "g").Dead)
-		env.Equal([]int{1}, attempts(env, successor, 1))
+		env.Equal([]int{1}, attemptNumbers(env, successor, 1))
 	})
 }
 
@@ -90,7 +90,7 @@ func TestClosingTheStoreAndThenItsPoolHandsMessagesBack(t *testing.T) {
 		pool := env.Database.Open(env.T)
 		store := env.StoreOn(pool)
 		box := open(env, store)
-		publish(env, box, numbered(0, 10, 10)...)
+		publish(env, box, numberedIDs(0, 10, 10)...)
 		started := make(chan string, 10)
 		stop := consume(env, box, "g", func(ctx context.Context, d *outbox.Delivery) error {
 			started <- d.ID
@@ -104,7 +104,7 @@ func TestClosingTheStoreAndThenItsPoolHandsMessagesBack(t *testing.T) {
 		env.NoError(pool.Close())
 		env.Error(stop())
 		env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state <> 0`), "the successor need not wait")
-		env.Equal([]int{1, 1, 1, 1, 1, 1, 1, 1, 1, 1}, attempts(env, successor, 10))
+		env.Equal([]int{1, 1, 1, 1, 1, 1, 1, 1, 1, 1}, attemptNumbers(env, successor, 10))
 	})
 }
 
@@ -194,7 +194,7 @@ func TestStoppingUsesNoAttempt(t *testing.T) {
 				return nil
 			})
 			env.ElementsMatch(want, harness.AwaitN(env, got, len(want)), how)
-			settle(env, box, "g", 0, 0)
+			awaitBacklog(env, box, "g", 0, 0)
 			env.ErrorIs(stop(), context.Canceled)
 		}
 	})

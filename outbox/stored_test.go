@@ -24,7 +24,7 @@ func TestAStoredOutboxOpens(t *testing.T) {
 		all := harness.AwaitN(env, got, 4)
 		env.ElementsMatch([]string{"retrying 3 map[] ", "crashed 2 map[] ", "parked 1 map[a:é] 00ff", "unsent 1 map[] "}, all)
 		env.Equal("unsent 1 map[] ", all[3])
-		settle(env, box, "g", 1, 1)
+		awaitBacklog(env, box, "g", 1, 1)
 	})
 }
 

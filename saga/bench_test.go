@@ -33,9 +33,9 @@ func benchmarkRun(b *testing.B, engine testdb.Engine, kind string) {
 	require.NoError(b, err)
 	defer func() { require.NoError(b, store.Close()) }()
 
-	do := nothing[int]
+	do := succeed[int]
 	if kind == "locking" {
-		do = func(ctx context.Context, c *call) error { return store.Do(ctx, c.Key, noWork) }
+		do = func(ctx context.Context, c *call) error { return store.Do(ctx, c.Key, doNothing) }
 	}
 	var steps []step
 	for _, name := range []string{"a", "b", "c"} {

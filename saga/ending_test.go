@@ -22,33 +22,33 @@ func TestTheProcessFinishesASagaWhoseCallerHasLeft(t *testing.T) {
 			}
 			return nil
 		}
-		orders := open(env, env.Store(), []step{{Name: "a", Do: flaky, Backoff: []time.Duration{time.Minute}}, {Name: "b", Await: true, Do: nothing[int]}})
+		orders := open(env, env.Store(), []step{{Name: "a", Do: flaky, Backoff: []time.Duration{time.Minute}}, {Name: "b", Await: true, Do: succeed[int]}})
 		inspector := inspect(env)
 		ctx, leave := context.WithCancel(context.WithValue(env.Ctx, key{}, true))
 		ended := run(ctx, env, orders, "1")
-		rests(env, "1")
+		awaitIdle(env, "1")
 		leave()
 		env.ErrorIs(harness.Await(env, ended), context.Canceled)
 
 		env.Advance(time.Minute)
-		stands(env, inspector, "1", saga.Waiting)
-		elsewhere := open(env, env.Store(), []step{{Name: "a", Do: nothing[int]}})
+		awaitOrder(env, inspector, "1", saga.Waiting)
+		elsewhere := open(env, env.Store(), []step{{Name: "a", Do: succeed[int]}})
 		env.NoError(elsewhere.Signal(env.Ctx, "1", "b", nil))
-		stands(env, inspector, "1", saga.Done)
+		awaitOrder(env, inspector, "1", saga.Done)
 	})
 }
 
 func TestASagaKeepsItsTimeoutWhenADeployRemovesAwait(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		store, inspector := env.Store(), inspect(env)
-		before := open(env, store, []step{{Name: "paid", Await: true, AwaitTimeout: time.Hour, Do: nothing[int]}})
-		after := open(env, store, []step{{Name: "paid", Do: nothing[int]}})
+		before := open(env, store, []step{{Name: "paid", Await: true, AwaitTimeout: time.Hour, Do: succeed[int]}})
+		after := open(env, store, []step{{Name: "paid", Do: succeed[int]}})
 		forget := func(p string) string { return regexp.MustCompile(`,"await_timeout":\d+`).ReplaceAllString(p, "") }
 
 		stop := work(env, before)
 		for _, id := range []string{"waiting", "old and waiting"} {
 			env.NoError(start(env, before, id, 0))
-			rests(env, id)
+			awaitIdle(env, id)
 		}
 		stop()
 		env.NoError(start(env, before, "new", 0))
@@ -57,14 +57,14 @@ func TestASagaKeepsItsTimeoutWhenADeployRemovesAwait(t *testing.T) {
 		rewriteProgress(env, "old", forget)
 
 		work(env, after)
-		rests(env, "new")
+		awaitIdle(env, "new")
 		env.Advance(61 * time.Minute)
 		for _, id := range []string{"waiting", "old and waiting", "new"} {
-			env.Contains(stands(env, inspector, id, saga.Aborted).Error, "no signal came in 1h0m0s")
+			env.Contains(awaitOrder(env, inspector, id, saga.Aborted).Error, "no signal came in 1h0m0s")
 		}
-		env.Contains(stands(env, inspector, "old", saga.Stuck).Error, "no record of its timeout")
+		env.Contains(awaitOrder(env, inspector, "old", saga.Stuck).Error, "no record of its timeout")
 		env.NoError(after.Signal(env.Ctx, "old", "paid", nil))
-		stands(env, inspector, "old", saga.Done)
+		awaitOrder(env, inspector, "old", saga.Done)
 	})
 }
 
@@ -91,7 +91,7 @@ func TestAbortEndsTheContextOfACall(t *testing.T) {
 func TestAbortEndsTheContextOfALocalCall(t *testing.T) {
 	harness.Servers(t, func(env *harness.Env) {
 		entered := make(chan struct{}, 1)
-		ended := run(env.Ctx, env, open(env, env.Store(), booking(env, func(ctx context.Context, _ *call) error {
+		ended := run(env.Ctx, env, open(env, env.Store(), bookingSteps(env, func(ctx context.Context, _ *call) error {
 			entered <- struct{}{}
 			<-ctx.Done()
 			return ctx.Err()
@@ -99,20 +99,20 @@ func TestAbortEndsTheContextOfALocalCall(t *testing.T) {
 		harness.Await(env, entered)
 		env.NoError(inspect(env).Abort(env.Ctx, "order", "1"))
 		env.ErrorIs(harness.Await(env, ended), saga.ErrAborted)
-		env.Zero(bookings(env, "1"))
+		env.Zero(countBookings(env, "1"))
 	})
 }
 
 func TestASagaThatNobodyDrivesIsStuck(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		orders, inspector := open(env, env.Store(), []step{{Name: "a", Do: nothing[int]}}), inspect(env)
+		orders, inspector := open(env, env.Store(), []step{{Name: "a", Do: succeed[int]}}), inspect(env)
 		env.NoError(start(env, orders, "1", 0))
 		env.Advance(14 * time.Minute)
-		stands(env, inspector, "1", saga.Running)
+		awaitOrder(env, inspector, "1", saga.Running)
 		env.Advance(2 * time.Minute)
-		env.Contains(stands(env, inspector, "1", saga.Stuck).Error, "calls Work")
+		env.Contains(awaitOrder(env, inspector, "1", saga.Stuck).Error, "calls Work")
 		work(env, orders)
-		stands(env, inspector, "1", saga.Done)
+		awaitOrder(env, inspector, "1", saga.Done)
 	})
 }
 
@@ -179,12 +179,12 @@ func TestTheProcessFinishesASagaWhoseCallerLeftWhileWorkWasRunning(t *testing.T)
 		stopWork := work(env, orders)
 		ctx, leave := context.WithCancel(env.Ctx)
 		ended := run(ctx, env, orders, "1")
-		rests(env, "1")
+		awaitIdle(env, "1")
 		leave()
 		env.ErrorIs(harness.Await(env, ended), context.Canceled)
 		stopWork()
 
 		env.Advance(2 * time.Minute)
-		stands(env, inspect(env), "1", saga.Done)
+		awaitOrder(env, inspect(env), "1", saga.Done)
 	})
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/dblock/dblock/saga"
 )
 
-// hanging returns a Do that says when it is called, and returns only when its context ends.
-func hanging() (do func(context.Context, *call) error, entered <-chan struct{}) {
+// hangingCall returns a Do that says when it is called, and returns only when its context ends.
+func hangingCall() (do func(context.Context, *call) error, entered <-chan struct{}) {
 	calls := make(chan struct{}, 10)
 	return func(ctx context.Context, _ *call) error {
 		calls <- struct{}{}
@@ -20,8 +20,8 @@ func hanging() (do func(context.Context, *call) error, entered <-chan struct{}) 
 	}, calls
 }
 
-// listed checks that the one saga has the same standing in every listing, and returns it.
-func listed(env *harness.Env, inspector *saga.Inspector, want saga.Standing) saga.Info {
+// requireListed checks that the one saga has the same standing in every listing, and returns it.
+func requireListed(env *harness.Env, inspector *saga.Inspector, want saga.Standing) saga.Info {
 	env.T.Helper()
 	all, err := inspector.List(env.Ctx, "", "", 10)
 	env.NoError(err)
@@ -38,7 +38,7 @@ func listed(env *harness.Env, inspector *saga.Inspector, want saga.Standing) sag
 
 func TestACallThatHangsShowsItsProcessAndBecomesStuck(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		hang, entered := hanging()
+		hang, entered := hangingCall()
 		orders, inspector := open(env, env.Store(dblock.WithOwner("web-3")), []step{{Name: "a", Do: hang}}), inspect(env)
 		env.NoError(start(env, orders, "1", 0))
 		env.Advance(time.Hour) // the wait for a process is no part of the call
@@ -46,40 +46,40 @@ func TestACallThatHangsShowsItsProcessAndBecomesStuck(t *testing.T) {
 		harness.Await(env, entered)
 
 		env.Advance(13 * time.Minute)
-		info := listed(env, inspector, saga.Running)
+		info := requireListed(env, inspector, saga.Running)
 		env.Equal("web-3", info.Holder)
 		env.WithinDuration(info.Started.Add(time.Hour), info.Since, time.Minute)
 		env.NotContains(env.Log(), "stuck")
 
 		env.Advance(3 * time.Minute)
-		env.Contains(listed(env, inspector, saga.Stuck).Error, `step "a": its call has not returned`)
+		env.Contains(requireListed(env, inspector, saga.Stuck).Error, `step "a": its call has not returned`)
 		env.Logged("a saga is stuck")
 		env.ErrorIs(inspector.Retry(env.Ctx, "order", "1"), dblock.ErrHeld)
 		env.NoError(inspector.Abort(env.Ctx, "order", "1"))
-		stands(env, inspector, "1", saga.Aborted)
+		awaitOrder(env, inspector, "1", saga.Aborted)
 	})
 }
 
 func TestACallIsNotStuckWithinItsTimeout(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		hang, entered := hanging()
+		hang, entered := hangingCall()
 		orders, inspector := open(env, env.Store(), []step{{Name: "a", Do: hang, Timeout: time.Hour}}), inspect(env)
 		env.NoError(start(env, orders, "1", 0))
 		work(env, orders)
 		harness.Await(env, entered)
 
 		env.Advance(59 * time.Minute)
-		listed(env, inspector, saga.Running)
+		requireListed(env, inspector, saga.Running)
 		env.Advance(3 * time.Minute)
-		listed(env, inspector, saga.Stuck)
+		requireListed(env, inspector, saga.Stuck)
 	})
 }
 
 func TestAbortSaysThatItCannotEndAnUndoThatHangs(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		hang, entered := hanging()
+		hang, entered := hangingCall()
 		refuse := func(context.Context, *call) error { return saga.Refuse(errBoom) }
-		orders := open(env, env.Store(), []step{{Name: "a", Do: nothing[int], Undo: hang}, {Name: "b", Do: refuse}})
+		orders := open(env, env.Store(), []step{{Name: "a", Do: succeed[int], Undo: hang}, {Name: "b", Do: refuse}})
 		inspector := inspect(env)
 		run(env.Ctx, env, orders, "1")
 		harness.Await(env, entered)

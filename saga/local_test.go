@@ -17,8 +17,8 @@ import (
 	"github.com/dblock/dblock/saga"
 )
 
-// booking returns a Local step that inserts a row and then calls finish. Its Undo deletes the row.
-func booking(env *harness.Env, finish func(context.Context, *call) error) []step {
+// bookingSteps returns a Local step that inserts a row and then calls finish. Its Undo deletes the row.
+func bookingSteps(env *harness.Env, finish func(context.Context, *call) error) []step {
 	env.Exec(`CREATE TABLE IF NOT EXISTS bookings (id VARCHAR(50))`)
 	return []step{{
 		Name: "book", Local: true, Backoff: []time.Duration{0, 0},
@@ -35,14 +35,14 @@ func booking(env *harness.Env, finish func(context.Context, *call) error) []step
 	}}
 }
 
-func bookings(env *harness.Env, id string) int64 {
+func countBookings(env *harness.Env, id string) int64 {
 	return env.Number(`SELECT COUNT(*) FROM bookings WHERE id = ?`, id)
 }
 
 func TestALocalStepThatCommitsItselfRunsOnceAndIsUndoneByAbort(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		store, inspector := env.Store(), inspect(env)
-		orders := open(env, store, booking(env, func(_ context.Context, c *call) error {
+		orders := open(env, store, bookingSteps(env, func(_ context.Context, c *call) error {
 			err := c.Tx.Commit()
 			switch c.ID {
 			case "fails":
@@ -57,20 +57,20 @@ func TestALocalStepThatCommitsItselfRunsOnceAndIsUndoneByAbort(t *testing.T) {
 		work(env, orders)
 		for _, id := range []string{"returns nil", "fails", "refuses", "dies"} {
 			env.NoError(start(env, orders, id, 0))
-			env.Contains(stands(env, inspector, id, saga.Stuck).Error, "ended Call.Tx")
-			env.EqualValues(1, bookings(env, id), id)
+			env.Contains(awaitOrder(env, inspector, id, saga.Stuck).Error, "ended Call.Tx")
+			env.EqualValues(1, countBookings(env, id), id)
 
 			env.NoError(orders.Abort(env.Ctx, id))
 			_, err := orders.Wait(env.Ctx, id)
 			env.ErrorIs(err, saga.ErrAborted)
-			env.Zero(bookings(env, id), id)
+			env.Zero(countBookings(env, id), id)
 		}
 
 		env.NoError(start(env, orders, "retried", 0))
-		stands(env, inspector, "retried", saga.Stuck)
+		awaitOrder(env, inspector, "retried", saga.Stuck)
 		env.ErrorIs(inspector.Retry(env.Ctx, "order", "retried"), dblock.ErrConflict)
 		env.NoError(inspector.MarkDone(env.Ctx, "order", "retried", "book", saga.Do))
-		stands(env, inspector, "retried", saga.Done)
+		awaitOrder(env, inspector, "retried", saga.Done)
 
 		env.Advance(31 * 24 * time.Hour)
 		_, err := store.Reap(env.Ctx)
@@ -82,48 +82,48 @@ func TestALocalStepThatCommitsItselfRunsOnceAndIsUndoneByAbort(t *testing.T) {
 func TestAnAbortLeavesASagaStuckIfNobodyKnowsWhetherItsStepCommitted(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		inspector := inspect(env)
-		orders := open(env, env.Store(), booking(env, func(_ context.Context, c *call) error { return c.Tx.Commit() }))
+		orders := open(env, env.Store(), bookingSteps(env, func(_ context.Context, c *call) error { return c.Tx.Commit() }))
 		work(env, orders)
 		env.NoError(start(env, orders, "1", 0))
-		rests(env, "1")
+		awaitIdle(env, "1")
 		rewriteProgress(env, "1", func(p string) string {
 			p = regexp.MustCompile(`"unknown":true,`).ReplaceAllString(p, "")
 			return regexp.MustCompile(`it has ended[^"]*`).ReplaceAllString(p, "it has ended Call.Tx itself, so nobody knows whether it has had its effect")
 		})
 
 		env.NoError(orders.Abort(env.Ctx, "1"))
-		rests(env, "1")
+		awaitIdle(env, "1")
 		info, _, err := inspector.History(env.Ctx, "order", "1")
 		env.NoError(err)
 		env.Equal(saga.Stuck, info.Standing)
 
 		env.NoError(inspector.MarkDone(env.Ctx, "order", "1", "book", saga.Do))
-		stands(env, inspector, "1", saga.Aborted)
-		env.Zero(bookings(env, "1"))
+		awaitOrder(env, inspector, "1", saga.Aborted)
+		env.Zero(countBookings(env, "1"))
 	})
 }
 
 func TestALocalStepThatCommitsImplicitlyHasItsEffectOnce(t *testing.T) {
 	harness.On(t, func(env *harness.Env) {
 		inspector := inspect(env)
-		orders := open(env, env.Store(), booking(env, func(ctx context.Context, c *call) error {
+		orders := open(env, env.Store(), bookingSteps(env, func(ctx context.Context, c *call) error {
 			_, err := c.Tx.ExecContext(ctx, `CREATE TABLE archive (n INT)`)
 			return err
 		}))
 		_, err := orders.Run(env.Ctx, "creates", 0)
-		env.EqualValues(1, bookings(env, "creates"))
+		env.EqualValues(1, countBookings(env, "creates"))
 		env.NoError(err)
 
 		// The statement commits even though it fails.
 		run(env.Ctx, env, orders, "exists")
-		stands(env, inspector, "exists", saga.Stuck)
-		env.EqualValues(1, bookings(env, "exists"))
+		awaitOrder(env, inspector, "exists", saga.Stuck)
+		env.EqualValues(1, countBookings(env, "exists"))
 	}, testdb.MySQL, testdb.MariaDB)
 }
 
 func TestALocalStepThatWasRolledBackUnseenIsNotTakenForDone(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		orders := open(env, env.Store(), booking(env, func(ctx context.Context, c *call) error {
+		orders := open(env, env.Store(), bookingSteps(env, func(ctx context.Context, c *call) error {
 			if c.Attempt == 1 {
 				_, _ = c.Tx.ExecContext(ctx, `ROLLBACK`)
 			}
@@ -131,7 +131,7 @@ func TestALocalStepThatWasRolledBackUnseenIsNotTakenForDone(t *testing.T) {
 		}))
 		_, err := orders.Run(env.Ctx, "1", 0)
 		env.NoError(err)
-		env.EqualValues(1, bookings(env, "1"))
+		env.EqualValues(1, countBookings(env, "1"))
 		env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_saga_signals`))
 	})
 }

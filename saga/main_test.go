@@ -21,7 +21,7 @@ type (
 
 var errBoom = errors.New("boom")
 
-func nothing[S any](context.Context, *saga.Call[S]) error { return nil }
+func succeed[S any](context.Context, *saga.Call[S]) error { return nil }
 
 // open defines the saga "order".
 func open[S any](env *harness.Env, store *dblock.Store, steps []saga.Step[S], opts ...saga.Option) *saga.Saga[S] {
@@ -60,8 +60,8 @@ func work[S any](env *harness.Env, orders *saga.Saga[S]) (stop func()) {
 	}
 }
 
-// stands waits until a saga has a standing.
-func stands(env *harness.Env, inspector *saga.Inspector, id string, standing saga.Standing) (info saga.Info) {
+// awaitOrder waits until a saga has a standing.
+func awaitOrder(env *harness.Env, inspector *saga.Inspector, id string, standing saga.Standing) (info saga.Info) {
 	env.T.Helper()
 	env.Until(fmt.Sprint("the saga ", id, " is ", standing), func() bool {
 		var err error
@@ -71,8 +71,8 @@ func stands(env *harness.Env, inspector *saga.Inspector, id string, standing sag
 	return info
 }
 
-// rests waits until a process has driven a saga, and has put it down with nothing due.
-func rests(env *harness.Env, id string) {
+// awaitIdle waits until a process has driven a saga, and has put it down with nothing due.
+func awaitIdle(env *harness.Env, id string) {
 	env.T.Helper()
 	env.Until("the saga "+id+" rests", func() bool {
 		return env.Number(`SELECT COUNT(*) FROM dblock_sagas WHERE id = ? AND version > 0 AND holder = 0 AND (state <> 0 OR due > created + 30000000)`, []byte(id)) == 1

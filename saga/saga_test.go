@@ -24,23 +24,23 @@ func TestASagaEndsOneOfTwoWays(t *testing.T) {
 		env.OpenStores()
 		for i, c := range []struct {
 			steps  []string
-			script *script
+			script *callScript
 			want   string
 			cause  string
 		}{
-			{[]string{"a", "b"}, new(script).fails("do b", errBoom, nil), "do a, do b, do b", ""},
-			{[]string{"a confirm", "b", "c confirm"}, new(script), "do a, do b, do c, confirm a, confirm c", ""},
-			{[]string{"a confirm", "b", "c"}, new(script).fails("do c", errNo), "do a, do b, do c, undo b, undo a", `step "c": no`},
-			{[]string{"a", "b"}, new(script).fails("do b", errBoom, errNo), "do a, do b, do b, undo b, undo a", "no"},
-			{[]string{"a", "b"}, new(script).fails("do b", errBoom), "do a, do b, do b, undo b, undo a", "boom"},
-			{[]string{"a", "b"}, new(script).fails("do b", dblock.Permanent(errBoom)), "do a, do b, undo b, undo a", "boom"},
-			{[]string{"a local", "b local"}, new(script).fails("do b", errBoom), "do a, do b, do b, undo a", "boom"},
-			{[]string{"a"}, new(script).on("do a", func(context.Context, *sagaCall) error { panic("ouch") }), "do a, do a, undo a", "ouch"},
-			{[]string{"a", "b"}, new(script).fails("do b", errNo).fails("undo a", errNo, dblock.Permanent(errBoom), errBoom, nil), "do a, do b, undo a, undo a, undo a, undo a", "no"},
-			{[]string{"a confirm"}, new(script).fails("confirm a", errNo, errBoom, errBoom, nil), "do a, confirm a, confirm a, confirm a, confirm a", ""},
-			{[]string{"a", "b pivot"}, new(script).fails("do b", errBoom, errBoom, errBoom, errNo), "do a, do b, do b, do b, do b, undo a", "no"},
-			{[]string{"a pivot", "b"}, new(script).fails("do b", errNo, errNo, errNo, nil), "do a, do b, do b, do b, do b", ""},
-			{[]string{"a"}, new(script).on("do a", func(_ context.Context, c *sagaCall) error {
+			{[]string{"a", "b"}, new(callScript).fails("do b", errBoom, nil), "do a, do b, do b", ""},
+			{[]string{"a confirm", "b", "c confirm"}, new(callScript), "do a, do b, do c, confirm a, confirm c", ""},
+			{[]string{"a confirm", "b", "c"}, new(callScript).fails("do c", errRefused), "do a, do b, do c, undo b, undo a", `step "c": no`},
+			{[]string{"a", "b"}, new(callScript).fails("do b", errBoom, errRefused), "do a, do b, do b, undo b, undo a", "no"},
+			{[]string{"a", "b"}, new(callScript).fails("do b", errBoom), "do a, do b, do b, undo b, undo a", "boom"},
+			{[]string{"a", "b"}, new(callScript).fails("do b", dblock.Permanent(errBoom)), "do a, do b, undo b, undo a", "boom"},
+			{[]string{"a local", "b local"}, new(callScript).fails("do b", errBoom), "do a, do b, do b, undo a", "boom"},
+			{[]string{"a"}, new(callScript).on("do a", func(context.Context, *sagaCall) error { panic("ouch") }), "do a, do a, undo a", "ouch"},
+			{[]string{"a", "b"}, new(callScript).fails("do b", errRefused).fails("undo a", errRefused, dblock.Permanent(errBoom), errBoom, nil), "do a, do b, undo a, undo a, undo a, undo a", "no"},
+			{[]string{"a confirm"}, new(callScript).fails("confirm a", errRefused, errBoom, errBoom, nil), "do a, confirm a, confirm a, confirm a, confirm a", ""},
+			{[]string{"a", "b pivot"}, new(callScript).fails("do b", errBoom, errBoom, errBoom, errRefused), "do a, do b, do b, do b, do b, undo a", "no"},
+			{[]string{"a pivot", "b"}, new(callScript).fails("do b", errRefused, errRefused, errRefused, nil), "do a, do b, do b, do b, do b", ""},
+			{[]string{"a"}, new(callScript).on("do a", func(_ context.Context, c *sagaCall) error {
 				c.State.Calls = []string{strings.Repeat("x", 1<<20)}
 				return nil
 			}), "do a, undo a", "the limit is 1048576"},
@@ -71,7 +71,7 @@ func TestAStepThatTimesOutButSucceededIsUndone(t *testing.T) {
 			}
 			return ctx.Err()
 		}
-		steps := new(script).on("do a", note).on("do b", note).on("undo b", note).steps("a", "b")
+		steps := new(callScript).on("do a", note).on("do b", note).on("undo b", note).steps("a", "b")
 		steps[1].Timeout, steps[1].Backoff = 200*time.Millisecond, []time.Duration{}
 		sg := openTrips(env, env.B, steps, saga.KeepFor(time.Hour))
 		var all []string
@@ -92,7 +92,7 @@ func TestAnIDStartsOnce(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		sc := new(script)
+		sc := new(callScript)
 		a, b := openTrips(env, env.A, sc.steps("a", "b")), openTrips(env, env.B, sc.steps("a", "b"))
 		env.NoError(harness.Concurrently(12, func(i int) error {
 			state, err := []*saga.Saga[trip]{a, b}[i%2].Run(env.Ctx, "1", trip{})
@@ -130,11 +130,11 @@ func TestRunsContextBoundsOnlyTheWait(t *testing.T) {
 		type key struct{}
 		ctx, leave := context.WithCancel(context.WithValue(env.Ctx, key{}, "value"))
 		left := make(chan struct{})
-		sc := new(script).on("do a", func(ctx context.Context, _ *sagaCall) error {
+		sc := new(callScript).on("do a", func(ctx context.Context, _ *sagaCall) error {
 			leave()
 			<-left
 			if ctx.Value(key{}) != "value" {
-				return errNo
+				return errRefused
 			}
 			return ctx.Err()
 		})
@@ -155,7 +155,7 @@ func TestASignalIsKeptAndComesOnce(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		sc, i := new(script).fails("do c", errNo), inspectThrough(env, env.B)
+		sc, i := new(callScript).fails("do c", errRefused), inspectThrough(env, env.B)
 		sg := openTrips(env, env.B, sc.steps("a await", "b await", "c"), saga.KeepFor(time.Hour))
 		env.ErrorIs(sg.Signal(env.Ctx, "1", "a", nil), dblock.ErrNotFound)
 		ended := make(chan []string, 1)
@@ -197,7 +197,7 @@ func TestTimeAndAbortRollBackOnlyASagaThatStillCan(t *testing.T) {
 			{"abort", []string{"a", "b await"}, 3 * time.Hour, saga.Aborted, "aborted"},
 			{"bound", []string{"a pivot", "b await hour"}, time.Hour, saga.Stuck, "no signal came"},
 		} {
-			sc := new(script)
+			sc := new(callScript)
 			sg := openTrips(env, env.A, sc.steps(c.steps...), saga.Deadline(c.deadline))
 			stop := env.Start(sg.Work)
 			startTrip(env, sg, c.id)
@@ -235,7 +235,7 @@ func TestAbortIsHeededUntilAPivotOrAConfirmIsCalled(t *testing.T) {
 			"confirm": {[]string{"a confirm"}, "confirm a", "do a, confirm a", dblock.ErrConflict},
 		} {
 			var refusal error
-			sc := new(script).on(c.during, func(ctx context.Context, _ *sagaCall) error {
+			sc := new(callScript).on(c.during, func(ctx context.Context, _ *sagaCall) error {
 				refusal = inspectThrough(env, env.B).Abort(ctx, "trip", id)
 				return nil
 			})
@@ -250,7 +250,7 @@ func TestAbortIsHeededUntilAPivotOrAConfirmIsCalled(t *testing.T) {
 func TestLoadASignalATimeoutAndAnAbortHaveOneOutcome(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
-		steps := new(script).steps("a", "b await confirm")
+		steps := new(callScript).steps("a", "b await confirm")
 		steps[1].AwaitTimeout = 30 * time.Millisecond
 		a, b := openTrips(env, env.A, steps), openTrips(env, env.B, steps)
 		env.Start(a.Work)
@@ -265,13 +265,16 @@ func TestLoadASignalATimeoutAndAnAbortHaveOneOutcome(t *testing.T) {
 			time.Sleep(time.Duration(n%4) * 5 * time.Millisecond)
 			aborted, signal := b.Abort(env.Ctx, id), <-signalled
 			state, err := b.Wait(env.Ctx, id)
-			switch got := strings.Join(state.Calls, ", "); {
-			case err == nil && signal == nil && errors.Is(aborted, dblock.ErrConflict) && got == "do a, do b, confirm b":
-			case errors.Is(err, saga.ErrAborted) && aborted == nil && slices.Contains([]string{"", "do a, undo a", "do a, do b, undo b, undo a"}, got):
-			default:
-				return fmt.Errorf("%q: %w", got, errors.Join(err, signal, aborted))
+			got := strings.Join(state.Calls, ", ")
+			signalWon := err == nil && signal == nil && errors.Is(aborted, dblock.ErrConflict)
+			if signalWon && got == "do a, do b, confirm b" {
+				return nil
 			}
-			return nil
+			rolledBack := errors.Is(err, saga.ErrAborted) && aborted == nil
+			if rolledBack && slices.Contains([]string{"", "do a, undo a", "do a, do b, undo b, undo a"}, got) {
+				return nil
+			}
+			return fmt.Errorf("%q: %w", got, errors.Join(err, signal, aborted))
 		}))
 	})
 }
@@ -286,7 +289,7 @@ func TestAnUndoThatFailsForHoursIsStuckUntilItIsMended(t *testing.T) {
 				events <- e
 			}
 		}))
-		sc, i := new(script).fails("do b", errNo).fails("undo a", errBoom), inspectThrough(env, env.B)
+		sc, i := new(callScript).fails("do b", errRefused).fails("undo a", errBoom), inspectThrough(env, env.B)
 		sg := openTrips(env, store, sc.steps("a slow", "b"))
 		env.Start(sg.Work)
 		for _, id := range []string{"mends", "retried", "by hand"} {
@@ -334,7 +337,7 @@ func TestAnUndoThatFailsForHoursIsStuckUntilItIsMended(t *testing.T) {
 
 // tripProgram starts one, and never returns from its second step.
 var tripProgram = harness.NewProgram("saga", func(child *harness.ChildEnv) error {
-	sg, err := saga.Open(child.Ctx, child.Store, "trip", new(script).on("do b", func(context.Context, *sagaCall) error {
+	sg, err := saga.Open(child.Ctx, child.Store, "trip", new(callScript).on("do b", func(context.Context, *sagaCall) error {
 		fmt.Println("in b")
 		child.WaitForTest()
 		return errBoom
@@ -349,7 +352,7 @@ func TestAnotherProcessFinishesASagaWhoseOwnHasDied(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		sc := new(script).on("do b", func(_ context.Context, c *sagaCall) error { return saga.Refuse(fmt.Errorf("attempt %d", c.Attempt)) })
+		sc := new(callScript).on("do b", func(_ context.Context, c *sagaCall) error { return saga.Refuse(fmt.Errorf("attempt %d", c.Attempt)) })
 		sg := openTrips(env, env.A, sc.steps("a", "b"))
 		for _, id := range []string{"run", "work"} {
 			c := env.StartChild(tripProgram, id)
@@ -373,17 +376,17 @@ func TestALateWriteFromAnEarlierDriverChangesNothing(t *testing.T) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
 		entered, wake := make(chan context.Context, 1), make(chan struct{})
-		slow := new(script).on("do a", func(ctx context.Context, _ *sagaCall) error {
+		slow := new(callScript).on("do a", func(ctx context.Context, _ *sagaCall) error {
 			entered <- ctx
 			<-wake
-			return errNo
+			return errRefused
 		})
 		old := openTrips(env, store, slow.steps("a", "b await"), saga.TTL(time.Second))
 		startTrip(env, old, "1")
 		stop := env.Start(old.Work)
 		first := harness.Await(env, entered)
 		tap.Intercept(faults.DropRequest)
-		sg := openTrips(env, env.B, new(script).on("do a", func(context.Context, *sagaCall) error {
+		sg := openTrips(env, env.B, new(callScript).on("do a", func(context.Context, *sagaCall) error {
 			if first.Err() == nil {
 				return saga.Refuse(errors.New("two drivers"))
 			}
@@ -411,14 +414,21 @@ func TestALocalStepHasItsEffectOnceWhateverIsLost(t *testing.T) {
 			_, err := c.Tx.ExecContext(ctx, `INSERT INTO effects VALUES (1)`)
 			return err
 		}
-		sc := new(script).on("do a", write).on("do c", write).on("do d", func(ctx context.Context, c *sagaCall) error { return errors.Join(write(ctx, c), errNo) })
+		writeAndRefuse := func(ctx context.Context, c *sagaCall) error { return errors.Join(write(ctx, c), errRefused) }
+		sc := new(callScript).on("do a", write).on("do c", write).on("do d", writeAndRefuse)
 		sg := openTrips(env, store, sc.on("undo a", write).steps("a local", "b", "c local", "d local"))
 		var commits atomic.Int64
 		tap.Intercept(func(st faults.Statement) error {
 			if !st.Commits || !strings.Contains(st.SQL, "dblock_sagas") {
 				return st.Run()
 			}
-			return []func(faults.Statement) error{faults.DropReply, faults.DropRequest, func(st faults.Statement) error { return st.Run() }}[commits.Add(1)%3](st)
+			switch commits.Add(1) % 3 {
+			case 0:
+				return faults.DropReply(st)
+			case 1:
+				return faults.DropRequest(st)
+			}
+			return st.Run()
 		})
 		for n := range 3 {
 			state, err := sg.Run(env.Ctx, fmt.Sprint(n), trip{})
@@ -434,7 +444,7 @@ func TestADeployRunsNoStepUnderAnothersName(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		old, changed, i := new(script), new(script), inspectThrough(env, env.A)
+		old, changed, i := new(callScript), new(callScript), inspectThrough(env, env.A)
 		before := openTrips(env, env.A, old.steps("a", "b", "c"))
 		startTrip(env, before, "reordered")
 		stop := env.Start(openTrips(env, env.B, changed.steps("added", "c await", "b pivot", "a")).Work)
@@ -445,7 +455,7 @@ func TestADeployRunsNoStepUnderAnothersName(t *testing.T) {
 		env.Equal("do a, do b, do c", changed.made())
 		env.ErrorIs(stop(), context.Canceled)
 
-		renamed := new(script)
+		renamed := new(callScript)
 		env.Start(openTrips(env, env.B, renamed.steps("a", "B", "c")).Work)
 		startTrip(env, before, "renamed")
 		env.Contains(awaitTrip(env, i, "renamed", saga.Stuck, 0).Error, `does not have the step "b"`)
@@ -462,7 +472,7 @@ func TestAStateThatNoLongerDecodesStopsOnlyItsSaga(t *testing.T) {
 		earlier, err := saga.Open(env.Ctx, env.A, "trip", []saga.Step[map[string]int]{{Name: "a", Do: func(context.Context, *saga.Call[map[string]int]) error { return nil }}})
 		env.NoError(err)
 		env.NoError(env.Transact(func(tx *sql.Tx) error { return earlier.Start(env.Ctx, tx, "old", map[string]int{"Calls": 7654321}) }))
-		sg, i := openTrips(env, env.B, new(script).steps("a")), inspectThrough(env, env.A)
+		sg, i := openTrips(env, env.B, new(callScript).steps("a")), inspectThrough(env, env.A)
 		startTrip(env, sg, "new")
 		env.Start(sg.Work)
 		env.Contains(awaitTrip(env, i, "old", saga.Stuck, 0).Error, "does not decode")
@@ -479,7 +489,7 @@ func TestShutdownLetsASagasCallFinishAndStartsNoOther(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		entered, finish := make(chan struct{}), make(chan struct{})
-		sc := new(script).on("do a", func(ctx context.Context, _ *sagaCall) error {
+		sc := new(callScript).on("do a", func(ctx context.Context, _ *sagaCall) error {
 			close(entered)
 			<-finish
 			return ctx.Err()
@@ -493,7 +503,7 @@ func TestShutdownLetsASagasCallFinishAndStartsNoOther(t *testing.T) {
 		env.NoError(harness.Await(env, stopped))
 		env.ErrorIs(harness.Await(env, ran), dblock.ErrClosed)
 		env.Equal("do a", sc.made())
-		state, err := openTrips(env, env.B, sc.fails("do b", errNo).steps("a", "b")).Run(env.Ctx, "1", trip{})
+		state, err := openTrips(env, env.B, sc.fails("do b", errRefused).steps("a", "b")).Run(env.Ctx, "1", trip{})
 		env.ErrorIs(err, saga.ErrAborted)
 		env.Equal([]string{"do a", "undo a"}, state.Calls)
 	})
@@ -504,7 +514,7 @@ func TestLoadSagasShareCommitsAndWaitForFree(t *testing.T) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
 		n := env.Scaled(400)
-		sg := openTrips(env, store, new(script).steps("a", "b", "c await"))
+		sg := openTrips(env, store, new(callScript).steps("a", "b", "c await"))
 		tap.Intercept(func(st faults.Statement) error {
 			if st.Commits {
 				time.Sleep(5 * time.Millisecond) // as on a real disk
@@ -528,7 +538,7 @@ func TestBadSagasAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		good := new(script).steps("a")[0]
+		good := new(callScript).steps("a")[0]
 		for cause, spoil := range map[string]func(*saga.Step[trip]){
 			"an earlier step": func(st *saga.Step[trip]) { st.Name = "a" }, "name is empty": func(st *saga.Step[trip]) { st.Name = "" },
 			"no Do": func(st *saga.Step[trip]) { st.Do = nil }, "Pivot": func(st *saga.Step[trip]) { st.Pivot = true },
@@ -566,10 +576,10 @@ func TestBadSagasAreRefusedByName(t *testing.T) {
 func TestLoadSessionsThatAreSetAnyWay(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.EachSessionSetting(func(env *harness.Env) {
-			sg := openTrips(env, env.A, new(script).steps("a local", "b await"))
+			sg := openTrips(env, env.A, new(callScript).steps("a local", "b await"))
 			stop := env.Start(sg.Work)
 			env.NoError(harness.Concurrently(4, func(i int) error {
-				_, err := openTrips(env, env.A, new(script).steps("a", "b")).Run(env.Ctx, fmt.Sprint(i), trip{})
+				_, err := openTrips(env, env.A, new(callScript).steps("a", "b")).Run(env.Ctx, fmt.Sprint(i), trip{})
 				return err
 			}))
 			startTrip(env, sg, "id")
@@ -588,7 +598,7 @@ func TestASignalOutlastsAReadOfItThatFails(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
-		sg := openTrips(env, store, new(script).steps("a await"))
+		sg := openTrips(env, store, new(callScript).steps("a await"))
 		startTrip(env, sg, "1")
 		env.NoError(sg.Signal(env.Ctx, "1", "a", []byte("!")))
 		var reads atomic.Int64
@@ -609,7 +619,7 @@ func TestALocalStepWhoseTransactionHasEndedIsNotTakenForDone(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		i := inspectThrough(env, env.B)
-		sc := new(script).on("do a", func(_ context.Context, c *sagaCall) error { return c.Tx.Commit() })
+		sc := new(callScript).on("do a", func(_ context.Context, c *sagaCall) error { return c.Tx.Commit() })
 		sg := openTrips(env, env.A, sc.steps("a local"))
 		startTrip(env, sg, "committed")
 		env.Start(sg.Work)
@@ -618,7 +628,11 @@ func TestALocalStepWhoseTransactionHasEndedIsNotTakenForDone(t *testing.T) {
 
 		sc.on("do a", func(ctx context.Context, c *sagaCall) error {
 			// Each leaves the transaction as an error that ends it would.
-			_, _ = c.Tx.ExecContext(ctx, map[bool]string{true: `SELECT 1 / 0`, false: `ROLLBACK`}[env.Engine == testdb.Postgres])
+			statement := `ROLLBACK`
+			if env.Engine == testdb.Postgres {
+				statement = `SELECT 1 / 0`
+			}
+			_, _ = c.Tx.ExecContext(ctx, statement)
 			return nil
 		})
 		_, err := sg.Run(env.Ctx, "ignored", trip{})
@@ -632,7 +646,7 @@ func TestStoredSagasOpen(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.Use(env.Fixture("..", "saga1"))
 		keys := make(chan string, 1)
-		sc := new(script).on("undo a", func(_ context.Context, c *sagaCall) error {
+		sc := new(callScript).on("undo a", func(_ context.Context, c *sagaCall) error {
 			keys <- fmt.Sprint(c.Key, " ", c.Attempt)
 			return nil
 		})

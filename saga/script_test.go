@@ -20,47 +20,54 @@ type trip struct{ Calls []string }
 
 type sagaCall = saga.Call[trip]
 
-// A script notes each call, as "do a", and lets a test say how it ends.
-type script struct {
-	mu    sync.Mutex
-	calls []string
-	plays map[string]func(context.Context, *sagaCall) error
+// A callScript notes each call, as "do a", and lets a test say how it ends.
+type callScript struct {
+	mu         sync.Mutex
+	calls      []string
+	behaviours map[string]func(context.Context, *sagaCall) error
 }
 
-func (sc *script) on(call string, play func(context.Context, *sagaCall) error) *script {
+// on sets what a call does. A call that has no function succeeds.
+func (sc *callScript) on(call string, behave func(context.Context, *sagaCall) error) *callScript {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
-	if sc.plays == nil {
-		sc.plays = map[string]func(context.Context, *sagaCall) error{}
+	if sc.behaviours == nil {
+		sc.behaviours = map[string]func(context.Context, *sagaCall) error{}
 	}
-	sc.plays[call] = play
+	sc.behaviours[call] = behave
 	return sc
 }
 
 // fails has a call's attempts return these errors in turn, and the last for ever.
-func (sc *script) fails(call string, errs ...error) *script {
+func (sc *callScript) fails(call string, errs ...error) *callScript {
 	return sc.on(call, func(_ context.Context, c *sagaCall) error { return errs[min(c.Attempt, len(errs))-1] })
 }
 
-func (sc *script) made() string {
+// made returns the calls so far, as in "do a, undo a".
+func (sc *callScript) made() string {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
 	return strings.Join(sc.calls, ", ")
 }
 
-// steps are each given as a name and its flags. All but a pivot have an Undo.
-func (sc *script) steps(specs ...string) (steps []saga.Step[trip]) {
+// steps makes a step of each spec, which is a name followed by flags. Every step but a pivot has an Undo. The flags are:
+//
+//	local, pivot, await  set the field of that name
+//	confirm              gives the step a Confirm
+//	slow                 makes the retry delays a minute and an hour
+//	hour                 sets AwaitTimeout to an hour
+func (sc *callScript) steps(specs ...string) (steps []saga.Step[trip]) {
 	for _, spec := range specs {
 		words := strings.Fields(spec)
 		fn := func(action string) func(context.Context, *sagaCall) error {
 			return func(ctx context.Context, c *sagaCall) error {
 				call := action + " " + words[0]
 				sc.mu.Lock()
-				play := sc.plays[call]
+				behave := sc.behaviours[call]
 				sc.calls = append(sc.calls, call)
 				sc.mu.Unlock()
-				if c.State.Calls = append(c.State.Calls, call+string(c.Signal)); play != nil {
-					return play(ctx, c)
+				if c.State.Calls = append(c.State.Calls, call+string(c.Signal)); behave != nil {
+					return behave(ctx, c)
 				}
 				return nil
 			}
@@ -120,6 +127,4 @@ func awaitParked(env *harness.Env, n int) {
 	env.Until("it is parked", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_sagas WHERE state = 2`) == int64(n) })
 }
 
-func doNothing(context.Context, *dblock.Lock) error { return nil }
-
-var errNo = saga.Refuse(errors.New("no"))
+var errRefused = saga.Refuse(errors.New("no"))

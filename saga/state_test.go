@@ -22,7 +22,7 @@ type (
 
 func TestAFirstStateThatWouldLoseAValueIsRefused(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		invoices := open(env, env.Store(), []saga.Step[invoice]{{Name: "a", Do: nothing[invoice]}})
+		invoices := open(env, env.Store(), []saga.Step[invoice]{{Name: "a", Do: succeed[invoice]}})
 		_, err := invoices.Run(env.Ctx, "1", invoice{Price: money{4999}})
 		env.ErrorIs(err, dblock.ErrInvalid)
 		env.ErrorContains(err, `"Price.cents"`)
@@ -37,7 +37,7 @@ func TestAFirstStateThatWouldLoseAValueIsRefused(t *testing.T) {
 
 func TestANumberInAnInterfaceIsExactOrRefused(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		orders := open(env, env.Store(), []saga.Step[map[string]any]{{Name: "a", Do: nothing[map[string]any]}})
+		orders := open(env, env.Store(), []saga.Step[map[string]any]{{Name: "a", Do: succeed[map[string]any]}})
 		_, err := orders.Run(env.Ctx, "1", map[string]any{"account": int64(1234567890123456789)})
 		env.ErrorIs(err, dblock.ErrInvalid)
 		env.ErrorContains(err, `"account"`)
@@ -97,7 +97,7 @@ func TestAProcessKeepsTheFieldsThatItDoesNotKnow(t *testing.T) {
 			c.State.Lines[0].Reserved = true
 			return nil
 		}
-		newer := open(env, env.Store(), []saga.Step[newOrder]{{Name: "reserve", Do: nothing[newOrder]}})
+		newer := open(env, env.Store(), []saga.Step[newOrder]{{Name: "reserve", Do: succeed[newOrder]}})
 		env.NoError(start(env, newer, "1", newOrder{Note: "to be cleared", Coupon: "SPRING", Lines: []newLine{{Item: "tea"}, {Item: "cups", Gift: true}}}))
 		work(env, open(env, env.Store(), []saga.Step[oldOrder]{{Name: "reserve", Do: reserve}}))
 
@@ -109,8 +109,8 @@ func TestAProcessKeepsTheFieldsThatItDoesNotKnow(t *testing.T) {
 
 func TestARepeatJoinsAfterADeployHasAddedAField(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		older := open(env, env.Store(), []saga.Step[oldOrder]{{Name: "a", Do: nothing[oldOrder]}})
-		newer := open(env, env.Store(), []saga.Step[newOrder]{{Name: "a", Do: nothing[newOrder]}})
+		older := open(env, env.Store(), []saga.Step[oldOrder]{{Name: "a", Do: succeed[oldOrder]}})
+		newer := open(env, env.Store(), []saga.Step[newOrder]{{Name: "a", Do: succeed[newOrder]}})
 		before := oldOrder{Lines: []oldLine{{Item: "tea"}}}
 		after := newOrder{Lines: []newLine{{Item: "tea"}}}
 		other := newOrder{Coupon: "SPRING", Lines: after.Lines}
@@ -149,7 +149,7 @@ func (*blob) UnmarshalJSON([]byte) error {
 
 func TestAStateThatIsTooLargeIsRefusedBeforeItIsDecoded(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		blobs := open(env, env.Store(), []saga.Step[blob]{{Name: "a", Do: nothing[blob]}})
+		blobs := open(env, env.Store(), []saga.Step[blob]{{Name: "a", Do: succeed[blob]}})
 		_, err := blobs.Run(env.Ctx, "1", blob{strings.Repeat("x", 2<<20)})
 		env.ErrorIs(err, dblock.ErrInvalid)
 		env.Zero(blobsDecoded.Load())

@@ -21,7 +21,7 @@ var drivers = map[string]func(*harness.Env, *saga.Saga[int], string){
 	},
 }
 
-func noWork(context.Context, *dblock.Lock) error { return nil }
+func doNothing(context.Context, *dblock.Lock) error { return nil }
 
 func TestAStepCanTakeLocksDuringShutdown(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
@@ -32,16 +32,16 @@ func TestAStepCanTakeLocksDuringShutdown(t *testing.T) {
 			drive(env, open(env, store, []step{{Name: "a", Do: func(ctx context.Context, _ *call) error {
 				close(entered)
 				<-stopping
-				locked <- store.Do(ctx, "account", noWork)
+				locked <- store.Do(ctx, "account", doNothing)
 				return nil
 			}}}), id)
 			harness.Await(env, entered)
 			stopped := env.Go(func() error { return store.Shutdown(env.Ctx) })
-			env.Until("it is stopping", func() bool { return errors.Is(store.Do(env.Ctx, "other", noWork), dblock.ErrClosed) })
+			env.Until("it is stopping", func() bool { return errors.Is(store.Do(env.Ctx, "other", doNothing), dblock.ErrClosed) })
 			close(stopping)
 			env.NoError(harness.Await(env, locked), id)
 			env.NoError(harness.Await(env, stopped))
-			stands(env, inspector, id, saga.Done)
+			awaitOrder(env, inspector, id, saga.Done)
 		}
 	})
 }
@@ -89,7 +89,7 @@ func TestErrClosedDuringShutdownCausesNoRollback(t *testing.T) {
 				close(entered)
 				for {
 					// This context is not the step's, so the store refuses it.
-					if err := store.Do(env.Ctx, "account", noWork); err != nil {
+					if err := store.Do(env.Ctx, "account", doNothing); err != nil {
 						return mark(fmt.Errorf("locking the account: %w", err))
 					}
 				}
@@ -139,7 +139,7 @@ func TestCloseRollsNoSagaBackWhicheverOfItsLocksEndsFirst(t *testing.T) {
 			return saga.Refuse(lock.Context().Err())
 		}
 		for i := range 20 {
-			sagas, err := saga.Open(env.Ctx, store, fmt.Sprint("kind ", i), []step{{Name: "a", Do: refuseOnLoss, Undo: nothing[int]}})
+			sagas, err := saga.Open(env.Ctx, store, fmt.Sprint("kind ", i), []step{{Name: "a", Do: refuseOnLoss, Undo: succeed[int]}})
 			env.NoError(err)
 			run(env.Ctx, env, sagas, fmt.Sprint(i))
 			harness.Await(env, entered)
@@ -159,14 +159,14 @@ func TestARefusalThatKeepsOnlyTheTextOfErrClosedCausesNoRollback(t *testing.T) {
 		lockUntilRefused := func(context.Context, *call) error {
 			close(entered)
 			for {
-				if err := store.Do(env.Ctx, "account", noWork); err != nil {
+				if err := store.Do(env.Ctx, "account", doNothing); err != nil {
 					return saga.Refuse(errors.New("locking: " + err.Error()))
 				}
 			}
 		}
-		run(env.Ctx, env, open(env, store, []step{{Name: "a", Do: lockUntilRefused, Undo: nothing[int]}}), "1")
+		run(env.Ctx, env, open(env, store, []step{{Name: "a", Do: lockUntilRefused, Undo: succeed[int]}}), "1")
 		harness.Await(env, entered)
 		env.NoError(store.Shutdown(env.Ctx))
-		listed(env, inspect(env), saga.Running)
+		requireListed(env, inspect(env), saga.Running)
 	})
 }

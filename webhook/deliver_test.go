@@ -21,7 +21,7 @@ func TestTheDefaultPausesGoOnForAboutThreeDays(t *testing.T) {
 		send(env, sender, notice("e", "1"))
 		deliver(env, sender, receiver(env.T, unavailable))
 
-		var pauses []time.Duration
+		var delays []time.Duration
 		var total time.Duration
 		for attempt := 1; ; attempt++ {
 			env.Until("the attempt has failed", func() bool {
@@ -36,17 +36,17 @@ func TestTheDefaultPausesGoOnForAboutThreeDays(t *testing.T) {
 			env.NoError(err)
 			env.WithinDuration(time.Now(), stats[0].Oldest, 5*time.Minute, "failures do not hide its age")
 
-			pause := time.Until(status.Next) - total
-			pauses = append(pauses, pause)
-			total += pause
-			env.Advance(pause)
+			delay := time.Until(status.Next) - total
+			delays = append(delays, delay)
+			total += delay
+			env.Advance(delay)
 		}
 
 		env.InDelta(72, total.Hours(), 4)
 		for i, minutes := range []float64{1, 5, 10, 30, 60, 120} {
-			env.InDelta(minutes, pauses[i].Minutes(), minutes/20+0.5)
+			env.InDelta(minutes, delays[i].Minutes(), minutes/20+0.5)
 		}
-		env.Less(total, 72*time.Hour+30*time.Minute, "jitter has shortened the pauses")
+		env.Less(total, 72*time.Hour+30*time.Minute, "jitter has shortened the retry delays")
 	})
 }
 
@@ -94,7 +94,7 @@ func TestDiscardWithNoIDsForgetsNothing(t *testing.T) {
 		send(env, sender, notices...)
 		deliver(env, sender, receiver(env.T, unavailable), webhook.Backoff())
 		for _, n := range notices {
-			env.True(outcome(env, sender, n.Endpoint, n.ID).Dead)
+			env.True(awaitOutcome(env, sender, n.Endpoint, n.ID).Dead)
 		}
 
 		_, err := sender.Discard(env.Ctx, "e")
@@ -127,6 +127,6 @@ func TestALookupThatAStopCutsShortUsesNoAttempt(t *testing.T) {
 
 		successor := open(env, env.Store())
 		deliver(env, successor, receiver(env.T, accept))
-		env.Equal(webhook.Status{Delivered: true, Attempts: 1, Code: http.StatusOK}, outcome(env, successor, "e", "1"))
+		env.Equal(webhook.Status{Delivered: true, Attempts: 1, Code: http.StatusOK}, awaitOutcome(env, successor, "e", "1"))
 	})
 }

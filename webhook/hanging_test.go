@@ -20,13 +20,13 @@ import (
 	"github.com/dblock/dblock/webhook"
 )
 
-// A crowd is a receiver for many endpoints. Those whose names start with "hangs" never answer, until it has recovered.
-type crowd struct {
+// A hangingReceiver is a receiver for many endpoints. Those whose names start with "hangs" never answer, until it has recovered.
+type hangingReceiver struct {
 	served, hung atomic.Int64
 	recovered    atomic.Bool
 }
 
-func (c *crowd) handle(_ http.ResponseWriter, r *http.Request) {
+func (c *hangingReceiver) handle(_ http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body) // or the server would not notice when the client leaves
 	if !strings.HasPrefix(r.URL.Path, "/hangs") || c.recovered.Load() {
 		c.served.Add(1)
@@ -36,8 +36,8 @@ func (c *crowd) handle(_ http.ResponseWriter, r *http.Request) {
 	<-r.Context().Done()
 }
 
-// oneEach returns a notice for each of so many endpoints, with those that hang spread evenly among the others.
-func oneEach(endpoints, hanging int, id string) []webhook.Notice {
+// noticePerEndpoint returns a notice for each of so many endpoints, with those that hang spread evenly among the others.
+func noticePerEndpoint(endpoints, hanging int, id string) []webhook.Notice {
 	var notices []webhook.Notice
 	for n := range endpoints {
 		name := fmt.Sprint("healthy", n)
@@ -53,8 +53,8 @@ func TestHealthyEndpointsAreServedWhileHundredsHang(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		const endpoints, hanging = 600, 200
 		sender := open(env, env.Store())
-		send(env, sender, oneEach(endpoints, hanging, "1")...)
-		var c crowd
+		send(env, sender, noticePerEndpoint(endpoints, hanging, "1")...)
+		var c hangingReceiver
 		// With this timeout no request that hangs ever makes room for another.
 		deliver(env, sender, receiver(env.T, c.handle), webhook.Timeout(time.Hour))
 		env.Until("every endpoint has been tried", func() bool { return c.served.Load() == endpoints-hanging && c.hung.Load() == hanging })
@@ -65,13 +65,13 @@ func TestLargeNoticesThatHangLeaveRoomForOthers(t *testing.T) {
 	harness.On(t, func(env *harness.Env) {
 		const hanging = 34 // MiB, which is more than a worker holds otherwise
 		sender := open(env, env.Store())
-		for _, n := range oneEach(hanging, hanging, "1") {
+		for _, n := range noticePerEndpoint(hanging, hanging, "1") {
 			n.Body = make([]byte, 1<<20)
 			send(env, sender, n)
 		}
 		send(env, sender, notice("healthy", "1"))
-		deliver(env, sender, receiver(env.T, new(crowd).handle), webhook.Timeout(time.Hour))
-		env.True(outcome(env, sender, "healthy", "1").Delivered)
+		deliver(env, sender, receiver(env.T, new(hangingReceiver).handle), webhook.Timeout(time.Hour))
+		env.True(awaitOutcome(env, sender, "healthy", "1").Delivered)
 	}, testdb.SQLite)
 }
 
@@ -80,7 +80,7 @@ func TestEndpointsThatAreKnownToHangShareHalfOfTheWorkers(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		const workers, hanging = 4, 4
 		sender := open(env, env.Store())
-		var c crowd
+		var c hangingReceiver
 		find := receiver(env.T, c.handle)
 
 		// The lookups of the second round wait at the gate, so that the test can count how many workers they have.
@@ -96,16 +96,16 @@ func TestEndpointsThatAreKnownToHangShareHalfOfTheWorkers(t *testing.T) {
 			}
 			return find(ctx, endpoint)
 		}, webhook.Workers(workers), webhook.Timeout(time.Second), webhook.Backoff(time.Hour, 0, 0, 0))
-		send(env, sender, oneEach(hanging, hanging, "1")...)
+		send(env, sender, noticePerEndpoint(hanging, hanging, "1")...)
 		env.Until("each has timed out", func() bool {
 			return env.Number(`SELECT COUNT(*) FROM dblock_webhooks WHERE state = 0 AND attempts = 1`) == hanging
 		})
 
 		gated.Store(true)
 		for _, id := range []string{"2", "3", "4"} {
-			send(env, sender, oneEach(hanging, hanging, id)...)
+			send(env, sender, noticePerEndpoint(hanging, hanging, id)...)
 		}
-		send(env, sender, oneEach(20, 0, "1")...)
+		send(env, sender, noticePerEndpoint(20, 0, "1")...)
 		env.Until("the healthy ones have been tried", func() bool {
 			env.LessOrEqual(atGate.Load(), int64(workers/2))
 			return env.Number(`SELECT COUNT(*) FROM dblock_webhooks WHERE attempts > 0`) == hanging+workers/2+20
@@ -131,7 +131,7 @@ func BenchmarkHealthyEndpoints(b *testing.B) {
 				var served int64
 				var took time.Duration
 				for b.Loop() {
-					n, d := serveHealthy(b, engine, oneEach(endpoints, hanging, "1"), int64(endpoints-hanging))
+					n, d := serveHealthy(b, engine, noticePerEndpoint(endpoints, hanging, "1"), int64(endpoints-hanging))
 					served += n
 					took += d
 				}
@@ -156,7 +156,7 @@ func serveHealthy(b *testing.B, engine testdb.Engine, notices []webhook.Notice, 
 
 	ctx, stop := context.WithTimeout(b.Context(), 20*time.Second)
 	defer stop()
-	var c crowd
+	var c hangingReceiver
 	find := receiver(b, func(w http.ResponseWriter, r *http.Request) {
 		c.handle(w, r)
 		if c.served.Load() >= healthy {

@@ -30,7 +30,7 @@ func TestAHostOfManyEndpointsIsSentNoMoreThanItAnswers(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		const endpoints = 400 // four seconds of the host's work, which is twice the timeout
 		sender := open(env, env.Store())
-		send(env, sender, oneEach(endpoints, 0, "1")...)
+		send(env, sender, noticePerEndpoint(endpoints, 0, "1")...)
 		host := queueingHost{handlers: make(chan struct{}, 10)}
 		deliver(env, sender, receiver(env.T, host.handle), webhook.Timeout(2*time.Second), webhook.Backoff())
 
@@ -51,7 +51,7 @@ func TestShutdownHandsBackTheNoticesThatWaitForTheirHost(t *testing.T) {
 		const endpoints = 400
 		store := env.Store()
 		sender := open(env, store)
-		send(env, sender, oneEach(endpoints, 0, "1")...)
+		send(env, sender, noticePerEndpoint(endpoints, 0, "1")...)
 		host := queueingHost{handlers: make(chan struct{}, 10)}
 		deliver(env, sender, receiver(env.T, host.handle))
 		env.Until("notices wait for the host", func() bool {

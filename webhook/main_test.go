@@ -74,8 +74,8 @@ func awaitStatus(env *harness.Env, sender *webhook.Sender, endpoint, id string, 
 	return status
 }
 
-// outcome waits until a notice is delivered or dead.
-func outcome(env *harness.Env, sender *webhook.Sender, endpoint, id string) webhook.Status {
+// awaitOutcome waits until a notice is delivered or dead.
+func awaitOutcome(env *harness.Env, sender *webhook.Sender, endpoint, id string) webhook.Status {
 	env.T.Helper()
 	return awaitStatus(env, sender, endpoint, id, func(s webhook.Status) bool { return s.Delivered || s.Dead })
 }

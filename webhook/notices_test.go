@@ -23,6 +23,7 @@ import (
 
 const oldSecret, newSecret = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3", "whsec_bmV3IHNlY3JldCwgb2YgMjUgYnl0ZXMuLg=="
 
+// sendIDs sends a notice for each ID, all in one transaction.
 func sendIDs(env *harness.Env, sender *webhook.Sender, endpoint string, ids ...string) {
 	notices := make([]webhook.Notice, len(ids))
 	for i, id := range ids {
@@ -31,7 +32,8 @@ func sendIDs(env *harness.Env, sender *webhook.Sender, endpoint string, ids ...s
 	env.NoError(env.Transact(func(tx *sql.Tx) error { return sender.Send(env.Ctx, tx, notices...) }))
 }
 
-// receiverWithTwoSecrets starts a server on loopback. Each endpoint is a path on it.
+// receiverWithTwoSecrets is receiver for endpoints that are rotating their secret, and whose URLs have a token
+// that must stay out of errors and logs. A nil handle accepts everything.
 func receiverWithTwoSecrets(env *harness.Env, handle http.HandlerFunc) lookup {
 	if handle == nil {
 		handle = func(http.ResponseWriter, *http.Request) {}
@@ -57,6 +59,7 @@ func TestEveryAttemptAtANoticeVerifiesUnderOneID(t *testing.T) {
 		env.OpenStores()
 		sender, seen := open(env, env.B), make(chan string, 10)
 		var attempts atomic.Int64
+		codes := []int{500, 404, 204, 200} // the receiver's answer to each attempt
 		deliver(env, sender, receiverWithTwoSecrets(env, func(w http.ResponseWriter, r *http.Request) {
 			body, err := io.ReadAll(r.Body)
 			for _, secret := range []string{oldSecret, newSecret} {
@@ -64,21 +67,21 @@ func TestEveryAttemptAtANoticeVerifiesUnderOneID(t *testing.T) {
 				err = errors.Join(err, verifier.Verify(body, r.Header))
 			}
 			seen <- fmt.Sprintln(r.Method, r.Header.Get("webhook-id"), r.Header.Get("Content-Type"), string(body), err)
-			w.Header().Set("Retry-After", "1") // which shortens no pause
-			w.WriteHeader([]int{500, 404, 204, 200}[attempts.Add(1)-1])
+			w.Header().Set("Retry-After", "1") // which shortens no retry delay
+			w.WriteHeader(codes[attempts.Add(1)-1])
 		}))
 		env.ErrorIs(env.Transact(func(tx *sql.Tx) error {
 			return errors.Join(sender.Send(env.Ctx, tx, webhook.Notice{Endpoint: "shop", ID: "undone"}), errBoom)
 		}), errBoom)
 		sendIDs(env, open(env, env.A), "shop", "evt 1", "evt 1")
 		var ahead time.Duration
-		for i, pause := range []time.Duration{time.Minute, 5 * time.Minute} {
+		for i, delay := range []time.Duration{time.Minute, 5 * time.Minute} {
 			env.Equal(`POST evt 1 application/json {"n":0} <nil>`+"\n", harness.Await(env, seen))
-			status := awaitStatus(env, sender, "shop", "evt 1", func(st webhook.Status) bool { return st.Code == []int{500, 404}[i] })
-			ahead += pause
+			status := awaitStatus(env, sender, "shop", "evt 1", func(st webhook.Status) bool { return st.Code == codes[i] })
+			ahead += delay
 			env.WithinDuration(time.Now().Add(ahead), status.Next, 20*time.Second)
 			env.Contains(status.Error, fmt.Sprint(status.Code))
-			harness.AdvanceStores(pause, env.B)
+			harness.AdvanceStores(delay, env.B)
 		}
 		env.Contains(harness.Await(env, seen), "<nil>")
 		env.Equal(webhook.Status{Delivered: true, Attempts: 3, Code: 204}, awaitDelivered(env, sender, "shop", "evt 1"))
@@ -101,11 +104,11 @@ func TestANoticeThatCannotBeDeliveredStaysWithItsCause(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		sender := open(env, env.A)
-		var mended atomic.Bool
+		var repaired atomic.Bool
 		var followed atomic.Int64
 		good := receiverWithTwoSecrets(env, func(w http.ResponseWriter, r *http.Request) {
 			switch {
-			case mended.Load():
+			case repaired.Load():
 			case r.URL.Path == "/gone":
 				w.WriteHeader(http.StatusGone)
 			case r.URL.Path == "/moved":
@@ -140,12 +143,17 @@ func TestANoticeThatCannotBeDeliveredStaysWithItsCause(t *testing.T) {
 			status := awaitDead(env, sender, endpoint, "1")
 			env.Contains(status.Error, cause)
 			env.NotContains(status.Error, "private")
-			env.Equal(map[bool]int{true: 1, false: 2}[endpoint == "gone" || endpoint == "deleted"], status.Attempts, endpoint)
+			wantAttempts := 2
+			if endpoint == "gone" || endpoint == "deleted" { // these failures are permanent
+				wantAttempts = 1
+			}
+			env.Equal(wantAttempts, status.Attempts, endpoint)
 		}
 		env.Zero(followed.Load())
 		env.NotContains(env.Log(), "private")
 		sendIDs(env, sender, "busy", "1")
-		env.WithinDuration(time.Now().Add(2*time.Hour), awaitStatus(env, sender, "busy", "1", func(st webhook.Status) bool { return st.Code == 429 }).Next, time.Minute)
+		busy := awaitStatus(env, sender, "busy", "1", func(st webhook.Status) bool { return st.Code == 429 })
+		env.WithinDuration(time.Now().Add(2*time.Hour), busy.Next, time.Minute)
 
 		stats, err := sender.Stats(env.Ctx)
 		env.NoError(err)
@@ -156,7 +164,7 @@ func TestANoticeThatCannotBeDeliveredStaysWithItsCause(t *testing.T) {
 		env.NoError(err)
 		env.Equal([]webhook.Failure{{Notice: webhook.Notice{Endpoint: "gone", ID: "1", Body: []byte(`{"n":0}`)}, Attempts: 1, Error: "the receiver answered 410 Gone"}}, dead)
 
-		mended.Store(true)
+		repaired.Store(true)
 		n, err := open(env, env.B).Redrive(env.Ctx, "gone")
 		env.NoError(err)
 		env.Equal(1, n)
@@ -306,7 +314,8 @@ func TestNoticesGoOnWhenAnAttemptOutlastsItsLock(t *testing.T) {
 				tap.Intercept(faults.DropRequest)
 				<-ctx.Done()
 				tap.Intercept(nil)
-				<-<-stuck
+				wake := <-stuck
+				<-wake
 			}
 			return find(ctx, endpoint)
 		}, webhook.Workers(2))

@@ -58,7 +58,7 @@ func TestAStoredIDThatIsNotASCIIVerifiesEverywhereUnchanged(t *testing.T) {
 				w.WriteHeader(http.StatusUnauthorized)
 			}
 		}), webhook.Backoff())
-		env.Equal(http.StatusOK, outcome(env, sender, "e", id).Code)
+		env.Equal(http.StatusOK, awaitOutcome(env, sender, "e", id).Code)
 	})
 }
 
@@ -79,7 +79,7 @@ func TestASecretNeedsNoPrefix(t *testing.T) {
 		}, webhook.Backoff())
 		for endpoint := range secrets {
 			send(env, sender, notice(endpoint, "1"))
-			env.Equal(webhook.Status{Delivered: true, Attempts: 1, Code: http.StatusOK}, outcome(env, sender, endpoint, "1"))
+			env.Equal(webhook.Status{Delivered: true, Attempts: 1, Code: http.StatusOK}, awaitOutcome(env, sender, endpoint, "1"))
 		}
 	})
 }

@@ -60,11 +60,11 @@ func TestASilentHTTP2ConnectionIsReplaced(t *testing.T) {
 		sender := open(env, env.Store())
 		deliver(env, sender, pathsOf(server), webhook.Client(server.Client()), webhook.Timeout(2*time.Second), webhook.Backoff(0))
 		send(env, sender, notice("e", "before"))
-		env.True(outcome(env, sender, "e", "before").Delivered)
+		env.True(awaitOutcome(env, sender, "e", "before").Delivered)
 
 		listener.silence()
 		send(env, sender, notice("e", "after"))
-		env.Equal(webhook.Status{Delivered: true, Attempts: 2, Code: http.StatusOK}, outcome(env, sender, "e", "after"))
+		env.Equal(webhook.Status{Delivered: true, Attempts: 2, Code: http.StatusOK}, awaitOutcome(env, sender, "e", "after"))
 	})
 }
 
@@ -76,7 +76,7 @@ func TestASilentHTTP2ConnectionThatIsNeverIdleIsReplaced(t *testing.T) {
 		sender := open(env, env.Store())
 		deliver(env, sender, pathsOf(server), webhook.Client(server.Client()), webhook.Timeout(time.Second), webhook.Backoff(0, 0, 0))
 		send(env, sender, notice("e", "before"))
-		env.True(outcome(env, sender, "e", "before").Delivered)
+		env.True(awaitOutcome(env, sender, "e", "before").Delivered)
 
 		listener.silence()
 		before := answered.Load()
@@ -108,7 +108,7 @@ func TestAnEndpointThatHangsDoesNotCutOffAnotherOnItsConnection(t *testing.T) {
 		harness.Await(env, hanging)
 		time.Sleep(1500 * time.Millisecond) // so that the next request has time left when the first has none
 		send(env, sender, notice("slow", "1"))
-		env.True(outcome(env, sender, "hangs", "1").Dead)
-		env.True(outcome(env, sender, "slow", "1").Delivered)
+		env.True(awaitOutcome(env, sender, "hangs", "1").Dead)
+		env.True(awaitOutcome(env, sender, "slow", "1").Delivered)
 	})
 }

@@ -41,7 +41,7 @@ func TestAMovedStoreShowsItsBranchesAndEndsThemOnceAdopted(t *testing.T) {
 		env.Equal("a elsewhere, a elsewhere", listed(moved, inspector))
 
 		env.NoError(inspector.Adopt(env.Ctx))
-		settle(moved, c)
+		recoverAll(moved, c)
 		env.Equal([]int{1, 2}, a.transfers())
 	})
 }
@@ -89,7 +89,7 @@ func TestAnInspectorOnlyReads(t *testing.T) {
 		env.NoError(store.Close())
 		env.Zero(tap.Writes.Load())
 
-		settle(env, open(env, env.Store(), pools{"a": a.pool()}))
+		recoverAll(env, open(env, env.Store(), pools{"a": a.pool()}))
 	})
 }
 

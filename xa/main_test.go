@@ -161,8 +161,8 @@ func recoverThoroughly(env *harness.Env, c *xa.Coordinator) {
 	}
 }
 
-// settle waits until nothing is in doubt.
-func settle(env *harness.Env, c *xa.Coordinator) {
+// recoverAll waits until nothing is in doubt.
+func recoverAll(env *harness.Env, c *xa.Coordinator) {
 	env.T.Helper()
 	env.Until("nothing is in doubt", func() bool {
 		_, failure := c.Recover(env.Ctx)

@@ -233,7 +233,7 @@ func TestRecoveryDoesNotWaitForAFrozenCoordinatorOnTheReservedConnection(t *test
 
 		env.NoError(frozen.Commit())
 		expectDuplicates(env, requests)
-		settle(env, c)
+		recoverAll(env, c)
 		env.Equal([]int{1}, b.transfers())
 	})
 }

@@ -33,7 +33,7 @@ func participantOn(env *harness.Env, d testdb.Database) participant {
 	return participant{bankOn(env, d), d.Open(env.T)}
 }
 
-// participantEngines returns the engines for two participants. Over the suite, each server meets each in either place.
+// participantEngines returns the engines for two participants. Over all engines, each server meets each in either place.
 func participantEngines(env *harness.Env) (testdb.Engine, testdb.Engine) {
 	all := slices.DeleteFunc(testdb.Engines(), func(e testdb.Engine) bool { return e == testdb.SQLite || !e.Available() })
 	if len(all) == 0 {
@@ -48,6 +48,7 @@ func twoParticipants(env *harness.Env) (a, b participant) {
 	return participantOn(env, first.New(env.T)), participantOn(env, second.New(env.T))
 }
 
+// openOnTwo opens a coordinator on the databases "a" and "b", with a short TTL unless opts give another.
 func openOnTwo(env *harness.Env, store *dblock.Store, a, b *sql.DB, opts ...xa.Option) *xa.Coordinator {
 	env.T.Helper()
 	return open(env, store, pools{"a": a, "b": b}, append([]xa.Option{xa.TTL(2 * time.Second)}, opts...)...)
@@ -69,8 +70,9 @@ func transfersIn(env *harness.Env, pool *sql.DB) (ids []int) {
 	env.NoError(err)
 	defer rows.Close()
 	for rows.Next() {
-		ids = append(ids, 0)
-		env.NoError(rows.Scan(&ids[len(ids)-1]))
+		var id int
+		env.NoError(rows.Scan(&id))
+		ids = append(ids, id)
 	}
 	env.NoError(rows.Err())
 	return ids
@@ -92,7 +94,7 @@ var (
 	protocol = regexp.MustCompile(prepares.String() + "|" + decides.String() + "|" + commits.String())
 )
 
-// atStep has hook run the statements that match.
+// atStep is at for the steps of the protocol, which it sees only once each.
 func atStep(pattern *regexp.Regexp, hook func(faults.Statement) error) func(faults.Statement) error {
 	return func(st faults.Statement) error {
 		// SQLite's store has a transaction around each write, so there it is the commit that decides.
@@ -232,7 +234,10 @@ func TestLoadEachRequestAndReplyOfTheProtocolMayBeLost(t *testing.T) {
 							if seen.Add(1) != int64(n/2+1) {
 								return st.Run()
 							}
-							return []func(faults.Statement) error{faults.DropRequest, faults.DropReply}[n%2](st)
+							if n%2 == 0 {
+								return faults.DropRequest(st)
+							}
+							return faults.DropReply(st)
 						}))
 					}
 					return nil
@@ -364,20 +369,19 @@ func TestLoadAServerIsKilledInTheMiddleOfACommit(t *testing.T) {
 		_, second := participantEngines(env)
 		victim, b := participantOn(env, d), participantOn(env, second.New(env.T))
 		victim.db.SetMaxIdleConns(0)
-		kill := func(after bool) func(faults.Statement) error {
-			return func(st faults.Statement) error {
-				if after {
-					_ = st.Run()
-				}
-				server.Kill()
-				return faults.ErrCut
-			}
+		killBefore := func(faults.Statement) error {
+			server.Kill()
+			return faults.ErrCut
+		}
+		killAfter := func(st faults.Statement) error {
+			_ = st.Run()
+			return killBefore(st)
 		}
 
 		// A participant comes back after every retention has passed.
 		db, tap := victim.tapped()
 		c := openOnTwo(env, env.B, db, b.db)
-		for n, hook := range []func(faults.Statement) error{atStep(commits, kill(false)), atStep(prepares, kill(true))} {
+		for n, hook := range []func(faults.Statement) error{atStep(commits, killBefore), atStep(prepares, killAfter)} {
 			tap.Intercept(hook)
 			env.Equal(n == 0, c.Do(env.Ctx, transfer(n, "a", "b")) == nil)
 			tap.Intercept(nil)
@@ -397,8 +401,8 @@ func TestLoadAServerIsKilledInTheMiddleOfACommit(t *testing.T) {
 		env.Database = d
 		store, tap := env.TappedStore()
 		c = openOnTwo(env, store, a.db, b.db, xa.Timeout(2*time.Second))
-		for n := range 2 {
-			tap.Intercept(atStep(decides, kill(n == 1)))
+		for n, kill := range []func(faults.Statement) error{killBefore, killAfter} {
+			tap.Intercept(atStep(decides, kill))
 			env.Until("it has come as far as the decision", func() bool { return errors.Is(c.Do(env.Ctx, transfer(n, "a", "b")), dblock.ErrUnknownOutcome) })
 			tap.Intercept(nil)
 			env.NoError(server.Restart())

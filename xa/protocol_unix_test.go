@@ -21,12 +21,14 @@ import (
 	"github.com/dblock/dblock/xa"
 )
 
-// coordinatorProgram N ENGINE URL ENGINE URL makes the transfer N. On the way it kills itself, or from 10 up stops itself, before or after one of the protocol's five statements.
+// coordinatorProgram N ENGINE URL ENGINE URL makes the transfer N. The protocol has five statements, and so ten points
+// before and after them. At the point N%10 the process kills itself if N is below 10, and otherwise stops itself.
 var coordinatorProgram = harness.NewProgram("xa", func(child *harness.ChildEnv) error {
 	n, _ := strconv.Atoi(child.Args[0])
 	databases, taps := map[string]*sql.DB{}, []*faults.Tap{child.Tap}
 	for i, name := range []string{"a", "b"} {
-		db, tap, err := faults.OpenTap(testdb.Database{Engine: testdb.Engine(child.Args[1+2*i]), URL: child.Args[2+2*i]}.DSN())
+		database := testdb.Database{Engine: testdb.Engine(child.Args[1+2*i]), URL: child.Args[2+2*i]}
+		db, tap, err := faults.OpenTap(database.DSN())
 		if err != nil {
 			return err
 		}
@@ -36,20 +38,24 @@ var coordinatorProgram = harness.NewProgram("xa", func(child *harness.ChildEnv) 
 	if err != nil {
 		return err
 	}
-	var inTurn sync.Mutex
+	var oneAtATime sync.Mutex
+	signal := syscall.SIGKILL
+	if n >= 10 {
+		signal = syscall.SIGSTOP
+	}
 	point := 0
 	pass := func() {
 		if point++; point == n%10+1 {
 			fmt.Println("here")
-			_ = syscall.Kill(os.Getpid(), []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP}[n/10])
+			_ = syscall.Kill(os.Getpid(), signal)
 			child.WaitForTest()
 		}
 	}
 	err = c.Do(child.Ctx, transferThen(n, []string{"a", "b"}, func() error {
 		for _, tap := range taps {
 			tap.Intercept(atStep(protocol, func(st faults.Statement) error {
-				inTurn.Lock()
-				defer inTurn.Unlock()
+				oneAtATime.Lock()
+				defer oneAtATime.Unlock()
 				pass()
 				defer pass()
 				return st.Run()
@@ -57,7 +63,11 @@ var coordinatorProgram = harness.NewProgram("xa", func(child *harness.ChildEnv) 
 		}
 		return nil
 	}))
-	fmt.Println(map[bool]string{true: "committed", false: "failed"}[err == nil], errors.Is(err, dblock.ErrUnknownOutcome))
+	outcome := "committed"
+	if err != nil {
+		outcome = "failed"
+	}
+	fmt.Println(outcome, errors.Is(err, dblock.ErrUnknownOutcome))
 	return nil
 })
 

@@ -54,7 +54,7 @@ func TestACopyOfTheStoreLeavesALiveBranchAlone(t *testing.T) {
 		recoverThoroughly(copied, c)
 		env.NoError(c.Do(env.Ctx, transfer(2, "a", "b")), "the copy can do work of its own")
 		tap.Intercept(nil)
-		settle(env, original)
+		recoverAll(env, original)
 		env.Equal([]int{1, 2}, a.transfers())
 		env.Equal([]int{1, 2}, b.transfers())
 	})
@@ -69,7 +69,7 @@ func TestTheOriginalStoreLeavesItsCopysBranchesAlone(t *testing.T) {
 		env.NoError(leaveHalfCommitted(copied, 1, a, b).Close())
 
 		recoverThoroughly(env, original)
-		settle(copied, open(copied, copied.Store(), pools{"a": a.pool(), "b": b.pool()}))
+		recoverAll(copied, open(copied, copied.Store(), pools{"a": a.pool(), "b": b.pool()}))
 		env.Equal([]int{1}, a.transfers())
 	})
 }
@@ -86,7 +86,7 @@ func TestASQLiteStoreKnowsItsFileUnderAnotherPath(t *testing.T) {
 		path := filepath.Join(env.T.TempDir(), "mounted.db")
 		env.NoError(os.Rename(env.Database.Name(), path))
 		mounted := harness.New(env.T, testdb.Database{Engine: testdb.SQLite, URL: "sqlite:" + path})
-		settle(mounted, open(mounted, mounted.Store(), pools{"a": a.pool(), "b": b.pool()}))
+		recoverAll(mounted, open(mounted, mounted.Store(), pools{"a": a.pool(), "b": b.pool()}))
 		env.Equal([]int{1}, a.transfers())
 	}, testdb.SQLite)
 }
@@ -98,7 +98,7 @@ func TestARenamedParticipantsBranchesAreEnded(t *testing.T) {
 		env.NoError(leaveHalfCommitted(env, 1, a, b).Close())
 		leaveUndecided(env, 2, a, b)
 
-		settle(env, open(env, env.Store(), pools{"ledger": a.pool(), "b": b.pool()}))
+		recoverAll(env, open(env, env.Store(), pools{"ledger": a.pool(), "b": b.pool()}))
 		env.Equal([]int{1}, a.transfers())
 		ctx, cancel := context.WithTimeout(env.Ctx, hang)
 		defer cancel()
@@ -135,7 +135,7 @@ func TestACopyAtAPlaceThatTheStoreHasLeftTakesANameOfItsOwn(t *testing.T) {
 		home.NoError(copied.Do(home.Ctx, transfer(1, "a", "b")))
 		recoverThoroughly(home, original)
 		tap.Intercept(nil)
-		settle(away, copied)
+		recoverAll(away, copied)
 		home.Equal([]int{1}, a.transfers())
 	})
 }

@@ -53,7 +53,7 @@ func loseCommit(env *harness.Env, id int, a, b bank) {
 		return err
 	}))
 	recoverer := open(env, recovering, pools{"a": pool, "b": b.pool()})
-	settle(env, recoverer)
+	recoverAll(env, recoverer)
 	env.NoError(harness.Await(env, done))
 	recoverThoroughly(env, recoverer)
 	env.NoError(recovering.Close())
@@ -75,7 +75,7 @@ func TestACommitThatMariaDBAcknowledgesAndDropsIsMadeAfterItsRestart(t *testing.
 
 		server.Kill()
 		env.NoError(server.Restart())
-		settle(env, open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()}))
+		recoverAll(env, open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()}))
 		env.Equal(made, a.transfers())
 		env.Equal(made, b.transfers())
 	}, testdb.MariaDB)
@@ -109,7 +109,7 @@ func TestMariaDBWithABinaryLogKeepsWhatWasAcknowledgedBeforeACrash(t *testing.T)
 		prepareAs(own, tx, "own", insert(2), `INSERT INTO dblock_xa_decisions VALUES ('`+tx+`', 1, 1, '{"other":"a server"}')`)
 		prepareAs(other, tx, "other", insert(2))
 		_, c := reopen()
-		settle(env, c)
+		recoverAll(env, c)
 		env.Equal([]int{0, 1, 2}, own.transfers())
 		env.Equal([]int{1, 2}, other.transfers())
 
@@ -160,7 +160,7 @@ func TestAPhysicalCopyOfAParticipantReapsNoDecision(t *testing.T) {
 		recoverThoroughly(env, c)
 		env.NoError(misled.Close())
 
-		settle(env, open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()}))
+		recoverAll(env, open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()}))
 		env.Equal([]int{1, 2}, a.transfers())
 		env.ErrorContains(standbyErr, "standby", "a standby's empty listing is not good news")
 	}, testdb.Postgres)

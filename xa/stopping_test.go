@@ -80,7 +80,7 @@ func TestCloseDuringAPrepareRollsBackAndSaysWhy(t *testing.T) {
 		env.NotErrorIs(err, dblock.ErrUnknownOutcome)
 		env.NoError(harness.Await(env, closed))
 
-		settle(env, open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()}))
+		recoverAll(env, open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()}))
 		env.Empty(a.transfers())
 		env.Empty(b.transfers())
 	})

@@ -23,9 +23,22 @@ func Numbers(digits int) string {
 
 // Bytes returns SQL for an expression's text, as bytes.
 func (e Engine) Bytes(expression string) string {
-	return fmt.Sprintf(map[string]string{
-		"sqlite": "CAST(%s AS BLOB)", "postgres": "convert_to(CAST(%s AS text), 'UTF8')", "mysql": "CAST(%s AS BINARY)",
-	}[e.Dialect().String()], expression)
+	switch e {
+	case SQLite:
+		return "CAST(" + expression + " AS BLOB)"
+	case Postgres:
+		return "convert_to(CAST(" + expression + " AS text), 'UTF8')"
+	default:
+		return "CAST(" + expression + " AS BINARY)"
+	}
+}
+
+// Analyze returns a statement that refreshes the planner's statistics, for at least the given tables.
+func (e Engine) Analyze(tables ...string) string {
+	if e == SQLite || e == Postgres {
+		return "ANALYZE"
+	}
+	return "ANALYZE TABLE " + strings.Join(tables, ", ")
 }
 
 // InsertRuns returns a statement that adds 10^digits runs which succeeded long ago, and are to be kept. With no job, they are idempotency keys.
