@@ -39,7 +39,8 @@ func TestLoadAWaiterInALongLineReadsOnlyTheRowsNearIt(t *testing.T) {
 			env.Until("it has polled", func() bool { return tap.Statements.Load() >= from+n })
 		}
 		polls(3)
-		rows, statements := tap.Rows.Load(), tap.Statements.Load()
+		rows := tap.Rows.Load()
+		statements := tap.Statements.Load()
 		polls(5)
 		env.Less((tap.Rows.Load()-rows)/(tap.Statements.Load()-statements), int64(100))
 
@@ -62,24 +63,30 @@ func TestLoadATurnInALongLineReadsFewRows(t *testing.T) {
 		var all []*dblock.Store
 		for range stores {
 			store, tap := env.TappedStore()
-			all, taps = append(all, store), append(taps, tap)
+			all = append(all, store)
+			taps = append(taps, tap)
 		}
+
 		var section criticalSection
 		done := env.Go(func() error {
 			return harness.Concurrently(waiters, func(i int) error {
 				return all[i%stores].Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error { return section.enter(0) })
 			})
 		})
-		env.Until("all are in the wait queue", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE fence > 0`) > waiters })
+		env.Until("all are in the wait queue", func() bool {
+			return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE fence > 0`) > waiters
+		})
 		for _, tap := range taps {
 			tap.Rows.Store(0)
 			tap.Statements.Store(0)
 		}
 		env.MustRelease(first)
 		env.NoError(harness.Await(env, done))
+
 		var rows, statements int64
 		for _, tap := range taps {
-			rows, statements = rows+tap.Rows.Load(), statements+tap.Statements.Load()
+			rows = rows + tap.Rows.Load()
+			statements = statements + tap.Statements.Load()
 		}
 		env.Less(rows/statements, int64(50), "a read of the whole wait queue has 200 on average")
 	})
@@ -106,7 +113,8 @@ func TestLoadDuplicatesLeaveTogether(t *testing.T) {
 		env.OpenStores()
 		const duplicates = 500
 		store, tap := env.TappedStore()
-		started, finish := make(chan struct{}), make(chan struct{})
+		started := make(chan struct{})
+		finish := make(chan struct{})
 		first := env.Go(func() error {
 			_, _, err := env.A.Idempotent(env.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) {
 				close(started)
@@ -115,12 +123,15 @@ func TestLoadDuplicatesLeaveTogether(t *testing.T) {
 			})
 			return err
 		})
+
 		harness.Await(env, started)
 		var arrived atomic.Int64
 		rest := env.Go(func() error {
 			return harness.Concurrently(duplicates, func(int) error {
 				arrived.Add(1)
-				response, _, err := store.Idempotent(env.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, errBoom })
+				response, _, err := store.Idempotent(env.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) {
+					return nil, errBoom
+				})
 				if string(response) != "response" {
 					return fmt.Errorf("the response is %q: %w", response, err)
 				}
@@ -128,6 +139,7 @@ func TestLoadDuplicatesLeaveTogether(t *testing.T) {
 				return err
 			})
 		})
+
 		env.Until("one stands by", func() bool { return arrived.Load() == duplicates && env.CountRows("dblock_locks") > 1 })
 		close(finish)
 		env.NoError(harness.Await(env, first))
@@ -168,6 +180,7 @@ func TestDuplicatesKeepTheirOwnLimits(t *testing.T) {
 				return err
 			})
 		}
+
 		first := once(leaving)
 		env.Until("one is in the wait queue", func() bool { return len(env.Claims("job")) == 2 })
 		second := once(env.Ctx)
@@ -244,18 +257,20 @@ func TestLoadManyJobsShareTheirReads(t *testing.T) {
 				})
 			}
 		}
+
 		var reads atomic.Int64
 		from := int64(env.Scaled(jobs))
 		env.Until("each has ticked", func() bool { return ticks.Load() >= from })
 		for _, tap := range taps {
-			tap.Intercept(func(st faults.Statement) error {
-				if strings.HasPrefix(st.SQL, "SELECT") && !strings.Contains(st.SQL, "dblock_l") {
+			tap.Intercept(func(statement faults.Statement) error {
+				if strings.HasPrefix(statement.SQL, "SELECT") && !strings.Contains(statement.SQL, "dblock_l") {
 					reads.Add(1)
 					time.Sleep(10 * time.Millisecond) // only reads that overlap are shared, and SQLite's are over too soon
 				}
-				return st.Run()
+				return statement.Run()
 			})
 		}
+
 		from = ticks.Load()
 		env.Until("each has ticked again", func() bool { return ticks.Load() >= from+int64(env.Scaled(jobs)) })
 		env.Less(reads.Load()/(ticks.Load()-from), int64(12), "with no sharing, a tick takes over 20 reads")
@@ -271,8 +286,8 @@ func TestAWaiterWhoseRowWasReadBeforeItJoinedKeepsItsPlace(t *testing.T) {
 		store, tap := env.TappedStore()
 		// Between its draw and its first read, a claim that can share the name asks whether it fits.
 		asking := make(chan chan struct{}, 8)
-		tap.Intercept(func(st faults.Statement) error {
-			if strings.Contains(st.SQL, "SUM(weight)") {
+		tap.Intercept(func(statement faults.Statement) error {
+			if strings.Contains(statement.SQL, "SUM(weight)") {
 				answer := make(chan struct{})
 				asking <- answer
 				select {
@@ -280,8 +295,9 @@ func TestAWaiterWhoseRowWasReadBeforeItJoinedKeepsItsPlace(t *testing.T) {
 				case <-time.After(500 * time.Millisecond):
 				}
 			}
-			return st.Run()
+			return statement.Run()
 		})
+
 		polls := func(n int64) {
 			from := tap.Statements.Load()
 			env.Until("it has polled", func() bool { return tap.Statements.Load() >= from+n })
@@ -326,6 +342,7 @@ func TestLoadAStoreWaitsInManyLongLines(t *testing.T) {
 				return store.Do(env.Ctx, fmt.Sprint("x", i), func(context.Context, *dblock.Lock) error { return nil })
 			})
 		})
+
 		env.Until("all are in the wait queue", func() bool { return env.CountRows("dblock_locks") == lines*72 })
 		from := tap.Rows.Load()
 		env.Until("each has been polled", func() bool { return tap.Rows.Load() > from+3*lines*66 || len(done) > 0 })

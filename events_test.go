@@ -16,7 +16,8 @@ import (
 
 func TestEventsThatASlowObserverMissesAreOwnedUpTo(t *testing.T) {
 	harness.On(t, func(env *harness.Env) {
-		stuck, freed := make(chan struct{}), make(chan struct{})
+		stuck := make(chan struct{})
+		freed := make(chan struct{})
 		block := sync.OnceFunc(func() {
 			close(stuck)
 			<-freed
@@ -40,20 +41,20 @@ func TestEvents(t *testing.T) {
 		store, tap := env.TappedStore(dblock.WithObserver(func(e dblock.Event) { events <- e }))
 		next := func(kind dblock.EventKind, name string, held int) dblock.Event {
 			env.T.Helper()
-			e := harness.Await(env, events)
-			env.Equal([]any{kind, name, held}, []any{e.Kind, e.Name, e.Held})
-			return e
+			event := harness.Await(env, events)
+			env.Equal([]any{kind, name, held}, []any{event.Kind, event.Name, event.Held})
+			return event
 		}
 
-		l := env.MustAcquire(store, "x", dblock.TTL(3*time.Second))
-		env.Equal(l.Fence(), next(dblock.EventGranted, "x", 1).Fence)
+		lock := env.MustAcquire(store, "x", dblock.TTL(3*time.Second))
+		env.Equal(lock.Fence(), next(dblock.EventGranted, "x", 1).Fence)
 		tap.Once(faults.DropRequest)
 		env.ErrorIs(next(dblock.EventRenewalFailed, "x", 1).Err, faults.ErrCut)
 		_, err := store.Acquire(env.Ctx, "x", dblock.MaxWait(50*time.Millisecond))
 		refusal := next(dblock.EventRefused, "x", 1)
 		env.Equal(err, refusal.Err)
 		env.GreaterOrEqual(refusal.Duration, 50*time.Millisecond)
-		expireClaim(env, l)
+		expireClaim(env, lock)
 		env.ErrorIs(next(dblock.EventLost, "x", 0).Err, dblock.ErrLost)
 
 		expectOnce(env, store, "1", fail, true, errBoom)
@@ -69,7 +70,9 @@ func TestEvents(t *testing.T) {
 		env.NoError(err)
 		env.Equal(2, next(dblock.EventReaped, "", 0).Count)
 
-		_, _, err = store.Idempotent(env.Ctx, "secret", nil, func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, nil })
+		_, _, err = store.Idempotent(env.Ctx, "secret", nil, func(context.Context, *dblock.Attempt) ([]byte, error) {
+			return nil, nil
+		})
 		env.NoError(err)
 		next(dblock.EventGranted, "", 1)
 	})
@@ -81,11 +84,13 @@ func TestABadObserverCostsNoLease(t *testing.T) {
 		env.OpenStores()
 		stuck := make(chan struct{})
 		defer close(stuck)
-		store := env.Store(dblock.WithObserver(func(dblock.Event) { <-stuck }), dblock.WithObserver(func(dblock.Event) { panic("ouch") }))
-		l := env.MustAcquire(store, "x", dblock.TTL(1500*time.Millisecond))
+		store := env.Store(dblock.WithObserver(func(dblock.Event) { <-stuck }), dblock.WithObserver(func(dblock.Event) {
+			panic("ouch")
+		}))
+		lock := env.MustAcquire(store, "x", dblock.TTL(1500*time.Millisecond))
 		_, err := store.Acquire(env.Ctx, "x", dblock.MaxWait(2*time.Second))
 		env.ErrorIs(err, dblock.ErrHeld)
-		env.MustRelease(l)
+		env.MustRelease(lock)
 		env.Logged("the observer panicked")
 	})
 }
@@ -94,11 +99,11 @@ func TestALongHoldLogsOneWarning(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		l := env.MustAcquire(env.A, "x", dblock.TTL(time.Second))
+		lock := env.MustAcquire(env.A, "x", dblock.TTL(time.Second))
 		env.Logged("held unusually long")
 		first := env.Claims("x")[0].Expires
 		env.Until("it is renewed again", func() bool { return env.Claims("x")[0].Expires.Sub(first) > 500*time.Millisecond })
-		env.MustRelease(l)
+		env.MustRelease(lock)
 		env.Equal(1, strings.Count(env.Log(), "held unusually long"))
 	})
 }

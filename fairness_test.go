@@ -50,8 +50,12 @@ func TestALoopDoesNotPassAWaiter(t *testing.T) {
 		for range 5 {
 			var served atomic.Bool
 			done := env.Go(func() error {
-				return env.B.Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error { served.Store(true); return nil })
+				return env.B.Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error {
+					served.Store(true)
+					return nil
+				})
 			})
+
 			env.Until("b waits", func() bool { return len(env.Claims("x")) == 2 })
 			env.MustRelease(holder)
 			var err error
@@ -87,7 +91,10 @@ func TestAWinnerGetsAFullLeaseAndKeepsItsPlace(t *testing.T) {
 		waiter := env.StartWaiter(env.Ctx, env.B, "x", dblock.TTL(time.Hour))
 		ticket := env.Claims("x")[1]
 		env.LessOrEqual(ticket.Expires.Sub(ticket.Since), 5*time.Second)
-		env.Until("its first lease has passed", func() bool { return env.Claims("x")[1].Expires.Sub(ticket.Expires) > 4*time.Second })
+
+		env.Until("its first lease has passed", func() bool {
+			return env.Claims("x")[1].Expires.Sub(ticket.Expires) > 4*time.Second
+		})
 		env.MustRelease(holder)
 		env.Equal(ticket.Fence, env.AwaitGrant(waiter).Fence())
 		won := env.Claims("x")[0]
@@ -115,21 +122,23 @@ func TestReadersAndWriters(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		first, second := env.MustAcquire(env.A, "x", dblock.Shared()), env.MustAcquire(env.B, "x", dblock.Shared())
+		first := env.MustAcquire(env.A, "x", dblock.Shared())
+		second := env.MustAcquire(env.B, "x", dblock.Shared())
 		env.MustRefuse(env.A, "x")
 		writer := env.StartWaiter(env.Ctx, env.B, "x")
-		third, fourth := env.StartWaiter(env.Ctx, env.A, "x", dblock.Shared()), env.StartWaiter(env.Ctx, env.B, "x", dblock.Shared())
+		third := env.StartWaiter(env.Ctx, env.A, "x", dblock.Shared())
+		fourth := env.StartWaiter(env.Ctx, env.B, "x", dblock.Shared())
 		var shape []string
-		for _, c := range env.Claims("x") {
-			shape = append(shape, fmt.Sprint(c.Shared, c.Waiting, c.Limit))
+		for _, claim := range env.Claims("x") {
+			shape = append(shape, fmt.Sprint(claim.Shared, claim.Waiting, claim.Limit))
 		}
 		env.Equal([]string{"true false 0", "true false 0", "false true 1", "true true 0", "true true 0"}, shape)
 
 		env.MustRelease(second, first)
-		w := env.AwaitGrant(writer)
-		env.Greater(w.Fence(), second.Fence())
+		writeLock := env.AwaitGrant(writer)
+		env.Greater(writeLock.Fence(), second.Fence())
 		env.Empty(third)
-		env.MustRelease(w)
+		env.MustRelease(writeLock)
 		env.MustRelease(env.AwaitGrant(fourth), env.AwaitGrant(third))
 	})
 }
@@ -142,6 +151,7 @@ func TestSemaphore(t *testing.T) {
 		three := env.MustAcquire(env.A, "x", five, dblock.Weight(3))
 		env.MustRefuse(env.B, "x", five, dblock.Weight(3))
 		env.MustRefuse(env.B, "x", dblock.Limit(3))
+
 		two := env.MustAcquire(env.B, "x", five, dblock.Weight(2))
 		env.MustRefuse(env.A, "x", five)
 		four := env.StartWaiter(env.Ctx, env.A, "x", five, dblock.Weight(4))
@@ -175,8 +185,8 @@ func TestLoadRacingTriesFillThePermits(t *testing.T) {
 			}))
 			env.Contains([]int64{4, 5}, used.Load())
 			if used.Load() == 4 {
-				for _, c := range env.Claims(name) {
-					env.Equal(1, c.Weight, "a permit is left only if all four light tries got theirs")
+				for _, claim := range env.Claims(name) {
+					env.Equal(1, claim.Weight, "a permit is left only if all four light tries got theirs")
 				}
 			}
 		}
@@ -210,17 +220,19 @@ func TestLoadReadersStarveNobody(t *testing.T) {
 				return nil
 			})
 		})
+
 		first := env.Claims("x")[0].Expires
 		env.Until("it has outlived its first lease", func() bool { return env.Claims("x")[0].Expires.Sub(first) > 3*time.Second })
 		env.MustRelease(steady)
 		for range 3 {
 			writer := env.StartWaiter(env.Ctx, env.B, "x")
 			before := grants.Load()
-			l := env.AwaitGrant(writer)
+			lock := env.AwaitGrant(writer)
 			env.Zero(reading.Load())
 			env.LessOrEqual(grants.Load()-before, int64(64), "only the readers already in the wait queue go first")
-			env.MustRelease(l)
+			env.MustRelease(lock)
 		}
+
 		stop()
 		env.NoError(harness.Await(env, readers))
 		env.Empty(env.Log())
@@ -286,8 +298,8 @@ type modelClaim struct {
 // admits reports whether all the claims can be inside at once.
 func admits(claims []*modelClaim) bool {
 	total := 0
-	for _, c := range claims {
-		total += c.weight
+	for _, claim := range claims {
+		total += claim.weight
 	}
 	return !slices.ContainsFunc(claims, func(c *modelClaim) bool { return c.limit != 0 && total > c.limit })
 }
@@ -304,25 +316,26 @@ type modelMachine struct {
 // draw chooses the terms of a new claim, and the store that is to make it.
 func (m *modelMachine) draw(t *rapid.T) (*modelClaim, *dblock.Store, []dblock.LockOption) {
 	m.serial++
-	c := &modelClaim{id: fmt.Sprint(m.serial), weight: 1, limit: rapid.IntRange(0, 3).Draw(t, "limit")}
-	opts := []dblock.LockOption{dblock.Note(c.id), dblock.TTL(time.Hour), dblock.Shared()}
-	if c.limit > 0 {
-		c.weight = rapid.IntRange(1, c.limit).Draw(t, "weight")
-		opts = append(opts[:2], dblock.Limit(c.limit), dblock.Weight(c.weight))
+	claim := &modelClaim{id: fmt.Sprint(m.serial), weight: 1, limit: rapid.IntRange(0, 3).Draw(t, "limit")}
+	opts := []dblock.LockOption{dblock.Note(claim.id), dblock.TTL(time.Hour), dblock.Shared()}
+	if claim.limit > 0 {
+		claim.weight = rapid.IntRange(1, claim.limit).Draw(t, "weight")
+		opts = append(opts[:2], dblock.Limit(claim.limit), dblock.Weight(claim.weight))
 	}
 	if rapid.Bool().Draw(t, "b") {
-		return c, m.env.B, opts
+		return claim, m.env.B, opts
 	}
-	return c, m.env.A, opts
+	return claim, m.env.A, opts
 }
 
 func (m *modelMachine) acquire(t *rapid.T) {
 	c, store, opts := m.draw(t)
 	ctx, cancel := context.WithCancel(m.env.Ctx)
-	c.result, c.giveUp = make(chan harness.AcquireResult, 1), cancel
+	c.result = make(chan harness.AcquireResult, 1)
+	c.giveUp = cancel
 	go func() {
-		l, err := store.Acquire(ctx, m.name, opts...)
-		c.result <- harness.AcquireResult{Lock: l, Err: err}
+		lock, err := store.Acquire(ctx, m.name, opts...)
+		c.result <- harness.AcquireResult{Lock: lock, Err: err}
 	}()
 	m.waitQueue = append(m.waitQueue, c)
 	m.env.Until("it is listed", func() bool {
@@ -331,25 +344,26 @@ func (m *modelMachine) acquire(t *rapid.T) {
 }
 
 func (m *modelMachine) try(t *rapid.T) {
-	c, store, opts := m.draw(t)
-	l, err := store.TryAcquire(m.env.Ctx, m.name, opts...)
-	if !admits(append(slices.Clip(m.waitQueue), c)) {
+	claim, store, opts := m.draw(t)
+	lock, err := store.TryAcquire(m.env.Ctx, m.name, opts...)
+	if !admits(append(slices.Clip(m.waitQueue), claim)) {
 		require.ErrorIs(t, err, dblock.ErrHeld)
 		return
 	}
 	require.NoError(t, err)
-	m.waitQueue = append(m.waitQueue, c)
-	m.grant(t, c, l)
+	m.waitQueue = append(m.waitQueue, claim)
+	m.grant(t, claim, lock)
 }
 
 // grant records a grant, whose fence must be above that of every earlier grant that it conflicts with.
-func (m *modelMachine) grant(t *rapid.T, c *modelClaim, l *dblock.Lock) {
+func (m *modelMachine) grant(t *rapid.T, claim *modelClaim, lock *dblock.Lock) {
 	for _, earlier := range m.past {
-		if !admits([]*modelClaim{earlier, c}) {
-			require.Greater(t, l.Fence(), earlier.lock.Fence())
+		if !admits([]*modelClaim{earlier, claim}) {
+			require.Greater(t, lock.Fence(), earlier.lock.Fence())
 		}
 	}
-	c.lock, m.past = l, append(m.past, c)
+	claim.lock = lock
+	m.past = append(m.past, claim)
 }
 
 func isHolding(c *modelClaim) bool { return c.lock != nil }
@@ -370,16 +384,17 @@ func (m *modelMachine) remove(t *rapid.T, eligible func(*modelClaim) bool) *mode
 // check waits for the grants that the model expects, and then compares the wait queues.
 func (m *modelMachine) check(t *rapid.T) {
 	var want []string
-	for i, c := range m.waitQueue {
-		if c.lock == nil && admits(m.waitQueue[:i+1]) {
-			m.grant(t, c, m.env.AwaitGrant(c.result))
+	for i, claim := range m.waitQueue {
+		if claim.lock == nil && admits(m.waitQueue[:i+1]) {
+			m.grant(t, claim, m.env.AwaitGrant(claim.result))
 		}
-		require.Empty(t, c.result, "granted out of turn")
-		want = append(want, fmt.Sprint(c.id, c.lock == nil, c.weight, c.limit))
+		require.Empty(t, claim.result, "granted out of turn")
+		want = append(want, fmt.Sprint(claim.id, claim.lock == nil, claim.weight, claim.limit))
 	}
+
 	var got []string
-	for _, c := range m.env.Claims(m.name) {
-		got = append(got, fmt.Sprint(c.Note, c.Waiting, c.Weight, c.Limit))
+	for _, claim := range m.env.Claims(m.name) {
+		got = append(got, fmt.Sprint(claim.Note, claim.Waiting, claim.Weight, claim.Limit))
 	}
 	require.Equal(t, want, got)
 }
@@ -390,27 +405,27 @@ func TestLoadStoresAgreeWithAModel(t *testing.T) {
 		runs := 0
 		rapid.Check(env.T, func(t *rapid.T) {
 			runs++
-			m := &modelMachine{env: env, name: fmt.Sprintf("%d.", runs)}
+			model := &modelMachine{env: env, name: fmt.Sprintf("%d.", runs)}
 			t.Repeat(map[string]func(*rapid.T){
-				"":        m.check,
-				"acquire": m.acquire,
-				"try":     m.try,
-				"release": func(t *rapid.T) { require.NoError(t, m.remove(t, isHolding).lock.Release(env.Ctx)) },
-				"expire":  func(t *rapid.T) { expireClaim(env, m.remove(t, isHolding).lock) },
+				"":        model.check,
+				"acquire": model.acquire,
+				"try":     model.try,
+				"release": func(t *rapid.T) { require.NoError(t, model.remove(t, isHolding).lock.Release(env.Ctx)) },
+				"expire":  func(t *rapid.T) { expireClaim(env, model.remove(t, isHolding).lock) },
 				"give up": func(t *rapid.T) {
-					c := m.remove(t, isWaiting)
-					c.giveUp()
-					require.ErrorIs(t, harness.Await(env, c.result).Err, context.Canceled)
-					env.Until("it has left", func() bool { return len(env.Claims(m.name)) == len(m.waitQueue) })
+					claim := model.remove(t, isWaiting)
+					claim.giveUp()
+					require.ErrorIs(t, harness.Await(env, claim.result).Err, context.Canceled)
+					env.Until("it has left", func() bool { return len(env.Claims(model.name)) == len(model.waitQueue) })
 				},
 				"reap": func(*rapid.T) {
 					env.Exec(`UPDATE dblock_locks SET counter = counter - 120000000, expires = 1 WHERE slot = 0 AND state = 0 AND queued = 0`)
 					env.Reap()
 				},
 			})
-			for _, c := range m.waitQueue {
-				if c.lock == nil {
-					c.giveUp()
+			for _, claim := range model.waitQueue {
+				if claim.lock == nil {
+					claim.giveUp()
 				}
 			}
 		})

@@ -15,7 +15,28 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-var awkwardTexts = []string{"a", "", `\`, `"`, "'", "`", "{a,b}", "NULL", "%", "_", "?", "$1", ":x", "é", "\U0010FFFF", "\xff", "a\x00", "a.b", "-- ", "{locks}"}
+var awkwardTexts = []string{
+	"a",
+	"",
+	`\`,
+	`"`,
+	"'",
+	"`",
+	"{a,b}",
+	"NULL",
+	"%",
+	"_",
+	"?",
+	"$1",
+	":x",
+	"é",
+	"\U0010FFFF",
+	"\xff",
+	"a\x00",
+	"a.b",
+	"-- ",
+	"{locks}",
+}
 
 // fuzzEachEngine runs check on every engine, with a database that lasts for the whole run.
 func fuzzEachEngine(f *testing.F, check func(env *harness.Env, a, b string)) {
@@ -69,9 +90,10 @@ func FuzzNamesAndListPrefixes(f *testing.F) {
 					want = append(want, name)
 				}
 			}
-			for _, c := range claims {
-				env.Equal(name, c.Note)
-				got = append(got, c.Name)
+
+			for _, claim := range claims {
+				env.Equal(name, claim.Note)
+				got = append(got, claim.Name)
 			}
 			env.Equal(want, got)
 		}

@@ -13,12 +13,12 @@ import (
 )
 
 // commitGuarded commits an empty transaction under l.
-func commitGuarded(env *harness.Env, l *dblock.Lock) error {
+func commitGuarded(env *harness.Env, lock *dblock.Lock) error {
 	tx, err := env.DB.BeginTx(env.Ctx, nil)
 	if err != nil {
 		return err
 	}
-	if err := l.Guard(env.Ctx, tx); err != nil {
+	if err := lock.Guard(env.Ctx, tx); err != nil {
 		env.Assert().ErrorIs(tx.Commit(), sql.ErrTxDone, "an error rolls back")
 		return err
 	}
@@ -29,15 +29,15 @@ func TestGuard(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		l := env.MustAcquire(env.A, "x")
-		env.NoError(commitGuarded(env, l))
+		lock := env.MustAcquire(env.A, "x")
+		env.NoError(commitGuarded(env, lock))
 		tx, err := sqlx.NewDb(env.DB, "any").BeginTxx(env.Ctx, nil)
 		env.NoError(err)
-		env.NoError(l.Guard(env.Ctx, tx))
-		env.NoError(l.Guard(env.Ctx, tx))
+		env.NoError(lock.Guard(env.Ctx, tx))
+		env.NoError(lock.Guard(env.Ctx, tx))
 		env.NoError(tx.Commit())
-		env.MustRelease(l)
-		env.ErrorIs(commitGuarded(env, l), dblock.ErrLost)
+		env.MustRelease(lock)
+		env.ErrorIs(commitGuarded(env, lock), dblock.ErrLost)
 
 		env.ErrorIs(commitGuarded(env, env.MustAcquire(env.A, "shared", dblock.Shared())), dblock.ErrInvalid)
 		env.ErrorIs(commitGuarded(env, env.MustAcquire(env.A, "part", dblock.Limit(2))), dblock.ErrInvalid)
@@ -68,8 +68,8 @@ func TestGuardOutlastsAClaimRemovedFromElsewhere(t *testing.T) {
 		env.OpenStores()
 		for name, remove := range map[string]func(*dblock.Lock){
 			"forced": func(l *dblock.Lock) { env.NoError(env.B.ForceRelease(env.Ctx, l.Name(), l.Fence())) },
-			"resumed": func(l *dblock.Lock) {
-				other, err := env.B.Resume(env.Ctx, l.Name(), l.Token())
+			"resumed": func(lock *dblock.Lock) {
+				other, err := env.B.Resume(env.Ctx, lock.Name(), lock.Token())
 				env.NoError(err)
 				env.MustRelease(other)
 			},
@@ -107,6 +107,7 @@ func TestALaterGuardWaitsForAnEarlierTransaction(t *testing.T) {
 			}
 			return tx.QueryRowContext(env.Ctx, `SELECT COUNT(*) FROM writes`).Scan(&seen)
 		})
+
 		time.Sleep(200 * time.Millisecond) // for it to pass, if it could
 		_, err := tx.ExecContext(env.Ctx, `INSERT INTO writes VALUES (1)`)
 		env.NoError(err)
@@ -121,22 +122,25 @@ func TestAnOpenGuardDelaysNothingElse(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		if !env.OnServer() { // on SQLite it delays every writer, which is no error if it ends in time
-			l, tx := env.MustAcquire(env.A, "m"), env.Begin()
-			env.NoError(l.Guard(env.Ctx, tx))
+			lock := env.MustAcquire(env.A, "m")
+			tx := env.Begin()
+			env.NoError(lock.Guard(env.Ctx, tx))
 			other := env.Go(func() error { return env.B.Do(env.Ctx, "n", doNothing, dblock.TTL(time.Second)) })
 			time.Sleep(1500 * time.Millisecond)
 			env.NoError(tx.Commit())
 			env.NoError(harness.Await(env, other))
 			return
 		}
-		l, tx := env.MustAcquire(env.A, "m", dblock.TTL(1500*time.Millisecond)), env.Begin()
-		env.NoError(l.Guard(env.Ctx, tx))
+
+		lock := env.MustAcquire(env.A, "m", dblock.TTL(1500*time.Millisecond))
+		tx := env.Begin()
+		env.NoError(lock.Guard(env.Ctx, tx))
 		env.NoError(commitGuarded(env, env.MustAcquire(env.A, "l")))
 		env.NoError(commitGuarded(env, env.MustAcquire(env.B, "n")))
 		_, err := env.B.Acquire(env.Ctx, "m", dblock.MaxWait(2*time.Second))
 		env.ErrorIs(err, dblock.ErrHeld)
 		env.Reap()
 		env.NoError(tx.Commit())
-		env.MustRelease(l)
+		env.MustRelease(lock)
 	})
 }

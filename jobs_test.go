@@ -42,9 +42,9 @@ func requireLastRun(env *harness.Env, state dblock.RunState, attempts int) {
 }
 
 // loseLock ends an attempt's lease, and has the runner find that out.
-func loseLock(env *harness.Env, _ context.Context, a *dblock.Attempt) error {
-	expireClaim(env, a.Lock)
-	env.ErrorIs(a.Lock.Renew(env.Ctx), dblock.ErrLost)
+func loseLock(env *harness.Env, _ context.Context, attempt *dblock.Attempt) error {
+	expireClaim(env, attempt.Lock)
+	env.ErrorIs(attempt.Lock.Renew(env.Ctx), dblock.ErrLost)
 	return nil
 }
 
@@ -54,12 +54,12 @@ func crashing(env *harness.Env) job {
 }
 
 // writeAndComplete writes a row and records success, in one transaction.
-func writeAndComplete(env *harness.Env, a *dblock.Attempt, result string) error {
+func writeAndComplete(env *harness.Env, attempt *dblock.Attempt, result string) error {
 	tx := env.Begin()
 	if _, err := tx.ExecContext(env.Ctx, `INSERT INTO writes VALUES (1)`); err != nil {
 		return err
 	}
-	if err := a.Complete(env.Ctx, tx, []byte(result)); err != nil {
+	if err := attempt.Complete(env.Ctx, tx, []byte(result)); err != nil {
 		return err
 	}
 	return tx.Commit()
@@ -81,8 +81,14 @@ func TestAQuickJobIsNotRepeatedByALateNode(t *testing.T) {
 		env.False(runs[0].Finished.Before(runs[0].Started))
 		env.WithinDuration(time.Now(), runs[0].Finished, time.Minute)
 		env.Equal(dblock.Run{
-			Job: "job", Run: "tuesday", State: dblock.RunSucceeded, Owner: "b", Attempts: 1,
-			Started: runs[0].Started, Finished: runs[0].Finished, Result: runs[0].Result,
+			Job:      "job",
+			Run:      "tuesday",
+			State:    dblock.RunSucceeded,
+			Owner:    "b",
+			Attempts: 1,
+			Started:  runs[0].Started,
+			Finished: runs[0].Finished,
+			Result:   runs[0].Result,
 		}, runs[0])
 	})
 }
@@ -122,12 +128,13 @@ func TestAKilledRunnerIsTakenOver(t *testing.T) {
 		readFence(env, runner)
 		var number int
 		standby := env.Go(func() error {
-			_, err := env.A.Once(env.Ctx, "report", "1", func(_ context.Context, a *dblock.Attempt) error {
-				number = a.Number
+			_, err := env.A.Once(env.Ctx, "report", "1", func(_ context.Context, attempt *dblock.Attempt) error {
+				number = attempt.Number
 				return nil
 			})
 			return err
 		})
+
 		env.Until("it stands by", func() bool { return len(env.Claims("report")) == 2 })
 		runner.Kill()
 		env.LessOrEqual(time.Until(env.Claims("report")[0].Expires), 2*time.Second+time.Millisecond)
@@ -176,8 +183,8 @@ func TestRetries(t *testing.T) {
 		env.OpenStores()
 		expectOnce(env, env.A, "1", fail, true, dblock.ErrRunFailed, dblock.Retries(2))
 		requireLastRun(env, dblock.RunFailed, 3)
-		expectOnce(env, env.A, "2", func(ctx context.Context, a *dblock.Attempt) error {
-			if a.Number == 1 {
+		expectOnce(env, env.A, "2", func(ctx context.Context, attempt *dblock.Attempt) error {
+			if attempt.Number == 1 {
 				return errBoom
 			}
 			return ctx.Err()
@@ -216,7 +223,10 @@ func TestAnInterruptedRunUsesNoAttempt(t *testing.T) {
 			env.ErrorIs(err, context.Canceled)
 			env.NotErrorIs(err, dblock.ErrRunFailed)
 		}
-		expectOnce(env, env.A, "1", func(ctx context.Context, _ *dblock.Attempt) error { return errors.Join(env.A.Close(), ctx.Err()) }, true, dblock.ErrClosed)
+
+		expectOnce(env, env.A, "1", func(ctx context.Context, _ *dblock.Attempt) error {
+			return errors.Join(env.A.Close(), ctx.Err())
+		}, true, dblock.ErrClosed)
 		requireLastRun(env, dblock.RunInterrupted, 1)
 		expectOnce(env, env.B, "1", succeed, true, nil)
 		requireLastRun(env, dblock.RunSucceeded, 1)
@@ -253,18 +263,20 @@ func TestComplete(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.Exec(`CREATE TABLE writes (n INTEGER)`)
-		expectOnce(env, env.A, "recorded", func(_ context.Context, a *dblock.Attempt) error {
-			env.NoError(writeAndComplete(env, a, "done"))
-			env.ErrorIs(writeAndComplete(env, a, "again"), dblock.ErrConflict)
+		expectOnce(env, env.A, "recorded", func(_ context.Context, attempt *dblock.Attempt) error {
+			env.NoError(writeAndComplete(env, attempt, "done"))
+			env.ErrorIs(writeAndComplete(env, attempt, "again"), dblock.ErrConflict)
 			return errBoom // as if the commit's reply were lost
 		}, true, nil, dblock.Retries(3))
 		requireLastRun(env, dblock.RunSucceeded, 1)
 		env.Equal("done", string(runsOf(env, "job")[0].Result))
 
-		expectOnce(env, env.A, "overtaken", func(_ context.Context, a *dblock.Attempt) error {
-			expireClaim(env, a.Lock)
-			expectOnce(env, env.B, "overtaken", func(_ context.Context, a *dblock.Attempt) error { return writeAndComplete(env, a, "b") }, true, nil)
-			err := writeAndComplete(env, a, "a")
+		expectOnce(env, env.A, "overtaken", func(_ context.Context, attempt *dblock.Attempt) error {
+			expireClaim(env, attempt.Lock)
+			expectOnce(env, env.B, "overtaken", func(_ context.Context, a *dblock.Attempt) error {
+				return writeAndComplete(env, a, "b")
+			}, true, nil)
+			err := writeAndComplete(env, attempt, "a")
 			env.ErrorIs(err, dblock.ErrConflict)
 			env.ErrorIs(err, dblock.ErrLost)
 			return err
@@ -280,11 +292,11 @@ func TestARunSurvivesALostReplyAtEachStep(t *testing.T) {
 		store, tap := env.TappedStore()
 		for step := range int64(4) { // acquire, start, finish, release
 			var commits atomic.Int64
-			tap.Intercept(func(st faults.Statement) error {
-				if st.Commits && commits.Add(1) == step+1 {
-					return faults.DropReply(st)
+			tap.Intercept(func(statement faults.Statement) error {
+				if statement.Commits && commits.Add(1) == step+1 {
+					return faults.DropReply(statement)
 				}
-				return st.Run()
+				return statement.Run()
 			})
 			expectOnce(env, store, fmt.Sprint(step), succeed, true, nil, dblock.AtMostOnce())
 			env.Greater(commits.Load(), int64(4))
@@ -303,6 +315,7 @@ func TestRunsAreKeptForKeepFor(t *testing.T) {
 			env.Zero(env.Reap(), "it is under way")
 			return nil
 		}, true, nil, dblock.KeepFor(time.Hour))
+
 		ageRows(env, 2*time.Hour)
 		expectOnce(env, env.A, "brief", succeed, true, nil, dblock.KeepFor(time.Hour))
 		ageRows(env, 2*time.Hour)
@@ -337,11 +350,15 @@ func TestARunnerThatWasOvertakenGetsNoOtherRequestsResponse(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		_, _, err := env.A.Idempotent(env.Ctx, "key", []byte("mine"), func(ctx context.Context, a *dblock.Attempt) ([]byte, error) {
-			env.NoError(loseLock(env, ctx, a))
-			_, _, err := env.B.Idempotent(env.Ctx, "key", []byte("mine"), func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, errBoom })
+		_, _, err := env.A.Idempotent(env.Ctx, "key", []byte("mine"), func(ctx context.Context, attempt *dblock.Attempt) ([]byte, error) {
+			env.NoError(loseLock(env, ctx, attempt))
+			_, _, err := env.B.Idempotent(env.Ctx, "key", []byte("mine"), func(context.Context, *dblock.Attempt) ([]byte, error) {
+				return nil, errBoom
+			})
 			env.Equal(errBoom, err)
-			_, _, err = env.B.Idempotent(env.Ctx, "key", []byte("theirs"), func(context.Context, *dblock.Attempt) ([]byte, error) { return []byte("secret"), nil })
+			_, _, err = env.B.Idempotent(env.Ctx, "key", []byte("theirs"), func(context.Context, *dblock.Attempt) ([]byte, error) {
+				return []byte("secret"), nil
+			})
 			return nil, err
 		})
 		env.ErrorIs(err, dblock.ErrConflict)
@@ -360,25 +377,28 @@ func TestARunThatNeverStartedIsNotSpent(t *testing.T) {
 			store, tap := env.TappedStore()
 			var started, closed atomic.Bool
 			closing := make(chan error, 1)
-			tap.Intercept(func(st faults.Statement) error {
+			tap.Intercept(func(statement faults.Statement) error {
 				step := "renewal"
-				if strings.Contains(st.SQL, "dblock_runs") {
+				if strings.Contains(statement.SQL, "dblock_runs") {
 					step = "start"
 				}
-				isFirstStart := st.Commits && step == "start" && !started.Swap(true)
-				mayClose := st.Commits && step == closeAt && started.Load()
+				isFirstStart := statement.Commits && step == "start" && !started.Swap(true)
+				mayClose := statement.Commits && step == closeAt && started.Load()
 				closesNow := mayClose && !closed.Swap(true)
 				if !isFirstStart && !closesNow {
-					return st.Run()
+					return statement.Run()
 				}
-				err := faults.DropReply(st)
+				err := faults.DropReply(statement)
 				if closesNow {
 					go func() { closing <- store.Close() }()
-					env.Until("the store is closed", func() bool { return errors.Is(store.ForceRelease(env.Ctx, "none", 1), dblock.ErrClosed) })
+					env.Until("the store is closed", func() bool {
+						return errors.Is(store.ForceRelease(env.Ctx, "none", 1), dblock.ErrClosed)
+					})
 					time.Sleep(100 * time.Millisecond) // for it to end the lock's context
 				}
 				return err
 			})
+
 			ran, err := store.Once(env.Ctx, "job", run, succeed, dblock.AtMostOnce())
 			env.NoError(harness.Await(env, closing))
 			if !ran {
@@ -402,8 +422,8 @@ func TestIdempotent(t *testing.T) {
 		env.Equal(errBoom, err)
 		env.True(ran)
 
-		response, _, err := env.A.Idempotent(env.Ctx, "key", nil, func(_ context.Context, a *dblock.Attempt) ([]byte, error) {
-			return []byte("returned"), writeAndComplete(env, a, "recorded")
+		response, _, err := env.A.Idempotent(env.Ctx, "key", nil, func(_ context.Context, attempt *dblock.Attempt) ([]byte, error) {
+			return []byte("returned"), writeAndComplete(env, attempt, "recorded")
 		})
 		env.NoError(err)
 		env.Equal("recorded", string(response))
@@ -430,12 +450,13 @@ func TestOnlyItsCommitRecordsSuccessAfterComplete(t *testing.T) {
 		env.OpenStores()
 		for _, fate := range []string{"left open", "left open and committed", "rolled back", "refused"} {
 			var tx *sql.Tx
-			_, ran, err := env.A.Idempotent(env.Ctx, fate, nil, func(ctx context.Context, a *dblock.Attempt) ([]byte, error) {
-				if tx = env.Begin(); fate == "refused" {
-					env.ErrorIs(a.Complete(ctx, tx, make([]byte, 2<<20)), dblock.ErrInvalid)
+			_, ran, err := env.A.Idempotent(env.Ctx, fate, nil, func(ctx context.Context, attempt *dblock.Attempt) ([]byte, error) {
+				tx = env.Begin()
+				if fate == "refused" {
+					env.ErrorIs(attempt.Complete(ctx, tx, make([]byte, 2<<20)), dblock.ErrInvalid)
 					return []byte("paid"), nil
 				}
-				env.NoError(a.Complete(ctx, tx, []byte("paid")))
+				env.NoError(attempt.Complete(ctx, tx, []byte("paid")))
 				if fate == "rolled back" {
 					env.NoError(tx.Rollback())
 				}
@@ -451,7 +472,9 @@ func TestOnlyItsCommitRecordsSuccessAfterComplete(t *testing.T) {
 				want = "paid"
 			}
 			_ = tx.Rollback()
-			response, _, err := env.B.Idempotent(env.Ctx, fate, nil, func(context.Context, *dblock.Attempt) ([]byte, error) { return []byte("again"), nil })
+			response, _, err := env.B.Idempotent(env.Ctx, fate, nil, func(context.Context, *dblock.Attempt) ([]byte, error) {
+				return []byte("again"), nil
+			})
 			env.NoError(err)
 			env.Equal(want, string(response), fate)
 		}
@@ -463,8 +486,8 @@ func TestAResponseThatCompleteDropsIsWarnedOf(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.Exec(`CREATE TABLE writes (n INTEGER)`)
-		response, _, err := env.A.Idempotent(env.Ctx, "secret", nil, func(_ context.Context, a *dblock.Attempt) ([]byte, error) {
-			return []byte("response"), writeAndComplete(env, a, "")
+		response, _, err := env.A.Idempotent(env.Ctx, "secret", nil, func(_ context.Context, attempt *dblock.Attempt) ([]byte, error) {
+			return []byte("response"), writeAndComplete(env, attempt, "")
 		})
 		env.NoError(err)
 		env.Empty(response)
@@ -505,13 +528,16 @@ func TestAContextThatEndsBeforeTheStartSpendsNothing(t *testing.T) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
 		ctx, cancel := context.WithCancel(env.Ctx)
-		tap.Intercept(func(st faults.Statement) error {
-			if st.Commits && strings.Contains(st.SQL, "dblock_runs") {
+		tap.Intercept(func(statement faults.Statement) error {
+			if statement.Commits && strings.Contains(statement.SQL, "dblock_runs") {
 				cancel()
 			}
-			return st.Run()
+			return statement.Run()
 		})
-		ran, err := store.Once(ctx, "job", "1", func(ctx context.Context, _ *dblock.Attempt) error { return ctx.Err() }, dblock.AtMostOnce())
+
+		ran, err := store.Once(ctx, "job", "1", func(ctx context.Context, _ *dblock.Attempt) error {
+			return ctx.Err()
+		}, dblock.AtMostOnce())
 		env.ErrorIs(err, context.Canceled)
 		env.False(ran)
 		expectOnce(env, env.B, "1", succeed, true, nil, dblock.AtMostOnce())
@@ -529,16 +555,17 @@ func TestForgettingAfterALostReplySparesTheNextRun(t *testing.T) {
 			env.Assert().True(ran, err)
 		})
 		lost := false
-		tap.Intercept(func(st faults.Statement) error {
+		tap.Intercept(func(statement faults.Statement) error {
 			switch {
-			case st.Commits && !lost:
+			case statement.Commits && !lost:
 				lost = true
-				return faults.DropReply(st)
-			case lost && (env.OnServer() || strings.HasPrefix(st.SQL, "SELECT")): // on SQLite a write has the file by now
+				return faults.DropReply(statement)
+			case lost && (env.OnServer() || strings.HasPrefix(statement.SQL, "SELECT")): // on SQLite a write has the file by now
 				runAgain()
 			}
-			return st.Run()
+			return statement.Run()
 		})
+
 		env.NoError(store.ForgetRun(env.Ctx, "job", "1"))
 		runAgain()
 		expectOnce(env, env.A, "1", fail, false, nil)
@@ -552,12 +579,14 @@ func TestAPanicInATickCountsAsACrash(t *testing.T) {
 		ticks := make(chan time.Time, 100)
 		var first sync.Once
 		var doomed string
-		startScheduler(env, env.A, "@every 1s", func(ctx context.Context, a *dblock.Attempt) error {
-			if first.Do(func() { doomed = a.Run }); a.Run == doomed {
+		startScheduler(env, env.A, "@every 1s", func(ctx context.Context, attempt *dblock.Attempt) error {
+			first.Do(func() { doomed = attempt.Run })
+			if attempt.Run == doomed {
 				panic("ouch")
 			}
-			return ticksTo(ticks)(ctx, a)
+			return ticksTo(ticks)(ctx, attempt)
 		})
+
 		harness.Await(env, ticks)
 		runs := runsOf(env, "job")
 		run := runs[len(runs)-1]
@@ -571,8 +600,8 @@ func TestAJobThatReleasesItsLockAndFailsHasFailed(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		expectOnce(env, env.A, "1", func(ctx context.Context, a *dblock.Attempt) error {
-			env.MustRelease(a.Lock)
+		expectOnce(env, env.A, "1", func(ctx context.Context, attempt *dblock.Attempt) error {
+			env.MustRelease(attempt.Lock)
 			env.ErrorIs(ctx.Err(), context.Canceled)
 			expectOnce(env, env.B, "1", succeed, false, dblock.ErrHeld, dblock.MaxWait(0))
 			return errBoom
@@ -586,7 +615,9 @@ func TestAReusedKeyIsToldFromAConflictInside(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		_, _, err := env.A.Idempotent(env.Ctx, "key", []byte("one"), func(ctx context.Context, _ *dblock.Attempt) ([]byte, error) {
-			_, _, err := env.B.Idempotent(ctx, "key", []byte("other"), func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, nil })
+			_, _, err := env.B.Idempotent(ctx, "key", []byte("other"), func(context.Context, *dblock.Attempt) ([]byte, error) {
+				return nil, nil
+			})
 			env.ErrorIs(err, dblock.ErrKeyReused)
 			env.ErrorIs(err, dblock.ErrConflict)
 			_, err = env.A.CompareAndSwap(ctx, "record", 7, nil)
@@ -602,8 +633,11 @@ func TestAPermanentErrorIsFinal(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.NoError(dblock.Permanent(nil))
-		expectOnce(env, env.A, "1", func(context.Context, *dblock.Attempt) error { return fmt.Errorf("so: %w", dblock.Permanent(errBoom)) }, true, errBoom, dblock.Retries(5))
+		expectOnce(env, env.A, "1", func(context.Context, *dblock.Attempt) error {
+			return fmt.Errorf("so: %w", dblock.Permanent(errBoom))
+		}, true, errBoom, dblock.Retries(5))
 		requireLastRun(env, dblock.RunFailed, 1)
+
 		var calls atomic.Int64
 		for range 2 {
 			_, _, err := env.A.Idempotent(env.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) {
@@ -620,9 +654,9 @@ func TestARunWhoseRunnerDiedIsNotRunning(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		expectOnce(env, env.A, "1", func(ctx context.Context, a *dblock.Attempt) error {
+		expectOnce(env, env.A, "1", func(ctx context.Context, attempt *dblock.Attempt) error {
 			requireLastRun(env, dblock.RunRunning, 1)
-			return loseLock(env, ctx, a)
+			return loseLock(env, ctx, attempt)
 		}, true, dblock.ErrLost)
 		requireLastRun(env, dblock.RunInterrupted, 1)
 		env.MustAcquire(env.A, "job")
@@ -649,71 +683,75 @@ func TestANewSpecCatchesUpNothingFromBeforeIt(t *testing.T) {
 const day = 24 * time.Hour
 
 // runsAgain reports whether Once starts the named run.
-func runsAgain(e *harness.Env, store *dblock.Store, job string) bool {
-	ran, err := store.Once(e.Ctx, job, "release 7", succeed)
+func runsAgain(env *harness.Env, store *dblock.Store, job string) bool {
+	ran, err := store.Once(env.Ctx, job, "release 7", succeed)
 	if !errors.Is(err, dblock.ErrRunFailed) {
-		e.NoError(err)
+		env.NoError(err)
 	}
 	return ran
 }
 
-func reapThrough(e *harness.Env, store *dblock.Store) {
-	_, err := store.Reap(e.Ctx)
-	e.NoError(err)
+func reapThrough(env *harness.Env, store *dblock.Store) {
+	_, err := store.Reap(env.Ctx)
+	env.NoError(err)
 }
 
 func TestANamedRunIsRememberedForGood(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		store := e.Store()
-		e.True(runsAgain(e, store, "backfill"))
-		_, err := store.Once(e.Ctx, "failing", "release 7", func(context.Context, *dblock.Attempt) error { return errors.New("boom") })
-		e.ErrorIs(err, dblock.ErrRunFailed)
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		env.True(runsAgain(env, store, "backfill"))
+		_, err := store.Once(env.Ctx, "failing", "release 7", func(context.Context, *dblock.Attempt) error {
+			return errors.New("boom")
+		})
+		env.ErrorIs(err, dblock.ErrRunFailed)
 
 		for _, wait := range []time.Duration{31 * day, 3650 * day} {
-			e.Advance(wait)
-			reapThrough(e, store)
-			e.False(runsAgain(e, store, "backfill"))
-			e.False(runsAgain(e, store, "failing"))
+			env.Advance(wait)
+			reapThrough(env, store)
+			env.False(runsAgain(env, store, "backfill"))
+			env.False(runsAgain(env, store, "failing"))
 		}
 	})
 }
 
 func TestKeepForStillExpiresANamedRun(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		store := e.Store()
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
 		for _, keepFor := range []time.Duration{day, 30 * day, 60 * day} {
-			_, err := store.Once(e.Ctx, keepFor.String(), "release 7", succeed, dblock.KeepFor(keepFor))
-			e.NoError(err)
+			_, err := store.Once(env.Ctx, keepFor.String(), "release 7", succeed, dblock.KeepFor(keepFor))
+			env.NoError(err)
 		}
 		// A runner that loses its lock leaves the run for the next caller to fail.
 		options := []dblock.JobOption{dblock.KeepFor(60 * day), dblock.AtMostOnce()}
-		_, err := store.Once(e.Ctx, "crashed", "release 7", func(ctx context.Context, attempt *dblock.Attempt) error {
+		_, err := store.Once(env.Ctx, "crashed", "release 7", func(ctx context.Context, attempt *dblock.Attempt) error {
 			return errors.Join(store.ForceRelease(ctx, "crashed", attempt.Lock.Fence()), attempt.Lock.Renew(ctx))
 		}, options...)
-		e.ErrorIs(err, dblock.ErrLost)
-		_, err = store.Once(e.Ctx, "crashed", "release 7", succeed, options...)
-		e.ErrorIs(err, dblock.ErrRunFailed)
+		env.ErrorIs(err, dblock.ErrLost)
+		_, err = store.Once(env.Ctx, "crashed", "release 7", succeed, options...)
+		env.ErrorIs(err, dblock.ErrRunFailed)
 
-		e.Advance(31 * day)
-		reapThrough(e, store)
-		e.EqualValues(2, e.Number(`SELECT COUNT(*) FROM dblock_runs`))
-		e.Advance(30 * day)
-		reapThrough(e, store)
-		e.Zero(e.Number(`SELECT COUNT(*) FROM dblock_runs`))
+		env.Advance(31 * day)
+		reapThrough(env, store)
+		env.EqualValues(2, env.Number(`SELECT COUNT(*) FROM dblock_runs`))
+		env.Advance(30 * day)
+		reapThrough(env, store)
+		env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_runs`))
 	})
 }
 
 func TestIdempotencyKeysStillExpire(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		store := e.Store()
-		_, _, err := store.Idempotent(e.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, nil })
-		e.NoError(err)
-		e.Advance(31 * day)
-		reapThrough(e, store)
-		e.Zero(e.Number(`SELECT COUNT(*) FROM dblock_runs`))
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		_, _, err := store.Idempotent(env.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) {
+			return nil, nil
+		})
+		env.NoError(err)
+		env.Advance(31 * day)
+		reapThrough(env, store)
+		env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_runs`))
 	})
 }
 
@@ -728,27 +766,35 @@ func TestAStoredRunWithTheFormerDefaultDoesNotExpire(t *testing.T) {
 		expiresAfter   time.Duration
 		meantToBeRerun bool
 	}{
-		{job: "succeeded", state: succeeded, finished: started.Add(time.Hour).UnixMicro(), expiresAfter: time.Hour + 30*day + 3*time.Microsecond},
+		{
+			job:          "succeeded",
+			state:        succeeded,
+			finished:     started.Add(time.Hour).UnixMicro(),
+			expiresAfter: time.Hour + 30*day + 3*time.Microsecond,
+		},
 		{job: "died, and was found days later", state: failed, crashes: 1, finished: started.UnixMicro(), expiresAfter: 35 * day},
 		{job: "died, and was never found", state: running, expiresAfter: 30 * day},
 		{job: "kept for a week", state: succeeded, finished: started.UnixMicro(), expiresAfter: 7 * day, meantToBeRerun: true},
 	}
-	harness.Each(t, func(e *harness.Env) {
-		store := e.Store()
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
 		for _, reapFirst := range []bool{false, true} {
-			e.Exec(`DELETE FROM dblock_runs`)
-			e.Exec(`DELETE FROM dblock_locks`)
+			env.Exec(`DELETE FROM dblock_runs`)
+			env.Exec(`DELETE FROM dblock_locks`)
 			for _, row := range rows {
-				e.Exec(`INSERT INTO dblock_runs (space, name, run, state, fence, attempts, failures, crashes, at_most_once, scheduled,
+				env.Exec(`INSERT INTO dblock_runs (space, name, run, state, fence, attempts, failures, crashes, at_most_once, scheduled,
 					started, finished, expires, owner, failure, request, result) VALUES (0, ?, ?, ?, 1, 1, 0, ?, 1, 0, ?, ?, ?, '', '', '', '')`,
-					[]byte(row.job), []byte("release 7"), row.state, row.crashes, started.UnixMicro(), row.finished, started.Add(row.expiresAfter).UnixMicro())
+					[]byte(row.job), []byte("release 7"), row.state, row.crashes, started.UnixMicro(), row.finished,
+					started.Add(row.expiresAfter).UnixMicro())
 			}
+
 			if reapFirst {
-				reapThrough(e, store)
-				e.Zero(e.Number(`SELECT COUNT(*) FROM dblock_runs WHERE expires < ?`, time.Now().UnixMicro()), "the next pass has nothing to read")
+				reapThrough(env, store)
+				env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_runs WHERE expires < ?`, time.Now().UnixMicro()),
+					"the next pass has nothing to read")
 			}
 			for _, row := range rows {
-				e.Equal(row.meantToBeRerun, runsAgain(e, store, row.job), row.job)
+				env.Equal(row.meantToBeRerun, runsAgain(env, store, row.job), row.job)
 			}
 		}
 	})

@@ -17,13 +17,14 @@ func TestLead(t *testing.T) {
 		terms := make(chan *dblock.Lock)
 		campaign := func(store *dblock.Store) <-chan error {
 			return env.Go(func() error {
-				return store.Lead(env.Ctx, "leader", func(ctx context.Context, l *dblock.Lock) error {
-					terms <- l
+				return store.Lead(env.Ctx, "leader", func(ctx context.Context, lock *dblock.Lock) error {
+					terms <- lock
 					<-ctx.Done()
 					return context.Cause(ctx)
 				})
 			})
 		}
+
 		leader := func() string {
 			holders, err := env.B.Holders(env.Ctx, "leader")
 			env.NoError(err)
@@ -66,7 +67,8 @@ func TestALeaderThatFailsCanCampaignAgain(t *testing.T) {
 		env.OpenStores()
 		terms := 0
 		lead := func(context.Context, *dblock.Lock) error {
-			if terms++; terms == 4 {
+			terms++
+			if terms == 4 {
 				return dblock.Permanent(errBoom)
 			}
 			return errBoom
@@ -122,7 +124,8 @@ func TestLeadOutlastsAnOutage(t *testing.T) {
 		var restore func()
 		terms := 0
 		env.NoError(store.Lead(env.Ctx, "x", func(ctx context.Context, _ *dblock.Lock) error {
-			if terms++; terms == 1 {
+			terms++
+			if terms == 1 {
 				restore = disconnect()
 				<-ctx.Done()
 				go func() {

@@ -29,8 +29,8 @@ func TestMain(m *testing.M) {
 func doNothing(context.Context, *dblock.Lock) error { return nil }
 
 // expireClaim ends a claim in the database unknown to its holder, as if that had been paused.
-func expireClaim(env *harness.Env, l *dblock.Lock) {
-	env.Exec(`UPDATE dblock_locks SET expires = 1 WHERE token = ?`, []byte(l.Token()))
+func expireClaim(env *harness.Env, lock *dblock.Lock) {
+	env.Exec(`UPDATE dblock_locks SET expires = 1 WHERE token = ?`, []byte(lock.Token()))
 }
 
 // ageRows makes every row look d older.

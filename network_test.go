@@ -25,11 +25,11 @@ import (
 
 // countTrips counts reads and commits.
 func countTrips(n *atomic.Int64) func(faults.Statement) error {
-	return func(st faults.Statement) error {
-		if st.Commits || strings.HasPrefix(st.SQL, "SELECT") {
+	return func(statement faults.Statement) error {
+		if statement.Commits || strings.HasPrefix(statement.SQL, "SELECT") {
 			n.Add(1)
 		}
-		return st.Run()
+		return statement.Run()
 	}
 }
 
@@ -56,12 +56,12 @@ func TestALostRequestOrReplyIsRepeated(t *testing.T) {
 		store, tap := env.TappedStore(dblock.WithDefaultTTL(time.Hour))
 		for _, fault := range []func(faults.Statement) error{faults.DropReply, faults.DropRequest} {
 			happened := tap.Once(fault)
-			l := env.MustAcquire(store, "x")
+			lock := env.MustAcquire(store, "x")
 			harness.Await(env, happened)
-			env.Equal(l.Fence(), env.Claims("x")[0].Fence)
+			env.Equal(lock.Fence(), env.Claims("x")[0].Fence)
 
 			happened = tap.Once(fault)
-			env.NoError(l.Renew(env.Ctx))
+			env.NoError(lock.Renew(env.Ctx))
 			harness.Await(env, happened)
 
 			happened = tap.Once(fault) // the draw
@@ -70,12 +70,12 @@ func TestALostRequestOrReplyIsRepeated(t *testing.T) {
 			env.Len(env.Claims("x"), 2)
 
 			happened = tap.Once(fault)
-			env.MustRelease(l)
+			env.MustRelease(lock)
 			harness.Await(env, happened)
-			l = env.AwaitGrant(waiter)
+			lock = env.AwaitGrant(waiter)
 
 			happened = tap.Once(fault)
-			env.MustRelease(l)
+			env.MustRelease(lock)
 			harness.Await(env, happened)
 			env.MustRelease(env.MustAcquire(env.B, "x"))
 		}
@@ -87,8 +87,8 @@ func TestAHungHolderEndsBeforeTheNextBegins(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, disconnect := disconnectableStore(env)
-		l := env.MustAcquire(store, "x", dblock.TTL(1500*time.Millisecond))
-		done := l.Context().Done()
+		lock := env.MustAcquire(store, "x", dblock.TTL(1500*time.Millisecond))
+		done := lock.Context().Done()
 		restore := disconnect()
 		defer restore()
 		next, err := env.B.Acquire(env.Ctx, "x")
@@ -98,7 +98,7 @@ func TestAHungHolderEndsBeforeTheNextBegins(t *testing.T) {
 		default:
 			env.Fail("two holders")
 		}
-		env.ErrorIs(l.Release(env.Ctx), dblock.ErrLost)
+		env.ErrorIs(lock.Release(env.Ctx), dblock.ErrLost)
 
 		_, err = store.TryAcquire(env.Ctx, "y", dblock.TTL(time.Second))
 		env.Error(err)
@@ -116,14 +116,14 @@ func TestTheDeadlineCountsFromTheRequest(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
-		tap.Once(func(st faults.Statement) error {
+		tap.Once(func(statement faults.Statement) error {
 			defer time.Sleep(700 * time.Millisecond)
-			return st.Run()
+			return statement.Run()
 		})
-		l := env.MustAcquire(store, "x", dblock.TTL(4*time.Second), dblock.NoRenew())
+		lock := env.MustAcquire(store, "x", dblock.TTL(4*time.Second), dblock.NoRenew())
 		_, err := env.B.Acquire(env.Ctx, "x")
 		env.NoError(err)
-		env.ErrorIs(context.Cause(l.Context()), dblock.ErrLost)
+		env.ErrorIs(context.Cause(lock.Context()), dblock.ErrLost)
 	})
 }
 
@@ -132,14 +132,16 @@ func TestAShortOutageCostsNothing(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, disconnect := disconnectableStore(env)
-		l := env.MustAcquire(store, "x", dblock.TTL(4500*time.Millisecond))
+		lock := env.MustAcquire(store, "x", dblock.TTL(4500*time.Millisecond))
 		first := env.Claims("x")[0].Expires
 		time.Sleep(time.Second)
 		restore := disconnect()
 		time.Sleep(time.Second) // a renewal falls due in here
 		restore()
-		env.Until("the first lease has passed", func() bool { return env.Claims("x")[0].Expires.Sub(first) > 4500*time.Millisecond })
-		env.MustRelease(l)
+		env.Until("the first lease has passed", func() bool {
+			return env.Claims("x")[0].Expires.Sub(first) > 4500*time.Millisecond
+		})
+		env.MustRelease(lock)
 		env.NotContains(env.Log(), "lock lost")
 	})
 }
@@ -151,15 +153,15 @@ func TestAnExhaustedPoolIsNamed(t *testing.T) {
 		db := env.Database.Open(env.T)
 		db.SetMaxOpenConns(1)
 		store := env.StoreOn(db)
-		l := env.MustAcquire(store, "x", dblock.TTL(1500*time.Millisecond))
+		lock := env.MustAcquire(store, "x", dblock.TTL(1500*time.Millisecond))
 		conn, err := db.Conn(env.Ctx)
 		env.NoError(err)
 		waiting := env.Go(func() error { return store.Do(env.Ctx, "y", doNothing, dblock.TTL(time.Second)) })
 
 		_, err = env.B.Acquire(env.Ctx, "x")
 		env.NoError(err)
-		env.ErrorIs(context.Cause(l.Context()), dblock.ErrLost)
-		env.ErrorContains(context.Cause(l.Context()), "pool is exhausted")
+		env.ErrorIs(context.Cause(lock.Context()), dblock.ErrLost)
+		env.ErrorContains(context.Cause(lock.Context()), "pool is exhausted")
 		env.Logged("pool is exhausted (1 of 1 in use)")
 		env.NoError(conn.Close())
 		env.NoError(harness.Await(env, waiting))
@@ -178,9 +180,11 @@ func TestLoadAnOutsideTransactionOnOneRowSparesTheOthers(t *testing.T) {
 		env.MustRelease(locks[20])
 		tx := env.Begin()
 		for _, name := range []string{"15", "20"} {
-			_, err := tx.ExecContext(env.Ctx, env.Engine.Rebind(`UPDATE dblock_locks SET ttl = ttl + 1 WHERE space = 0 AND name = ? AND slot = 0`), []byte(name))
+			_, err := tx.ExecContext(env.Ctx,
+				env.Engine.Rebind(`UPDATE dblock_locks SET ttl = ttl + 1 WHERE space = 0 AND name = ? AND slot = 0`), []byte(name))
 			env.NoError(err)
 		}
+
 		// Acquires of the blocked name go in groups with tries at the held ones, and with fresh names.
 		for locks[15].Context().Err() == nil || len(env.Claims("15")) > 0 {
 			env.NoError(harness.Concurrently(30, func(i int) error {
@@ -192,16 +196,18 @@ func TestLoadAnOutsideTransactionOnOneRowSparesTheOthers(t *testing.T) {
 					}
 					return nil
 				}
+
 				if _, err := env.A.TryAcquire(env.Ctx, fmt.Sprintf("%02d", i)); !errors.Is(err, dblock.ErrHeld) {
 					return fmt.Errorf("trying %d: %w", i, err)
 				}
 				return env.A.Do(env.Ctx, fmt.Sprintf("%02d-fresh", i), doNothing)
 			}))
 		}
+
 		env.Reap()
-		for i, l := range locks {
+		for i, lock := range locks {
 			if i != 15 && i != 20 {
-				env.NoError(l.Renew(env.Ctx))
+				env.NoError(lock.Renew(env.Ctx))
 			}
 		}
 		env.ErrorIs(context.Cause(locks[15].Context()), dblock.ErrLost)
@@ -237,6 +243,7 @@ func TestLoadAReadOnlyServerIsAnErrorAndNotContention(t *testing.T) {
 			env.ErrorContains(err, "readonly")
 			return
 		}
+
 		_, admin := env.Engine.Private(env.T)
 		if env.Engine.Dialect() == dialect.MySQL { // root writes regardless
 			env.NoError(admin.Exec(`CREATE USER app IDENTIFIED BY 'secret'`, `GRANT ALL ON app.* TO app`))
@@ -259,6 +266,7 @@ func TestLoadAReadOnlyServerIsAnErrorAndNotContention(t *testing.T) {
 			}
 			return nil
 		}))
+
 		env.NoError(admin.Exec(env.Engine.ReadOnly(false)...))
 		env.Until("it is writable", func() bool { return held.Renew(env.Ctx) == nil })
 		env.MustAcquire(env.B, "free")
@@ -273,9 +281,9 @@ func TestAGoodGuest(t *testing.T) {
 		db, tap := env.TappedPool()
 		var statements harness.LogBuffer
 		store := env.StoreOn(db)
-		tap.Intercept(func(st faults.Statement) error {
-			fmt.Fprintln(&statements, strings.Fields(st.SQL)[0])
-			return st.Run()
+		tap.Intercept(func(statement faults.Statement) error {
+			fmt.Fprintln(&statements, strings.Fields(statement.SQL)[0])
+			return statement.Run()
 		})
 		env.StoreOn(db)
 		contend(env, []*dblock.Store{store, env.B}, 4, 3)
@@ -301,8 +309,8 @@ func TestAGoodGuest(t *testing.T) {
 // success. A driver that stays for that answer must not get it taken for a commit.
 func TestALockIsLostWhenNoStandbyHasItsRenewals(t *testing.T) {
 	testdb.Postgres.Need(t)
-	_, d := testdb.Postgres.Private(t)
-	config, err := pgx.ParseConfig(d.URL)
+	_, database := testdb.Postgres.Private(t)
+	config, err := pgx.ParseConfig(database.URL)
 	require.NoError(t, err)
 	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: time.Minute}
@@ -315,12 +323,12 @@ func TestALockIsLostWhenNoStandbyHasItsRenewals(t *testing.T) {
 	held, err := store.Acquire(t.Context(), "held", dblock.TTL(2*time.Second))
 	require.NoError(t, err)
 
-	require.NoError(t, d.Exec(`ALTER SYSTEM SET synchronous_standby_names = 'absent'`, `SELECT pg_reload_conf()`))
+	require.NoError(t, database.Exec(`ALTER SYSTEM SET synchronous_standby_names = 'absent'`, `SELECT pg_reload_conf()`))
 	select {
 	case <-held.Context().Done():
 		require.ErrorIs(t, context.Cause(held.Context()), dblock.ErrLost)
 	case <-time.After(10 * time.Second):
 		require.Fail(t, "the lock is being renewed, which a standby that is promoted would not know")
 	}
-	require.NoError(t, d.Exec(`ALTER SYSTEM RESET synchronous_standby_names`, `SELECT pg_reload_conf()`))
+	require.NoError(t, database.Exec(`ALTER SYSTEM RESET synchronous_standby_names`, `SELECT pg_reload_conf()`))
 }

@@ -25,8 +25,8 @@ import (
 
 // increment adds one to the decimal number in a record.
 func increment(ctx context.Context, store *dblock.Store, key string) error {
-	_, err := store.Update(ctx, key, func(r dblock.Record) ([]byte, error) {
-		n, _ := strconv.Atoi(string(r.Value)) // absent is 0
+	_, err := store.Update(ctx, key, func(record dblock.Record) ([]byte, error) {
+		n, _ := strconv.Atoi(string(record.Value)) // absent is 0
 		return []byte(strconv.Itoa(n + 1)), nil
 	})
 	return err
@@ -34,16 +34,16 @@ func increment(ctx context.Context, store *dblock.Store, key string) error {
 
 func recordValue(env *harness.Env, key string) string {
 	env.T.Helper()
-	r, err := env.B.Get(env.Ctx, key)
+	record, err := env.B.Get(env.Ctx, key)
 	env.NoError(err)
-	return string(r.Value)
+	return string(record.Value)
 }
 
 func mustSwap(env *harness.Env, key string, version int64, value string, opts ...dblock.RecordOption) int64 {
 	env.T.Helper()
-	r, err := env.A.CompareAndSwap(env.Ctx, key, version, []byte(value), opts...)
+	record, err := env.A.CompareAndSwap(env.Ctx, key, version, []byte(value), opts...)
 	env.NoError(err)
-	return r.Version
+	return record.Version
 }
 
 func requireStale(env *harness.Env, key string, version int64) {
@@ -68,9 +68,9 @@ func TestRecords(t *testing.T) {
 		requireStale(env, "k", 0)
 		second := mustSwap(env, "k", first, "two")
 		requireStale(env, "k", first)
-		r, err := env.B.Get(env.Ctx, "k")
+		record, err := env.B.Get(env.Ctx, "k")
 		env.NoError(err)
-		env.Equal(dblock.Record{Key: "k", Value: []byte("two"), Version: second}, r)
+		env.Equal(dblock.Record{Key: "k", Value: []byte("two"), Version: second}, record)
 
 		env.ErrorIs(env.B.CompareAndDelete(env.Ctx, "k", first), dblock.ErrConflict)
 		env.NoError(env.B.CompareAndDelete(env.Ctx, "k", second))
@@ -102,19 +102,20 @@ func TestOneOfTenSwapsWins(t *testing.T) {
 		for round := range 4 {
 			var winner atomic.Pointer[dblock.Record]
 			env.NoError(harness.Concurrently(10, func(i int) error {
-				r, err := stores[i].CompareAndSwap(env.Ctx, "k", version, []byte{byte(i)})
+				record, err := stores[i].CompareAndSwap(env.Ctx, "k", version, []byte{byte(i)})
 				if errors.Is(err, dblock.ErrConflict) {
 					return nil
 				}
-				if err == nil && winner.Swap(&r) != nil {
+				if err == nil && winner.Swap(&record) != nil {
 					return errors.New("two winners")
 				}
 				return err
 			}))
-			r, err := env.B.Get(env.Ctx, "k")
+
+			record, err := env.B.Get(env.Ctx, "k")
 			env.NoError(err)
-			env.Equal(&r, winner.Load())
-			version = r.Version
+			env.Equal(&record, winner.Load())
+			version = record.Version
 			if round == 1 { // the next round is for a tombstone
 				env.NoError(env.B.CompareAndDelete(env.Ctx, "k", version))
 				version = 0
@@ -146,6 +147,7 @@ func TestRecordsExpire(t *testing.T) {
 		})
 		requireStale(env, "brief", old)
 		env.Zero(env.Reap(), "the tombstone stays for the grace")
+
 		ageRows(env, time.Hour)
 		env.Equal(1, env.Reap())
 		env.Greater(mustSwap(env, "brief", 0, "new"), old)
@@ -175,28 +177,29 @@ func TestASwapWhoseOutcomeIsUnknown(t *testing.T) {
 		mustSwap(env, "n", 0, "0")
 		// The reply is lost, and so is every way of asking.
 		var cut atomic.Bool
-		tap.Intercept(func(st faults.Statement) error {
+		tap.Intercept(func(statement faults.Statement) error {
 			if cut.Load() {
 				return faults.ErrCut
 			}
-			if cut.Store(st.Commits); st.Commits {
-				return faults.DropReply(st)
+			cut.Store(statement.Commits)
+			if statement.Commits {
+				return faults.DropReply(statement)
 			}
-			return st.Run()
+			return statement.Run()
 		})
 		env.ErrorIs(increment(env.Ctx, store, "n"), dblock.ErrUnknownOutcome)
 		env.Equal("1", recordValue(env, "n"))
 
 		// The reply is lost, and another writer has covered the traces before anyone can ask.
 		var lost, covered atomic.Bool
-		tap.Intercept(func(st faults.Statement) error {
-			if st.Commits && !lost.Swap(true) {
-				return faults.DropReply(st)
+		tap.Intercept(func(statement faults.Statement) error {
+			if statement.Commits && !lost.Swap(true) {
+				return faults.DropReply(statement)
 			}
-			if lost.Load() && st.SQL[:6] == "SELECT" && !covered.Swap(true) {
+			if lost.Load() && statement.SQL[:6] == "SELECT" && !covered.Swap(true) {
 				env.Assert().NoError(increment(env.Ctx, env.B, "n"))
 			}
-			return st.Run()
+			return statement.Run()
 		})
 		env.ErrorIs(increment(env.Ctx, store, "n"), dblock.ErrUnknownOutcome)
 		env.Equal("3", recordValue(env, "n"))
@@ -207,18 +210,19 @@ func TestTable(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		q := storage.Handle(env.Engine.Dialect()).Engine().Quote
+		quote := storage.Handle(env.Engine.Dialect()).Engine().Quote
 		const odd = "we\"ird`? $1"
-		_, err := env.DB.ExecContext(env.Ctx, "CREATE TABLE "+q("order")+" (id BIGINT PRIMARY KEY, "+q(odd)+" VARCHAR(40), version BIGINT)")
+		_, err := env.DB.ExecContext(env.Ctx,
+			"CREATE TABLE "+quote("order")+" (id BIGINT PRIMARY KEY, "+quote(odd)+" VARCHAR(40), version BIGINT)")
 		env.NoError(err)
-		env.Exec("INSERT INTO " + q("order") + " VALUES (1, 'a', 0), (2, 'b', 5)")
+		env.Exec("INSERT INTO " + quote("order") + " VALUES (1, 'a', 0), (2, 'b', 5)")
 		table := dblock.Table{Dialect: env.Engine.Dialect(), Name: "order"}
 
 		version, err := table.Update(env.Ctx, env.DB, 1, 0, map[string]any{odd: "'; DROP TABLE x"})
 		env.NoError(err)
 		env.EqualValues(1, version)
 		var text string
-		env.NoError(env.DB.QueryRowContext(env.Ctx, "SELECT "+q(odd)+" FROM "+q("order")+" WHERE id = 1").Scan(&text))
+		env.NoError(env.DB.QueryRowContext(env.Ctx, "SELECT "+quote(odd)+" FROM "+quote("order")+" WHERE id = 1").Scan(&text))
 		env.Equal("'; DROP TABLE x", text)
 
 		_, err = table.Update(env.Ctx, sqlx.NewDb(env.DB, "any"), 1, 0, nil)
@@ -227,6 +231,7 @@ func TestTable(t *testing.T) {
 		env.ErrorIs(err, dblock.ErrNotFound)
 		_, err = table.Update(env.Ctx, env.DB, 1, 1, map[string]any{"version": 9})
 		env.ErrorIs(err, dblock.ErrInvalid)
+
 		_, err = dblock.Table{Name: "order"}.Update(env.Ctx, env.DB, 1, 1, nil)
 		env.ErrorIs(err, dblock.ErrInvalid)
 		err = dblock.Table{Dialect: table.Dialect, Name: "order", Key: "typo"}.Delete(env.Ctx, env.DB, "typo", 1)
@@ -240,7 +245,7 @@ func TestTable(t *testing.T) {
 		env.NoError(table.Delete(env.Ctx, tx, 2, 5))
 		env.ErrorIs(table.Delete(env.Ctx, tx, 2, 5), dblock.ErrNotFound)
 		env.NoError(tx.Rollback())
-		env.Equal(2, env.CountRows(q("order")))
+		env.Equal(2, env.CountRows(quote("order")))
 
 		_, err = table.Update(env.Ctx, env.DB, 1, 1, map[string]any{odd: make(chan int)})
 		env.Error(err)
@@ -318,22 +323,27 @@ func TestAStaleSnapshotIsAConflict(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		items, d := createItems(env, "1"), env.Database
+		items := createItems(env, "1")
+		database := env.Database
 		options := &sql.TxOptions{Isolation: sql.LevelRepeatableRead}
 		switch env.Engine {
 		case testdb.SQLite:
-			d, options = env.Database.WithParameters("_txlock=deferred"), nil
+			database = env.Database.WithParameters("_txlock=deferred")
+			options = nil
 		case testdb.MariaDB:
-			d = env.Database.WithParameters("innodb_snapshot_isolation=1")
+			database = env.Database.WithParameters("innodb_snapshot_isolation=1")
 		}
-		db, attempts := d.Open(env.T), 0
+
+		db := database.Open(env.T)
+		attempts := 0
 		env.NoError(dblock.RetryOnConflict(env.Ctx, func(ctx context.Context) error {
 			tx, err := db.BeginTx(ctx, options)
 			env.NoError(err)
 			defer tx.Rollback()
 			var version int64
 			env.NoError(tx.QueryRowContext(ctx, `SELECT version FROM items`).Scan(&version))
-			if attempts++; attempts == 1 {
+			attempts++
+			if attempts == 1 {
 				env.Exec(`UPDATE items SET version = 2`)
 			}
 			if _, err := items.Update(ctx, tx, 1, version, nil); err != nil {
@@ -353,8 +363,8 @@ func TestALostBackendIsAnUnknownOutcome(t *testing.T) {
 		env.OpenStores()
 		items := createItems(env, "1")
 		db, tap := env.TappedPool()
-		tap.Intercept(func(st faults.Statement) error {
-			if err := st.Run(); err != nil || !strings.HasPrefix(st.SQL, "UPDATE") {
+		tap.Intercept(func(statement faults.Statement) error {
+			if err := statement.Run(); err != nil || !strings.HasPrefix(statement.SQL, "UPDATE") {
 				return err
 			}
 			if env.Engine == testdb.Postgres {
@@ -362,6 +372,7 @@ func TestALostBackendIsAnUnknownOutcome(t *testing.T) {
 			}
 			return &mysql.MySQLError{Number: 2013, Message: "Lost connection to MySQL server during query"}
 		})
+
 		_, err := items.Update(env.Ctx, db, 1, 1, nil)
 		env.ErrorIs(err, dblock.ErrUnknownOutcome)
 		env.EqualValues(2, env.Number(`SELECT version FROM items`))

@@ -32,7 +32,14 @@ func TestAcquireAndRelease(t *testing.T) {
 		since := holders[0].Since
 		env.WithinDuration(time.Now(), since, time.Minute)
 		env.Equal(dblock.Claim{
-			Name: "x", Owner: "a", Note: "busy", Fence: first.Fence(), Weight: 1, Limit: 1, Since: since, Expires: since.Add(time.Minute),
+			Name:    "x",
+			Owner:   "a",
+			Note:    "busy",
+			Fence:   first.Fence(),
+			Weight:  1,
+			Limit:   1,
+			Since:   since,
+			Expires: since.Add(time.Minute),
 		}, holders[0])
 
 		env.MustRelease(first, first)
@@ -55,12 +62,12 @@ func TestFencesRiseWhenTheCounterIsAheadOfTheClock(t *testing.T) {
 		env.Exec(`UPDATE dblock_locks SET counter = counter + 3600000000`)
 		last := env.Number(`SELECT counter FROM dblock_locks`)
 		for range 3 {
-			l := env.MustAcquire(env.A, "x")
-			env.Greater(l.Fence(), last)
+			lock := env.MustAcquire(env.A, "x")
+			env.Greater(lock.Fence(), last)
 			waiter := env.StartWaiter(env.Ctx, env.B, "x")
-			env.MustRelease(l)
+			env.MustRelease(lock)
 			next := env.AwaitGrant(waiter)
-			env.Greater(next.Fence(), l.Fence())
+			env.Greater(next.Fence(), lock.Fence())
 			last = next.Fence()
 			env.MustRelease(next)
 		}
@@ -89,13 +96,13 @@ func TestLossIsFinal(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		l := env.MustAcquire(env.A, "x", dblock.TTL(time.Hour))
-		expireClaim(env, l)
-		env.ErrorIs(l.Renew(env.Ctx), dblock.ErrLost)
-		env.ErrorIs(context.Cause(l.Context()), dblock.ErrLost)
-		env.ErrorIs(l.Renew(env.Ctx), dblock.ErrLost)
-		env.ErrorIs(l.Release(env.Ctx), dblock.ErrLost)
-		env.NoError(l.Release(env.Ctx))
+		lock := env.MustAcquire(env.A, "x", dblock.TTL(time.Hour))
+		expireClaim(env, lock)
+		env.ErrorIs(lock.Renew(env.Ctx), dblock.ErrLost)
+		env.ErrorIs(context.Cause(lock.Context()), dblock.ErrLost)
+		env.ErrorIs(lock.Renew(env.Ctx), dblock.ErrLost)
+		env.ErrorIs(lock.Release(env.Ctx), dblock.ErrLost)
+		env.NoError(lock.Release(env.Ctx))
 	})
 }
 
@@ -131,12 +138,12 @@ func TestLoadGroupsOfTriesHaveOneWinnerForEachName(t *testing.T) {
 		for range 3 { // the rows are absent at first, and then released
 			var winners [60]atomic.Pointer[dblock.Lock]
 			env.NoError(harness.Concurrently(3*len(winners), func(i int) error {
-				l, err := stores[i%3].TryAcquire(env.Ctx, fmt.Sprint("n", i/3))
+				lock, err := stores[i%3].TryAcquire(env.Ctx, fmt.Sprint("n", i/3))
 				if errors.Is(err, dblock.ErrHeld) {
 					return nil
 				}
-				if err == nil && winners[i/3].Swap(l) != nil {
-					return fmt.Errorf("two hold %s", l.Name())
+				if err == nil && winners[i/3].Swap(lock) != nil {
+					return fmt.Errorf("two hold %s", lock.Name())
 				}
 				return err
 			}))
@@ -151,16 +158,16 @@ func TestDriverAndSessionSettings(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		for i, d := range env.Database.Variants() {
+		for i, database := range env.Database.Variants() {
 			name := fmt.Sprint(`jöb\'`, i)
-			stores := []*dblock.Store{env.StoreOn(d.Open(env.T)), env.StoreOn(d.Open(env.T))}
-			env.Equal(1, countWinners(env, stores, 10, name), d.URL)
+			stores := []*dblock.Store{env.StoreOn(database.Open(env.T)), env.StoreOn(database.Open(env.T))}
+			env.Equal(1, countWinners(env, stores, 10, name), database.URL)
 			env.MustRefuse(env.A, name)
 
-			l := env.MustAcquire(stores[0], "renewed")
-			env.NoError(harness.Concurrently(20, func(int) error { return l.Renew(env.Ctx) }), d.URL)
-			env.NoError(commitGuarded(env, l))
-			env.MustRelease(l)
+			lock := env.MustAcquire(stores[0], "renewed")
+			env.NoError(harness.Concurrently(20, func(int) error { return lock.Renew(env.Ctx) }), database.URL)
+			env.NoError(commitGuarded(env, lock))
+			env.MustRelease(lock)
 			contend(env, append(stores, env.A), 6, 5)
 			env.NoError(harness.Concurrently(4, func(i int) error { return increment(env.Ctx, stores[i%2], name) }))
 			env.Equal("4", recordValue(env, name))
@@ -181,10 +188,13 @@ func TestTimeZonesChangeNothing(t *testing.T) {
 			}
 			return env.StoreOn(env.Database.With("_timezone", postgres).Open(env.T))
 		}
+
 		// MariaDB goes no further east than +13:00.
-		east, west := inZone("Pacific/Kiritimati", "'+13:00'"), inZone("Etc/GMT+8", "'-08:00'")
+		east := inZone("Pacific/Kiritimati", "'+13:00'")
+		west := inZone("Etc/GMT+8", "'-08:00'")
 		for i, pair := range [][2]*dblock.Store{{east, west}, {west, east}} {
-			name, began := fmt.Sprint(i), time.Now()
+			name := fmt.Sprint(i)
+			began := time.Now()
 			first := env.MustAcquire(pair[0], name, dblock.TTL(time.Second), dblock.NoRenew())
 			_, err := pair[1].Acquire(env.Ctx, name)
 			env.NoError(err)
@@ -200,18 +210,18 @@ func TestTheAcquireContextBoundsOnlyTheWait(t *testing.T) {
 		env.OpenStores()
 		ctx, cancel := context.WithTimeout(context.WithValue(env.Ctx, contextKey{}, "kept"), time.Second)
 		defer cancel()
-		l, err := env.A.Acquire(ctx, "x", dblock.TTL(1500*time.Millisecond))
+		lock, err := env.A.Acquire(ctx, "x", dblock.TTL(1500*time.Millisecond))
 		env.NoError(err)
 		_, err = env.B.Acquire(env.Ctx, "x", dblock.MaxWait(4*time.Second))
 		env.ErrorIs(err, dblock.ErrHeld)
 
-		env.NoError(l.Context().Err())
-		env.Equal("kept", l.Context().Value(contextKey{}))
-		_, hasDeadline := l.Context().Deadline()
+		env.NoError(lock.Context().Err())
+		env.Equal("kept", lock.Context().Value(contextKey{}))
+		_, hasDeadline := lock.Context().Deadline()
 		env.False(hasDeadline)
 
 		env.Error(ctx.Err())
-		env.NoError(l.Release(ctx))
+		env.NoError(lock.Release(ctx))
 		env.MustAcquire(env.B, "x")
 	})
 }
@@ -244,13 +254,14 @@ func TestLoadACancelledAcquireLeavesNothing(t *testing.T) {
 		env.MustAcquire(env.A, "line", dblock.Shared(), dblock.TTL(time.Hour))
 		// The delay hunts for the length of an acquire, so that cancels fall before, in and after it.
 		for name, rounds := range map[string]int{"free": 1700, "line": 300} {
-			delay, failed := time.Millisecond, 0
+			delay := time.Millisecond
+			failed := 0
 			for range rounds {
 				ctx, cancel := context.WithTimeout(env.Ctx, rand.N(2*delay))
-				l, err := store.Acquire(ctx, name, dblock.Shared())
+				lock, err := store.Acquire(ctx, name, dblock.Shared())
 				cancel()
 				if err == nil {
-					env.MustRelease(l)
+					env.MustRelease(lock)
 					delay = max(delay*9/10, time.Microsecond)
 				} else {
 					env.ErrorIs(err, context.DeadlineExceeded)
@@ -261,6 +272,7 @@ func TestLoadACancelledAcquireLeavesNothing(t *testing.T) {
 			env.Greater(failed, rounds/10)
 			env.Less(failed, rounds*9/10)
 		}
+
 		env.Until("only a's claim is left", func() bool { return len(env.Claims("")) == 1 })
 		// A waiter's heartbeat would come within a third of its four seconds.
 		before := tap.Statements.Load()
@@ -274,23 +286,25 @@ func TestReleaseWhileARenewalIsInFlight(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
-		l := env.MustAcquire(store, "x", dblock.TTL(4*time.Second))
-		inFlight, proceed := make(chan struct{}), make(chan struct{})
-		landed := tap.Once(func(st faults.Statement) error {
+		lock := env.MustAcquire(store, "x", dblock.TTL(4*time.Second))
+		inFlight := make(chan struct{})
+		proceed := make(chan struct{})
+		landed := tap.Once(func(statement faults.Statement) error {
 			close(inFlight)
 			if env.OnServer() { // on SQLite the renewal has the file, and so must go first
 				<-proceed
 			}
-			return st.Run()
+			return statement.Run()
 		})
+
 		harness.Await(env, inFlight)
-		env.MustRelease(l)
+		env.MustRelease(lock)
 		close(proceed)
 		harness.Await(env, landed)
 
 		env.Empty(env.Claims(""))
 		env.MustAcquire(env.B, "x")
-		env.Equal(context.Canceled, context.Cause(l.Context()))
+		env.Equal(context.Canceled, context.Cause(lock.Context()))
 		env.NoError(store.Close())
 		env.NotContains(env.Log(), "lost")
 	})
@@ -337,17 +351,27 @@ func TestBadInputIsRefusedAndWritesNothing(t *testing.T) {
 			_, err = store.Once(env.Ctx, "job", name, succeed)
 			env.ErrorIs(err, dblock.ErrInvalid)
 		}
+
 		for says, opts := range map[string][]dblock.LockOption{
-			"-1s": {dblock.TTL(-time.Second)}, "100ms": {dblock.TTL(30)}, "366 days": {dblock.TTL(1 << 62)},
-			"1024": {dblock.Note(strings.Repeat("n", 1025))}, "MaxWait": {dblock.MaxWait(-1)}, "MaxHold": {dblock.MaxHold(0)},
-			"HoldAtLeast": {dblock.HoldAtLeast(-1)}, "nil": {nil}, "Limit is 0": {dblock.Limit(0)}, "Weight is -1": {dblock.Weight(-1)},
-			"above the limit of 2": {dblock.Limit(2), dblock.Weight(3)}, "Shared": {dblock.Shared(), dblock.Limit(2)},
-			"does not wait": {dblock.MaxWait(time.Second)},
+			"-1s":                  {dblock.TTL(-time.Second)},
+			"100ms":                {dblock.TTL(30)},
+			"366 days":             {dblock.TTL(1 << 62)},
+			"1024":                 {dblock.Note(strings.Repeat("n", 1025))},
+			"MaxWait":              {dblock.MaxWait(-1)},
+			"MaxHold":              {dblock.MaxHold(0)},
+			"HoldAtLeast":          {dblock.HoldAtLeast(-1)},
+			"nil":                  {nil},
+			"Limit is 0":           {dblock.Limit(0)},
+			"Weight is -1":         {dblock.Weight(-1)},
+			"above the limit of 2": {dblock.Limit(2), dblock.Weight(3)},
+			"Shared":               {dblock.Shared(), dblock.Limit(2)},
+			"does not wait":        {dblock.MaxWait(time.Second)},
 		} {
 			_, err := store.TryAcquire(env.Ctx, "x", opts...)
 			env.ErrorIs(err, dblock.ErrInvalid)
 			env.ErrorContains(err, says)
 		}
+
 		_, err := store.CompareAndSwap(env.Ctx, "k", 0, make([]byte, 1<<20+1))
 		env.ErrorIs(err, dblock.ErrInvalid)
 		env.ErrorContains(err, "1 MiB")
@@ -370,6 +394,7 @@ func TestAPoolOfOneConnectionRenewsEverything(t *testing.T) {
 		}))
 		_, err := store.Acquire(env.Ctx, "0", dblock.MaxWait(4*time.Second))
 		env.ErrorIs(err, dblock.ErrHeld)
+
 		env.MustRelease(locks...)
 		env.NoError(store.Close())
 		env.NoError(db.PingContext(env.Ctx), "the pool is only borrowed")
@@ -406,9 +431,9 @@ func TestUncontendedLockingIsOneStatementEachWay(t *testing.T) {
 		cycle := func() {
 			tap.Statements.Store(0)
 			tap.Writes.Store(0)
-			l := env.MustAcquire(store, "x")
+			lock := env.MustAcquire(store, "x")
 			env.EqualValues(1, tap.Writes.Load())
-			env.MustRelease(l)
+			env.MustRelease(lock)
 			env.EqualValues(2, tap.Writes.Load())
 			env.EqualValues(2, tap.Statements.Load())
 		}
@@ -428,12 +453,12 @@ func TestLoadRequestsThatArriveTogetherShareCommits(t *testing.T) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
 		var commits atomic.Int64
-		tap.Intercept(func(st faults.Statement) error {
-			if st.Commits {
+		tap.Intercept(func(statement faults.Statement) error {
+			if statement.Commits {
 				commits.Add(1)
 				time.Sleep(5 * time.Millisecond)
 			}
-			return st.Run()
+			return statement.Run()
 		})
 		env.NoError(harness.Concurrently(400, func(i int) error { return store.Do(env.Ctx, fmt.Sprint(i), doNothing) }))
 		env.Less(commits.Load(), int64(200))
@@ -444,23 +469,24 @@ func TestLoadIsolationLevels(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
 		for _, level := range []string{"serializable", "repeatable read", "read committed"} {
-			d := env.Database
+			database := env.Database
 			mysqlLevel := "'" + strings.ReplaceAll(level, " ", "-") + "'"
 			switch env.Engine {
 			case testdb.Postgres:
-				d = d.With("default_transaction_isolation", level)
+				database = database.With("default_transaction_isolation", level)
 			case testdb.MySQL:
-				d = d.With("transaction_isolation", mysqlLevel)
+				database = database.With("transaction_isolation", mysqlLevel)
 			case testdb.MariaDB:
-				d = d.With("tx_isolation", mysqlLevel)
+				database = database.With("tx_isolation", mysqlLevel)
 			case testdb.SQLite:
 				if level != "serializable" { // it has no other
 					continue
 				}
 			}
+
 			stores := make([]*dblock.Store, 5)
 			for i := range stores {
-				stores[i] = env.StoreOn(d.Open(env.T), dblock.WithReapInterval(50*time.Millisecond))
+				stores[i] = env.StoreOn(database.Open(env.T), dblock.WithReapInterval(50*time.Millisecond))
 			}
 			contend(env, stores, 50, 2)
 			env.NoError(harness.Concurrently(50, func(i int) error {
@@ -483,17 +509,19 @@ func TestDo(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.Equal(errBoom, env.A.Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error { return errBoom }))
-		env.PanicsWithValue("ouch", func() { _ = env.A.Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error { panic("ouch") }) })
+		env.PanicsWithValue("ouch", func() {
+			_ = env.A.Do(env.Ctx, "x", func(context.Context, *dblock.Lock) error { panic("ouch") })
+		})
 		env.Empty(env.Claims(""))
 
-		env.ErrorIs(env.A.Do(env.Ctx, "x", func(ctx context.Context, l *dblock.Lock) error {
-			expireClaim(env, l)
+		env.ErrorIs(env.A.Do(env.Ctx, "x", func(ctx context.Context, lock *dblock.Lock) error {
+			expireClaim(env, lock)
 			env.ErrorIs(awaitCause(env, ctx), dblock.ErrLost)
 			return nil
 		}, dblock.TTL(time.Second)), dblock.ErrLost)
 
-		env.ErrorIs(env.A.Do(env.Ctx, "x", func(_ context.Context, l *dblock.Lock) error {
-			return env.B.ForceRelease(env.Ctx, "x", l.Fence())
+		env.ErrorIs(env.A.Do(env.Ctx, "x", func(_ context.Context, lock *dblock.Lock) error {
+			return env.B.ForceRelease(env.Ctx, "x", lock.Fence())
 		}), dblock.ErrLost, "a loss that only the release notices")
 	})
 }
@@ -504,12 +532,12 @@ func TestDoRenewsUntilItsFunctionReturns(t *testing.T) {
 		env.OpenStores()
 		ctx, cancel := context.WithCancel(env.Ctx)
 		defer cancel()
-		env.NoError(env.A.Do(ctx, "x", func(ctx context.Context, l *dblock.Lock) error {
+		env.NoError(env.A.Do(ctx, "x", func(ctx context.Context, lock *dblock.Lock) error {
 			cancel()
 			env.Error(ctx.Err())
 			_, err := env.B.Acquire(env.Ctx, "x", dblock.MaxWait(2*time.Second))
 			env.ErrorIs(err, dblock.ErrHeld)
-			return l.Context().Err()
+			return lock.Context().Err()
 		}, dblock.TTL(1500*time.Millisecond)))
 	})
 }
@@ -518,11 +546,11 @@ func TestMaxHold(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		l := env.MustAcquire(env.A, "x", dblock.TTL(time.Second), dblock.MaxHold(200*time.Millisecond))
+		lock := env.MustAcquire(env.A, "x", dblock.TTL(time.Second), dblock.MaxHold(200*time.Millisecond))
 		_, err := env.B.Acquire(env.Ctx, "x")
 		env.NoError(err)
-		env.ErrorIs(context.Cause(l.Context()), dblock.ErrLost)
-		env.ErrorIs(context.Cause(l.Context()), context.DeadlineExceeded)
+		env.ErrorIs(context.Cause(lock.Context()), dblock.ErrLost)
+		env.ErrorIs(context.Cause(lock.Context()), context.DeadlineExceeded)
 	})
 }
 
@@ -539,11 +567,11 @@ func TestHoldAtLeast(t *testing.T) {
 
 		claims := env.Claims("")
 		env.Len(claims, 3)
-		for _, c := range claims {
-			env.WithinDuration(c.Since.Add(time.Hour), c.Expires, time.Millisecond)
-			env.MustRefuse(env.B, c.Name)
-			env.NoError(env.B.ForceRelease(env.Ctx, c.Name, c.Fence))
-			env.MustAcquire(env.B, c.Name)
+		for _, claim := range claims {
+			env.WithinDuration(claim.Since.Add(time.Hour), claim.Expires, time.Millisecond)
+			env.MustRefuse(env.B, claim.Name)
+			env.NoError(env.B.ForceRelease(env.Ctx, claim.Name, claim.Fence))
+			env.MustAcquire(env.B, claim.Name)
 		}
 
 		began := time.Now()
@@ -599,13 +627,13 @@ func TestForceRelease(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		l := env.MustAcquire(env.A, "x", dblock.TTL(time.Second))
-		env.ErrorIs(env.B.ForceRelease(env.Ctx, "x", l.Fence()-1), dblock.ErrNotFound)
+		lock := env.MustAcquire(env.A, "x", dblock.TTL(time.Second))
+		env.ErrorIs(env.B.ForceRelease(env.Ctx, "x", lock.Fence()-1), dblock.ErrNotFound)
 		env.MustRefuse(env.B, "x")
-		env.NoError(env.B.ForceRelease(env.Ctx, "x", l.Fence()))
-		env.Greater(env.MustAcquire(env.B, "x").Fence(), l.Fence())
-		env.ErrorIs(awaitCause(env, l.Context()), dblock.ErrLost)
-		env.ErrorIs(env.B.ForceRelease(env.Ctx, "x", l.Fence()), dblock.ErrNotFound)
+		env.NoError(env.B.ForceRelease(env.Ctx, "x", lock.Fence()))
+		env.Greater(env.MustAcquire(env.B, "x").Fence(), lock.Fence())
+		env.ErrorIs(awaitCause(env, lock.Context()), dblock.ErrLost)
+		env.ErrorIs(env.B.ForceRelease(env.Ctx, "x", lock.Fence()), dblock.ErrNotFound)
 	})
 }
 
@@ -641,13 +669,13 @@ func TestACallerThatCannotCancelIsNotLeftWaiting(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, block := blockableStore(env)
-		l := env.MustAcquire(store, "x", dblock.TTL(10*time.Second))
+		lock := env.MustAcquire(store, "x", dblock.TTL(10*time.Second))
 		defer block()()
 		acquired := env.Go(func() error {
 			_, err := store.Acquire(context.Background(), "y", dblock.TTL(time.Second))
 			return err
 		})
-		env.Error(harness.Await(env, env.Go(func() error { return l.Release(context.Background()) })))
+		env.Error(harness.Await(env, env.Go(func() error { return lock.Release(context.Background()) })))
 		env.NoError(harness.Await(env, env.Go(store.Close)))
 		env.Error(harness.Await(env, acquired))
 	})
@@ -687,13 +715,13 @@ func TestADelayedRequestTakesItsFenceFromTheDatabasesClock(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
-		tap.Intercept(func(st faults.Statement) error {
+		tap.Intercept(func(statement faults.Statement) error {
 			tap.Intercept(nil)
 			time.Sleep(1100 * time.Millisecond)
-			return st.Run()
+			return statement.Run()
 		})
-		l := env.MustAcquire(store, "x")
-		env.InDelta(env.Claims("x")[0].Since.UnixMicro(), l.Fence(), float64(time.Second.Microseconds()))
+		lock := env.MustAcquire(store, "x")
+		env.InDelta(env.Claims("x")[0].Since.UnixMicro(), lock.Fence(), float64(time.Second.Microseconds()))
 	})
 }
 
@@ -751,20 +779,21 @@ func TestAcquireAll(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		blocker := env.MustAcquire(env.B, "c")
-		_, err := env.A.AcquireAll(env.Ctx, []string{"c", "a", "b"}, dblock.MaxWait(50*time.Millisecond), dblock.HoldAtLeast(time.Hour))
+		_, err := env.A.AcquireAll(env.Ctx, []string{"c", "a", "b"}, dblock.MaxWait(50*time.Millisecond),
+			dblock.HoldAtLeast(time.Hour))
 		env.ErrorIs(err, dblock.ErrHeld)
 		env.Until("none is kept", func() bool { return len(env.Claims("")) == 1 })
 		env.MustRelease(blocker)
 
-		g, err := env.A.AcquireAll(env.Ctx, []string{"c", "a", "b", "a"})
+		group, err := env.A.AcquireAll(env.Ctx, []string{"c", "a", "b", "a"})
 		env.NoError(err)
 		env.Len(env.Claims(""), 3)
-		env.Nil(g.Lock("d"))
-		env.NoError(env.A.Do(g.Context(), "b", doNothing, dblock.Reentrant()))
-		expireClaim(env, g.Lock("b"))
-		env.ErrorIs(g.Lock("b").Renew(env.Ctx), dblock.ErrLost)
-		env.ErrorIs(context.Cause(g.Context()), dblock.ErrLost)
-		env.ErrorIs(g.Release(env.Ctx), dblock.ErrLost)
+		env.Nil(group.Lock("d"))
+		env.NoError(env.A.Do(group.Context(), "b", doNothing, dblock.Reentrant()))
+		expireClaim(env, group.Lock("b"))
+		env.ErrorIs(group.Lock("b").Renew(env.Ctx), dblock.ErrLost)
+		env.ErrorIs(context.Cause(group.Context()), dblock.ErrLost)
+		env.ErrorIs(group.Release(env.Ctx), dblock.ErrLost)
 		env.Empty(env.Claims(""))
 
 		env.MustAcquire(env.B, "c")
@@ -787,12 +816,12 @@ func TestGroupsDoNotDeadlock(t *testing.T) {
 			for range 4 {
 				order := rand.Perm(4)[:3]
 				names := []string{fmt.Sprint(order[0]), fmt.Sprint(order[1]), fmt.Sprint(order[2])}
-				g, err := eitherStore(env, i).AcquireAll(env.Ctx, names)
+				group, err := eitherStore(env, i).AcquireAll(env.Ctx, names)
 				if err != nil {
 					return err
 				}
 				overlap := harness.Concurrently(3, func(j int) error { return sections[order[j]].enter(time.Millisecond) })
-				if err := errors.Join(overlap, g.Release(env.Ctx)); err != nil {
+				if err := errors.Join(overlap, group.Release(env.Ctx)); err != nil {
 					return err
 				}
 			}

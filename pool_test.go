@@ -34,29 +34,29 @@ func holdConnection(ctx context.Context, pool *sql.DB) {
 }
 
 // fillPool has the application want more connections than the pool has, until the test ends.
-func fillPool(e *harness.Env, pool *sql.DB) {
+func fillPool(env *harness.Env, pool *sql.DB) {
 	size := pool.Stats().MaxOpenConnections
 	for range size + 4 {
-		e.Go(func() error {
-			holdConnection(e.Ctx, pool)
+		env.Go(func() error {
+			holdConnection(env.Ctx, pool)
 			return nil
 		})
 	}
-	e.Until("the pool is full", func() bool { return pool.Stats().InUse == size && pool.Stats().WaitCount >= 4 })
+	env.Until("the pool is full", func() bool { return pool.Stats().InUse == size && pool.Stats().WaitCount >= 4 })
 }
 
 func TestHoldersThatFillThePoolKeepTheirLocks(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
+	harness.Each(t, func(env *harness.Env) {
 		const holders = 6
-		pool := e.Pool(holders)
-		store := e.StoreOn(pool, dblock.WithDefaultTTL(shortTTL))
+		pool := env.Pool(holders)
+		store := env.StoreOn(pool, dblock.WithDefaultTTL(shortTTL))
 		var allHold sync.WaitGroup
 		allHold.Add(holders)
 		var results []<-chan error
 		for i := range holders {
-			results = append(results, e.Go(func() error {
-				return store.Do(e.Ctx, fmt.Sprint(i), func(ctx context.Context, _ *dblock.Lock) error {
+			results = append(results, env.Go(func() error {
+				return store.Do(env.Ctx, fmt.Sprint(i), func(ctx context.Context, _ *dblock.Lock) error {
 					allHold.Done()
 					allHold.Wait()
 					query, cancel := context.WithTimeout(ctx, shortTTL*3/2)
@@ -66,123 +66,127 @@ func TestHoldersThatFillThePoolKeepTheirLocks(t *testing.T) {
 				})
 			}))
 		}
+
 		for _, result := range results {
-			e.NoError(harness.Await(e, result))
+			env.NoError(harness.Await(env, result))
 		}
-		e.Until("no connection is kept", func() bool { return pool.Stats().InUse == 0 })
+		env.Until("no connection is kept", func() bool { return pool.Stats().InUse == 0 })
 	})
 }
 
 func TestAHolderCanFinishItsWorkInAFullPool(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		pool := e.Pool(4)
-		store, other := e.StoreOn(pool), e.Store()
-		ran, err := store.Once(e.Ctx, "job", "1", func(ctx context.Context, _ *dblock.Attempt) error {
-			fillPool(e, pool)
+	harness.Each(t, func(env *harness.Env) {
+		pool := env.Pool(4)
+		store := env.StoreOn(pool)
+		other := env.Store()
+		ran, err := store.Once(env.Ctx, "job", "1", func(ctx context.Context, _ *dblock.Attempt) error {
+			fillPool(env, pool)
 			return store.Do(ctx, "inner", func(context.Context, *dblock.Lock) error { return nil })
 		})
-		e.NoError(err)
-		e.True(ran)
-		claims, err := other.List(e.Ctx, "")
-		e.NoError(err)
-		e.Empty(claims, "both locks were released")
+		env.NoError(err)
+		env.True(ran)
+
+		claims, err := other.List(env.Ctx, "")
+		env.NoError(err)
+		env.Empty(claims, "both locks were released")
 	})
 }
 
 func TestStoresOnOnePoolKeepOneConnectionAndOnlyWhileTheyRenew(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		pool := e.Pool(8)
+	harness.Each(t, func(env *harness.Env) {
+		pool := env.Pool(8)
 		inUse := func(n int) func() bool { return func() bool { return pool.Stats().InUse == n } }
-		first, second := e.StoreOn(pool), e.StoreOn(pool)
-		_, err := first.Acquire(e.Ctx, "manual", dblock.NoRenew())
-		e.NoError(err)
-		e.Until("a lock that nothing renews keeps none", inUse(0))
+		first := env.StoreOn(pool)
+		second := env.StoreOn(pool)
+		_, err := first.Acquire(env.Ctx, "manual", dblock.NoRenew())
+		env.NoError(err)
+		env.Until("a lock that nothing renews keeps none", inUse(0))
 
-		_, err = first.Acquire(e.Ctx, "a")
-		e.NoError(err)
-		b, err := second.Acquire(e.Ctx, "b")
-		e.NoError(err)
-		e.Until("both stores keep the same one", inUse(1))
-		e.NoError(first.Close())
-		e.Equal(1, pool.Stats().InUse, "the second store still needs it")
-		e.NoError(b.Release(e.Ctx))
-		e.Until("the last release gives it back", inUse(0))
+		_, err = first.Acquire(env.Ctx, "a")
+		env.NoError(err)
+		lockB, err := second.Acquire(env.Ctx, "b")
+		env.NoError(err)
+		env.Until("both stores keep the same one", inUse(1))
+		env.NoError(first.Close())
+		env.Equal(1, pool.Stats().InUse, "the second store still needs it")
+		env.NoError(lockB.Release(env.Ctx))
+		env.Until("the last release gives it back", inUse(0))
 
-		lost, err := second.Acquire(e.Ctx, "lost", dblock.MaxHold(50*time.Millisecond))
-		e.NoError(err)
-		harness.Await(e, lost.Context().Done())
-		e.Until("a lock that was lost keeps none", inUse(0))
+		lost, err := second.Acquire(env.Ctx, "lost", dblock.MaxHold(50*time.Millisecond))
+		env.NoError(err)
+		harness.Await(env, lost.Context().Done())
+		env.Until("a lock that was lost keeps none", inUse(0))
 	})
 }
 
 func TestNoConnectionIsKeptInASmallOrUnboundedPool(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
+	harness.Each(t, func(env *harness.Env) {
 		for _, size := range []int{0, 1, 2, 3} {
-			pool := e.Pool(size)
-			_, err := e.StoreOn(pool).Acquire(e.Ctx, fmt.Sprint(size))
-			e.NoError(err)
-			e.Zero(pool.Stats().InUse, "in a pool of %d", size)
+			pool := env.Pool(size)
+			_, err := env.StoreOn(pool).Acquire(env.Ctx, fmt.Sprint(size))
+			env.NoError(err)
+			env.Zero(pool.Stats().InUse, "in a pool of %d", size)
 		}
 	})
 }
 
 func TestAClosedPoolRenewsNothing(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		pool := e.Pool(4)
-		lock, err := e.StoreOn(pool).Acquire(e.Ctx, "x")
-		e.NoError(err)
-		e.NoError(pool.Close())
-		e.ErrorContains(lock.Renew(e.Ctx), "database is closed")
+	harness.Each(t, func(env *harness.Env) {
+		pool := env.Pool(4)
+		lock, err := env.StoreOn(pool).Acquire(env.Ctx, "x")
+		env.NoError(err)
+		env.NoError(pool.Close())
+		env.ErrorContains(lock.Renew(env.Ctx), "database is closed")
 	})
 }
 
 func TestTheReservedConnectionCanBeDeclined(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		pool := e.Pool(4)
-		lock, err := e.StoreOn(pool, dblock.WithoutReservedConnection()).Acquire(e.Ctx, "x", dblock.TTL(shortTTL))
-		e.NoError(err)
-		e.Zero(pool.Stats().InUse)
-		fillPool(e, pool)
-		harness.Await(e, lock.Context().Done())
-		e.ErrorContains(context.Cause(lock.Context()), "pool is exhausted")
+	harness.Each(t, func(env *harness.Env) {
+		pool := env.Pool(4)
+		lock, err := env.StoreOn(pool, dblock.WithoutReservedConnection()).Acquire(env.Ctx, "x", dblock.TTL(shortTTL))
+		env.NoError(err)
+		env.Zero(pool.Stats().InUse)
+		fillPool(env, pool)
+		harness.Await(env, lock.Context().Done())
+		env.ErrorContains(context.Cause(lock.Context()), "pool is exhausted")
 	})
 }
 
 func TestAHolderCanUseRecordsInAFullPool(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		pool := e.Pool(4)
-		store := e.StoreOn(pool)
-		_, err := store.Acquire(e.Ctx, "x")
-		e.NoError(err)
-		fillPool(e, pool)
-		_, err = store.Update(e.Ctx, "key", func(dblock.Record) ([]byte, error) { return []byte("value"), nil })
-		e.NoError(err)
-		holders, err := store.Holders(e.Ctx, "x")
-		e.NoError(err)
-		e.Len(holders, 1)
+	harness.Each(t, func(env *harness.Env) {
+		pool := env.Pool(4)
+		store := env.StoreOn(pool)
+		_, err := store.Acquire(env.Ctx, "x")
+		env.NoError(err)
+		fillPool(env, pool)
+		_, err = store.Update(env.Ctx, "key", func(dblock.Record) ([]byte, error) { return []byte("value"), nil })
+		env.NoError(err)
+		holders, err := store.Holders(env.Ctx, "x")
+		env.NoError(err)
+		env.Len(holders, 1)
 	})
 }
 
 func TestAWriteThatWaitsForARowDoesNotTakeTheReservedConnection(t *testing.T) {
 	t.Parallel()
-	harness.Servers(t, func(e *harness.Env) {
-		pool := e.Pool(4)
-		store := e.StoreOn(pool, dblock.WithDefaultTTL(shortTTL))
-		unrelated, err := store.Acquire(e.Ctx, "unrelated")
-		e.NoError(err)
-		_, err = store.Once(e.Ctx, "job", "1", func(ctx context.Context, attempt *dblock.Attempt) error {
-			err := attempt.Complete(ctx, e.Begin(), nil) // the transaction stays open, with the run's row locked
-			fillPool(e, pool)
+	harness.Servers(t, func(env *harness.Env) {
+		pool := env.Pool(4)
+		store := env.StoreOn(pool, dblock.WithDefaultTTL(shortTTL))
+		unrelated, err := store.Acquire(env.Ctx, "unrelated")
+		env.NoError(err)
+		_, err = store.Once(env.Ctx, "job", "1", func(ctx context.Context, attempt *dblock.Attempt) error {
+			err := attempt.Complete(ctx, env.Begin(), nil) // the transaction stays open, with the run's row locked
+			fillPool(env, pool)
 			return err
 		})
-		e.ErrorIs(err, dblock.ErrUnknownOutcome)
-		e.NoError(unrelated.Renew(e.Ctx))
+		env.ErrorIs(err, dblock.ErrUnknownOutcome)
+		env.NoError(unrelated.Renew(env.Ctx))
 	})
 }
 
@@ -216,8 +220,8 @@ func TestAReservedConnectionKeepsLocksInAPoolThatIsUsedUp(t *testing.T) {
 		go func() { _ = store.Do(env.Ctx, "more", doNothing) }()
 		_, err := env.B.Acquire(env.Ctx, "1", dblock.MaxWait(4*time.Second))
 		env.ErrorIs(err, dblock.ErrHeld)
-		for _, l := range locks {
-			env.NoError(l.Renew(env.Ctx))
+		for _, lock := range locks {
+			env.NoError(lock.Renew(env.Ctx))
 		}
 	})
 }
@@ -228,10 +232,10 @@ func TestAReservedConnectionIsReplacedAndGivenBack(t *testing.T) {
 		env.OpenStores()
 		db, tap := env.TappedPool()
 		store := env.StoreOn(db, dblock.WithReservedConnection())
-		l := env.MustAcquire(store, "x")
+		lock := env.MustAcquire(store, "x")
 		for range 3 {
 			cut := tap.Once(faults.DropReply)
-			env.NoError(l.Renew(env.Ctx))
+			env.NoError(lock.Renew(env.Ctx))
 			harness.Await(env, cut)
 			env.Until("one is reserved again", func() bool { return db.Stats().InUse == 1 })
 		}
@@ -297,19 +301,22 @@ func TestCallersThatLeaveDoNotChurnThePool(t *testing.T) {
 		var cut atomic.Int64
 		for i := range calls {
 			ctx, cancel := context.WithCancel(env.Ctx)
-			tap.Intercept(func(st faults.Statement) error {
-				if i%2 == 1 && !st.Commits {
-					return st.Run()
+			tap.Intercept(func(statement faults.Statement) error {
+				if i%2 == 1 && !statement.Commits {
+					return statement.Run()
 				}
 				cancel()
-				err := st.Run()
+				err := statement.Run()
 				if err != nil {
 					cut.Add(1)
 				}
 				return err
 			})
+
 			if i%2 == 0 {
-				_, _, err := store.Idempotent(ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, nil })
+				_, _, err := store.Idempotent(ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) {
+					return nil, nil
+				})
 				env.ErrorIs(err, context.Canceled)
 			} else {
 				_ = increment(ctx, store, "n") // a statement on a busy machine may still be too slow
@@ -335,6 +342,7 @@ func TestCallersThatLeaveDoNotCostTheReservedConnection(t *testing.T) {
 				_ = conn.Close()
 			}
 		}()
+
 		env.NoError(harness.Concurrently(8, func(i int) error {
 			ctx, cancel := context.WithTimeout(env.Ctx, time.Duration(i)*100*time.Microsecond)
 			defer cancel()
@@ -350,9 +358,9 @@ func TestAShortTTLDoesNotFailItsGroup(t *testing.T) {
 	harness.Servers(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
-		tap.Intercept(func(st faults.Statement) error {
+		tap.Intercept(func(statement faults.Statement) error {
 			time.Sleep(350 * time.Millisecond)
-			return st.Run()
+			return statement.Run()
 		})
 		var left atomic.Int64
 		left.Store(10)
@@ -381,8 +389,10 @@ func TestAnOutsideTransactionOnALocksRowIsWaitedFor(t *testing.T) {
 		done := env.Go(func() error { return store.Do(env.Ctx, "x", doNothing, dblock.TTL(time.Second)) })
 		env.Until("it has tried often", func() bool { return tap.Writes.Load() >= 10 || len(done) > 0 })
 		env.Empty(done)
+
 		if env.Engine != testdb.Postgres {
-			env.Less(env.Number(`SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT%'`), int64(5))
+			env.Less(env.Number(`SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT%'`),
+				int64(5))
 		}
 		env.NoError(tx.Rollback())
 		env.NoError(harness.Await(env, done))
@@ -392,8 +402,8 @@ func TestAnOutsideTransactionOnALocksRowIsWaitedFor(t *testing.T) {
 func TestLoadAServerAtItsLimitOfPreparedStatementsLosesNoLock(t *testing.T) {
 	harness.LoadOn(t, func(env *harness.Env) {
 		env.OpenStores()
-		_, d := env.Engine.Private(env.T)
-		env.Use(d.With("interpolateParams", "false"))
+		_, database := env.Engine.Private(env.T)
+		env.Use(database.With("interpolateParams", "false"))
 		db, store := storeOnPoolOf(env, 2)
 		held := env.MustAcquire(store, "x")
 		env.NoError(held.Renew(env.Ctx))
@@ -459,13 +469,13 @@ func TestNoNotificationCarriesAKeyOrCrossesSchemas(t *testing.T) {
 		env.Exec(`NOTIFY dblock_wake, 'end'`)
 
 		for heard := 0; ; heard++ {
-			n, err := listener.WaitForNotification(env.Ctx)
+			notification, err := listener.WaitForNotification(env.Ctx)
 			env.NoError(err)
-			if n.Payload == "end" {
+			if notification.Payload == "end" {
 				env.NotZero(heard)
 				return
 			}
-			env.Regexp(`^1 #\d+$`, n.Payload)
+			env.Regexp(`^1 #\d+$`, notification.Payload)
 		}
 	}, testdb.Postgres)
 }

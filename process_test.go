@@ -18,8 +18,8 @@ import (
 // holdProgram NAME TTL takes a lock, and keeps it until it is killed.
 var holdProgram = harness.NewProgram("hold", func(child *harness.ChildEnv) error {
 	ttl, _ := time.ParseDuration(child.Args[1])
-	return child.Store.Do(child.Ctx, child.Args[0], func(_ context.Context, l *dblock.Lock) error {
-		fmt.Println(l.Fence())
+	return child.Store.Do(child.Ctx, child.Args[0], func(_ context.Context, lock *dblock.Lock) error {
+		fmt.Println(lock.Fence())
 		child.WaitForTest()
 		return nil
 	}, dblock.TTL(ttl))
@@ -46,13 +46,15 @@ var firstLockProgram = harness.NewProgram("first", func(child *harness.ChildEnv)
 
 // guardedWriteProgram takes a lock, waits for the test, and then makes a guarded write.
 var guardedWriteProgram = harness.NewProgram("write", func(child *harness.ChildEnv) error {
-	l, err := child.Store.Acquire(child.Ctx, "x", dblock.TTL(1500*time.Millisecond))
+	lock, err := child.Store.Acquire(child.Ctx, "x", dblock.TTL(1500*time.Millisecond))
 	if err != nil {
 		return err
 	}
-	fmt.Println(l.Fence())
+	fmt.Println(lock.Fence())
 	child.WaitForTest()
-	fmt.Println(writeInTransaction(child, `INSERT INTO writes VALUES (?)`, l.Fence(), func(tx *sql.Tx) error { return l.Guard(child.Ctx, tx) }))
+	fmt.Println(writeInTransaction(child, `INSERT INTO writes VALUES (?)`, lock.Fence(), func(tx *sql.Tx) error {
+		return lock.Guard(child.Ctx, tx)
+	}))
 	return nil
 })
 
@@ -84,9 +86,9 @@ func writeInTransaction(child *harness.ChildEnv, statement string, value int64, 
 }
 
 // readFence reads the fence that a child prints once it has its lock.
-func readFence(env *harness.Env, c *harness.Child) int64 {
+func readFence(env *harness.Env, child *harness.Child) int64 {
 	env.T.Helper()
-	fence, err := strconv.ParseInt(c.ReadLine(), 10, 64)
+	fence, err := strconv.ParseInt(child.ReadLine(), 10, 64)
 	env.NoError(err)
 	return fence
 }

@@ -27,6 +27,7 @@ func TestAStoppedHolderIsFencedOut(t *testing.T) {
 			env.NoError(stopped.Process.Signal(syscall.SIGCONT))
 			time.Sleep(20 * time.Millisecond)
 		}
+
 		second := env.StartChild(guardedWriteProgram)
 		fence := readFence(env, second)
 		env.Greater(fence, old)

@@ -61,14 +61,15 @@ func TestARowRetakenMidSweepSurvives(t *testing.T) {
 		ageRows(env, time.Hour)
 		store, tap := env.TappedStore()
 		var retaken atomic.Bool
-		tap.Intercept(func(st faults.Statement) error {
-			err := st.Run()
+		tap.Intercept(func(statement faults.Statement) error {
+			err := statement.Run()
 			if !retaken.Swap(true) { // the page has been read
 				_, again := env.A.TryAcquire(env.Ctx, "taken")
 				return errors.Join(err, again)
 			}
 			return err
 		})
+
 		n, err := store.Reap(env.Ctx)
 		env.NoError(err)
 		env.Equal(1, n)
@@ -102,6 +103,7 @@ func TestLoadReapersAndWorkersTogether(t *testing.T) {
 			}
 			return nil
 		}))
+
 		reaped.Add(int64(env.Reap())) // rows that were locked at the time
 		env.EqualValues(taken.Load(), env.CountRows("dblock_locks"))
 		env.Len(env.Claims(""), int(taken.Load()))
@@ -141,16 +143,16 @@ func TestStoresTakeTurnsToReap(t *testing.T) {
 		var passes, sweeps atomic.Int64
 		began := time.Now()
 		for range stores {
-			_, tap := env.TappedStore(dblock.WithReapInterval(interval), dblock.WithObserver(func(e dblock.Event) {
-				if e.Kind == dblock.EventReaped {
+			_, tap := env.TappedStore(dblock.WithReapInterval(interval), dblock.WithObserver(func(event dblock.Event) {
+				if event.Kind == dblock.EventReaped {
 					passes.Add(1)
 				}
 			}))
-			tap.Intercept(func(st faults.Statement) error {
-				if strings.Contains(st.SQL, "dblock_records") {
+			tap.Intercept(func(statement faults.Statement) error {
+				if strings.Contains(statement.SQL, "dblock_records") {
 					sweeps.Add(1)
 				}
-				return st.Run()
+				return statement.Run()
 			})
 		}
 		env.Until("there have been many passes", func() bool { return passes.Load() >= 8*stores && sweeps.Load() >= 3 })

@@ -34,8 +34,8 @@ func startScheduler(env *harness.Env, store *dblock.Store, spec string, fn job, 
 }
 
 func ticksTo(ticks chan<- time.Time) job {
-	return func(_ context.Context, a *dblock.Attempt) error {
-		ticks <- a.Scheduled
+	return func(_ context.Context, attempt *dblock.Attempt) error {
+		ticks <- attempt.Scheduled
 		return nil
 	}
 }
@@ -46,12 +46,13 @@ func TestScheduleRunsEachTickOnce(t *testing.T) {
 		env.OpenStores()
 		ticks := make(chan time.Time, 100)
 		for _, store := range []*dblock.Store{env.A, env.B} {
-			startScheduler(env, store, "@every 1s", func(ctx context.Context, a *dblock.Attempt) error {
-				env.Assert().Equal(a.Scheduled.Format(time.RFC3339), a.Run)
-				env.Assert().False(time.Now().Before(a.Scheduled))
-				return errors.Join(ticksTo(ticks)(ctx, a), errBoom)
+			startScheduler(env, store, "@every 1s", func(ctx context.Context, attempt *dblock.Attempt) error {
+				env.Assert().Equal(attempt.Scheduled.Format(time.RFC3339), attempt.Run)
+				env.Assert().False(time.Now().Before(attempt.Scheduled))
+				return errors.Join(ticksTo(ticks)(ctx, attempt), errBoom)
 			}, dblock.CatchUp(time.Minute))
 		}
+
 		first := harness.Await(env, ticks)
 		env.Equal(first.Add(time.Second), harness.Await(env, ticks))
 		env.Equal(first.Add(2*time.Second), harness.Await(env, ticks))
@@ -66,9 +67,9 @@ func TestTicksDuringARunAreSkipped(t *testing.T) {
 		type span struct{ tick, end time.Time }
 		spans := make(chan span, 100)
 		for _, store := range []*dblock.Store{env.A, env.B} {
-			startScheduler(env, store, "* * * * * *", func(_ context.Context, a *dblock.Attempt) error {
+			startScheduler(env, store, "* * * * * *", func(_ context.Context, attempt *dblock.Attempt) error {
 				time.Sleep(1300 * time.Millisecond)
-				spans <- span{a.Scheduled, time.Now()}
+				spans <- span{attempt.Scheduled, time.Now()}
 				return nil
 			})
 		}
@@ -89,10 +90,12 @@ func TestCatchUp(t *testing.T) {
 			stop := startScheduler(env, env.A, "@hourly", ticksTo(ticks), dblock.CatchUp(window), dblock.KeepFor(hour))
 			defer stop()
 			for len(ran) < want {
-				if tick := harness.Await(env, ticks); tick.Before(now) { // the hour may turn
+				tick := harness.Await(env, ticks)
+				if tick.Before(now) { // the hour may turn
 					ran = append(ran, tick)
 				}
 			}
+
 			time.Sleep(500 * time.Millisecond)
 			for len(ticks) > 0 {
 				env.False((<-ticks).Before(now))
@@ -119,11 +122,12 @@ func TestAnUnfinishedRunResumesAtStart(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		ticks := make(chan time.Time, 100)
-		stop := startScheduler(env, env.A, "@every 1s", func(ctx context.Context, a *dblock.Attempt) error {
-			ticks <- a.Scheduled
+		stop := startScheduler(env, env.A, "@every 1s", func(ctx context.Context, attempt *dblock.Attempt) error {
+			ticks <- attempt.Scheduled
 			<-ctx.Done()
 			return ctx.Err()
 		})
+
 		interrupted := harness.Await(env, ticks)
 		stop()
 		done := env.Go(func() error { return env.B.Schedule(env.Ctx, "job", "@yearly", ticksTo(ticks)) })
@@ -149,7 +153,8 @@ func TestDaylightSaving(t *testing.T) {
 		last := time.Date(year, 10, 31, 0, 0, 0, 0, berlin)
 		for {
 			tick := harness.Await(env, ticks).In(berlin)
-			if days = append(days, tick.Format("01-02")); tick.After(last) {
+			days = append(days, tick.Format("01-02"))
+			if tick.After(last) {
 				break
 			}
 		}
@@ -177,12 +182,12 @@ var schedulerProgram = harness.NewProgram("schedule", func(child *harness.ChildE
 	if err != nil {
 		return err
 	}
-	child.Tap.Intercept(func(st faults.Statement) error {
-		if st.Commits && strings.Contains(st.SQL, "INTO ticks") && rand.N(3) == 0 {
+	child.Tap.Intercept(func(statement faults.Statement) error {
+		if statement.Commits && strings.Contains(statement.SQL, "INTO ticks") && rand.N(3) == 0 {
 			fmt.Fprintln(log, "dropped")
-			return faults.DropReply(st)
+			return faults.DropReply(statement)
 		}
-		return st.Run()
+		return statement.Run()
 	})
 	return child.Store.Schedule(child.Ctx, "job", "* * * * * *", func(_ context.Context, attempt *dblock.Attempt) error {
 		fmt.Fprintln(log, "start", attempt.Lock.Fence())
@@ -198,6 +203,7 @@ var schedulerProgram = harness.NewProgram("schedule", func(child *harness.ChildE
 				time.Sleep(time.Minute)
 			}
 		}
+
 		time.Sleep(20 * time.Millisecond)
 		reach(0)
 		defer reach(2)
@@ -221,15 +227,16 @@ func TestLoadFiveProcessesShareASchedule(t *testing.T) {
 		doomed := make(chan *harness.Child, 1000)
 		var runners []*harness.Child
 		startRunner := func() {
-			c := env.PrepareChild(harness.ChildOptions{Database: env.Database, PlainPool: true}, schedulerProgram, log)
-			c.Proceed()
-			runners = append(runners, c)
+			child := env.PrepareChild(harness.ChildOptions{Database: env.Database, PlainPool: true}, schedulerProgram, log)
+			child.Proceed()
+			runners = append(runners, child)
 			go func() {
-				if c.ReadLine() == "kill me" {
-					doomed <- c
+				if child.ReadLine() == "kill me" {
+					doomed <- child
 				}
 			}()
 		}
+
 		for range 5 {
 			startRunner()
 		}
@@ -246,8 +253,9 @@ func TestLoadFiveProcessesShareASchedule(t *testing.T) {
 			err := env.DB.QueryRowContext(ctx, fmt.Sprint(`SELECT COUNT(DISTINCT tick) FROM ticks WHERE tick <= `, last)).Scan(&n)
 			return err == nil && n == ticks
 		})
-		for _, c := range runners {
-			c.Kill()
+
+		for _, child := range runners {
+			child.Kill()
 		}
 		env.Zero(env.Number(`SELECT COUNT(*) - COUNT(DISTINCT tick) FROM ticks`))
 		env.Equal(cronspec.RunName(first), runsOf(env, "job")[len(runsOf(env, "job"))-1].Run)
@@ -276,9 +284,9 @@ type calendar struct {
 }
 
 func newCalendar(env *harness.Env) *calendar {
-	c := &calendar{env: env, midnight: time.Now().UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)}
-	c.goTo(0)
-	return c
+	clock := &calendar{env: env, midnight: time.Now().UTC().Truncate(24 * time.Hour).Add(24 * time.Hour)}
+	clock.goTo(0)
+	return clock
 }
 
 func (c *calendar) hour(n int) time.Time { return c.midnight.Add(time.Duration(n) * time.Hour) }
@@ -308,7 +316,9 @@ func (c *calendar) start(store *dblock.Store, spec string, fn job, opts ...dbloc
 func (c *calendar) reached(hour int, state dblock.RunState) {
 	c.env.T.Helper()
 	c.env.Until(fmt.Sprint("hour ", hour, " is ", state), func() bool {
-		return slices.ContainsFunc(runsOf(c.env, "job"), func(r dblock.Run) bool { return r.Scheduled.Equal(c.hour(hour)) && r.State == state })
+		return slices.ContainsFunc(runsOf(c.env, "job"), func(r dblock.Run) bool {
+			return r.Scheduled.Equal(c.hour(hour)) && r.State == state
+		})
 	})
 }
 
@@ -316,8 +326,8 @@ func (c *calendar) reached(hour int, state dblock.RunState) {
 func (c *calendar) history() (lines []string) {
 	runs, err := c.env.B.History(c.env.Ctx, "job", 100)
 	c.env.NoError(err)
-	for _, r := range slices.Backward(runs) {
-		line := fmt.Sprint(r.Scheduled.Format("15 "), r.State, " ", r.Error)
+	for _, run := range slices.Backward(runs) {
+		line := fmt.Sprint(run.Scheduled.Format("15 "), run.State, " ", run.Error)
 		lines = append(lines, strings.ReplaceAll(line, c.midnight.Format("2006-01-02T"), ""))
 	}
 	return lines
@@ -335,29 +345,35 @@ func TestAPausedJobSkipsItsTicksEvenUnderCatchUp(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.ErrorIs(env.B.PauseJob(env.Ctx, "job"), dblock.ErrNotFound)
-		c := newCalendar(env)
-		stop := c.start(env.A, "@hourly", succeed, dblock.CatchUp(24*time.Hour))
-		c.goTo(1)
-		c.reached(1, dblock.RunSucceeded)
+		clock := newCalendar(env)
+		stop := clock.start(env.A, "@hourly", succeed, dblock.CatchUp(24*time.Hour))
+		clock.goTo(1)
+		clock.reached(1, dblock.RunSucceeded)
 		stop()
 
-		c.goTo(2) // this tick is missed before the pause, and so is still owed
+		clock.goTo(2) // this tick is missed before the pause, and so is still owed
 		for range 2 {
 			env.NoError(env.B.PauseJob(env.Ctx, "job"))
 		}
-		c.start(env.A, "@hourly", succeed, dblock.CatchUp(24*time.Hour))
-		c.goTo(4)
+		clock.start(env.A, "@hourly", succeed, dblock.CatchUp(24*time.Hour))
+		clock.goTo(4)
 		job := onlyJob(env)
-		env.Equal([]any{"job", "@hourly", true, c.hour(5), c.hour(1)}, []any{job.Name, job.Spec, job.Paused, job.Next, job.Last.Scheduled})
+		env.Equal([]any{"job", "@hourly", true, clock.hour(5), clock.hour(1)}, []any{
+			job.Name,
+			job.Spec,
+			job.Paused,
+			job.Next,
+			job.Last.Scheduled,
+		})
 
 		env.NoError(env.B.ResumeJob(env.Ctx, "job"))
 		env.NoError(env.B.ResumeJob(env.Ctx, "job"))
 		env.False(onlyJob(env).Paused)
-		c.reached(2, dblock.RunSucceeded)
-		c.goTo(5)
-		c.reached(5, dblock.RunSucceeded)
+		clock.reached(2, dblock.RunSucceeded)
+		clock.goTo(5)
+		clock.reached(5, dblock.RunSucceeded)
 		env.Len(runsOf(env, "job"), 3)
-		env.Regexp(`^03 skipped b had paused the job; likewise the ticks after it, until 04:3`, c.history()[1])
+		env.Regexp(`^03 skipped b had paused the job; likewise the ticks after it, until 04:3`, clock.history()[1])
 	})
 }
 
@@ -367,25 +383,26 @@ func TestTheHistoryExplainsEachSkippedTick(t *testing.T) {
 		env.OpenStores()
 		_, err := env.B.History(env.Ctx, "job", 5)
 		env.ErrorIs(err, dblock.ErrNotFound)
-		c, slow := newCalendar(env), make(chan struct{})
-		stop := c.start(env.A, "@hourly", func(context.Context, *dblock.Attempt) error {
+		clock := newCalendar(env)
+		slow := make(chan struct{})
+		stop := clock.start(env.A, "@hourly", func(context.Context, *dblock.Attempt) error {
 			<-slow
 			return nil
 		})
-		c.goTo(1)
-		c.reached(1, dblock.RunRunning)
-		c.goTo(2)
+		clock.goTo(1)
+		clock.reached(1, dblock.RunRunning)
+		clock.goTo(2)
 		close(slow)
-		c.reached(1, dblock.RunSucceeded)
+		clock.reached(1, dblock.RunSucceeded)
 		stop()
-		c.goTo(4)
-		c.start(env.A, "@hourly", succeed)
-		c.goTo(5)
-		c.reached(5, dblock.RunSucceeded)
+		clock.goTo(4)
+		clock.start(env.A, "@hourly", succeed)
+		clock.goTo(5)
+		clock.reached(5, dblock.RunSucceeded)
 		env.Equal([]string{
 			"01 succeeded ", "02 skipped the run 01:00:00Z was under way",
 			"03 skipped no scheduler started it; likewise the ticks after it, until 05:00:00Z", "05 succeeded ",
-		}, c.history())
+		}, clock.history())
 	})
 }
 
@@ -393,25 +410,26 @@ func TestAnOperatorHasAFailedRunMadeAgain(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		c := newCalendar(env)
+		clock := newCalendar(env)
 		var repaired atomic.Bool
-		c.start(env.A, "@hourly", func(_ context.Context, a *dblock.Attempt) error {
-			env.Assert().ErrorIs(env.B.RetryRun(env.Ctx, "job", a.Run), dblock.ErrHeld)
-			env.Assert().Equal(c.hour(1), a.Scheduled)
+		clock.start(env.A, "@hourly", func(_ context.Context, attempt *dblock.Attempt) error {
+			env.Assert().ErrorIs(env.B.RetryRun(env.Ctx, "job", attempt.Run), dblock.ErrHeld)
+			env.Assert().Equal(clock.hour(1), attempt.Scheduled)
 			if repaired.Load() {
 				return nil
 			}
 			return errBoom
 		}, dblock.AtMostOnce())
-		run := cronspec.RunName(c.hour(1))
+
+		run := cronspec.RunName(clock.hour(1))
 		env.ErrorIs(env.B.RetryRun(env.Ctx, "job", run), dblock.ErrNotFound)
-		c.goTo(1)
-		c.reached(1, dblock.RunFailed)
+		clock.goTo(1)
+		clock.reached(1, dblock.RunFailed)
 
 		repaired.Store(true)
 		env.NoError(env.B.RetryRun(env.Ctx, "job", run))
 		env.EqualValues(1, env.Number(`SELECT nudges FROM dblock_schedules`))
-		c.reached(1, dblock.RunSucceeded)
+		clock.reached(1, dblock.RunSucceeded)
 		requireLastRun(env, dblock.RunSucceeded, 2)
 		env.ErrorIs(env.B.RetryRun(env.Ctx, "job", run), dblock.ErrConflict)
 	})
@@ -422,42 +440,44 @@ func TestSpecsThatComeAndGo(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		const even, odd = "0 */2 * * *", "0 1-23/2 * * *"
-		c, catchUp := newCalendar(env), dblock.CatchUp(24*time.Hour)
+		clock := newCalendar(env)
+		catchUp := dblock.CatchUp(24 * time.Hour)
 		hours := func() (ran []int) {
-			for _, r := range slices.Backward(runsOf(env, "job")) {
-				ran = append(ran, r.Scheduled.Hour())
+			for _, run := range slices.Backward(runsOf(env, "job")) {
+				ran = append(ran, run.Scheduled.Hour())
 			}
 			return ran
 		}
-		stopOld := c.start(env.A, even, succeed, catchUp)
-		c.goTo(2)
-		c.reached(2, dblock.RunSucceeded)
 
-		stopNew := c.start(env.B, odd, succeed, catchUp) // both are live
-		c.goTo(3)
-		c.reached(3, dblock.RunSucceeded)
-		c.goTo(4)
-		c.reached(4, dblock.RunSucceeded)
+		stopOld := clock.start(env.A, even, succeed, catchUp)
+		clock.goTo(2)
+		clock.reached(2, dblock.RunSucceeded)
+
+		stopNew := clock.start(env.B, odd, succeed, catchUp) // both are live
+		clock.goTo(3)
+		clock.reached(3, dblock.RunSucceeded)
+		clock.goTo(4)
+		clock.reached(4, dblock.RunSucceeded)
 		stopOld()
 		stopNew()
 		env.Equal(odd, onlyJob(env).Spec)
 
-		c.goTo(7) // after an outage, the new one owes its own ticks
-		stopNew = c.start(env.B, odd, succeed, catchUp)
-		c.reached(7, dblock.RunSucceeded)
+		clock.goTo(7) // after an outage, the new one owes its own ticks
+		stopNew = clock.start(env.B, odd, succeed, catchUp)
+		clock.reached(7, dblock.RunSucceeded)
 		stopNew()
 
-		stopOld = c.start(env.A, even, succeed, catchUp) // so does the old one, which was live with it, and is only slower to return
-		c.reached(6, dblock.RunSucceeded)
+		stopOld = clock.start(env.A, even, succeed, catchUp) // so does the old one, which was live with it, and is only slower to return
+		clock.reached(6, dblock.RunSucceeded)
 		stopOld()
 
-		stopNew = c.start(env.B, odd, succeed, catchUp)
-		c.goTo(11)
-		c.reached(11, dblock.RunSucceeded)
+		stopNew = clock.start(env.B, odd, succeed, catchUp)
+		clock.goTo(11)
+		clock.reached(11, dblock.RunSucceeded)
 		stopNew()
-		c.start(env.A, even, succeed, catchUp) // the old one comes back, and owes nothing from the new one's time
-		c.goTo(12)
-		c.reached(12, dblock.RunSucceeded)
+		clock.start(env.A, even, succeed, catchUp) // the old one comes back, and owes nothing from the new one's time
+		clock.goTo(12)
+		clock.reached(12, dblock.RunSucceeded)
 		env.Equal([]int{2, 3, 4, 5, 7, 6, 9, 11, 12}, hours())
 		env.Equal(even, onlyJob(env).Spec)
 	})
@@ -471,16 +491,18 @@ func TestJitterDelaysEachRunAlikeOnEveryNode(t *testing.T) {
 		type start struct{ tick, at time.Time }
 		starts := make(chan start, 100)
 		for _, store := range []*dblock.Store{env.A, env.B} {
-			startScheduler(env, store, "@every 1s", func(_ context.Context, a *dblock.Attempt) error {
-				starts <- start{a.Scheduled, time.Now()}
+			startScheduler(env, store, "@every 1s", func(_ context.Context, attempt *dblock.Attempt) error {
+				starts <- start{attempt.Scheduled, time.Now()}
 				return nil
 			}, dblock.Jitter(time.Hour), dblock.CatchUp(time.Minute))
 		}
+
 		var delays time.Duration
 		first := harness.Await(env, starts)
 		for i := range 8 {
 			next := harness.Await(env, starts)
-			env.Equal(first.tick.Add(time.Duration(i+1)*time.Second), next.tick, "no tick is lost to a jitter that is longer than the interval")
+			env.Equal(first.tick.Add(time.Duration(i+1)*time.Second), next.tick,
+				"no tick is lost to a jitter that is longer than the interval")
 			delays += next.at.Sub(next.tick)
 		}
 		env.Greater(delays, 500*time.Millisecond) // by chance it is less about once in four million

@@ -41,9 +41,19 @@ func TestNewRefusesBadInput(t *testing.T) {
 		env.ErrorIs(err, dblock.ErrInvalid)
 		db, tap := env.TappedPool()
 		for _, opt := range []dblock.Option{
-			nil, dblock.WithDialect(dialect.Dialect{}), dblock.WithDefaultTTL(0), dblock.WithReapInterval(-1), dblock.WithLogger(nil),
-			dblock.WithObserver(nil), dblock.WithOwner(strings.Repeat("o", 256)), dblock.WithTablePrefix(""), dblock.WithTablePrefix("a b"),
-			dblock.WithTablePrefix("x; DROP"), dblock.WithTablePrefix("a.b.c"), dblock.WithTablePrefix("9"), dblock.WithTablePrefix(strings.Repeat("p", 41)),
+			nil,
+			dblock.WithDialect(dialect.Dialect{}),
+			dblock.WithDefaultTTL(0),
+			dblock.WithReapInterval(-1),
+			dblock.WithLogger(nil),
+			dblock.WithObserver(nil),
+			dblock.WithOwner(strings.Repeat("o", 256)),
+			dblock.WithTablePrefix(""),
+			dblock.WithTablePrefix("a b"),
+			dblock.WithTablePrefix("x; DROP"),
+			dblock.WithTablePrefix("a.b.c"),
+			dblock.WithTablePrefix("9"),
+			dblock.WithTablePrefix(strings.Repeat("p", 41)),
 		} {
 			_, err := dblock.New(env.Ctx, db, opt)
 			env.ErrorIs(err, dblock.ErrInvalid)
@@ -72,6 +82,7 @@ func TestPrefixes(t *testing.T) {
 		case dialect.MySQL:
 			schema = env.Database.Name()
 		}
+
 		env.MustAcquire(env.A, "x")
 		for _, prefix := range []string{"App_", schema + "." + strings.Repeat("p", 40), schema + "."} {
 			store := env.Store(dblock.WithTablePrefix(prefix), dblock.WithDialect(env.Engine.Dialect()))
@@ -114,19 +125,19 @@ func TestARoleWithoutDDLRights(t *testing.T) {
 		env.OpenStores()
 		script, err := migrations.SQL(env.Engine.Dialect(), "")
 		env.NoError(err)
-		d := env.Engine.New(env.T)
-		env.NoError(d.Script(script))
-		env.NoError(d.Script(script))
+		database := env.Engine.New(env.T)
+		env.NoError(database.Script(script))
+		env.NoError(database.Script(script))
 		if !env.OnServer() {
-			useEveryTable(env, env.StoreOn(d.Open(env.T), dblock.WithoutMigrations()))
+			useEveryTable(env, env.StoreOn(database.Open(env.T), dblock.WithoutMigrations()))
 			return
 		}
-		user, limited := d.WithoutDDL(env.T)
+		user, limited := database.WithoutDDL(env.T)
 		env.Use(limited)
 		useEveryTable(env, env.A)
 		env.NoError(commitGuarded(env, env.MustAcquire(env.A, "x")))
 
-		env.NoError(d.Exec(`REVOKE INSERT ON dblock_locks FROM ` + user))
+		env.NoError(database.Exec(`REVOKE INSERT ON dblock_locks FROM ` + user))
 		_, err = env.StoreOn(limited.Open(env.T)).Acquire(env.Ctx, "x")
 		env.ErrorContains(err, "denied")
 	})
@@ -150,6 +161,7 @@ func TestAnApplicationsOwnGooseIsUntouched(t *testing.T) {
 			dialect.Postgres: goose.DialectPostgres,
 			dialect.MySQL:    goose.DialectMySQL,
 		}
+
 		files := fstest.MapFS{"00001_app.sql": {Data: []byte("-- +goose Up\nCREATE TABLE from_sql (n INTEGER);")}}
 		app, err := goose.NewProvider(gooseDialects[env.Engine.Dialect()], env.DB, files)
 		env.NoError(err)
@@ -169,13 +181,14 @@ func TestLoadAMigrationCutShortAtAnyPointIsFinishedByTheNext(t *testing.T) {
 			db, tap := env.TappedPool()
 			var writes atomic.Int64
 			ctx, kill := context.WithCancel(env.Ctx)
-			tap.Intercept(func(st faults.Statement) error {
-				if (strings.Contains(st.SQL, "CREATE") || strings.Contains(st.SQL, "INSERT")) && writes.Add(1) >= cut {
+			tap.Intercept(func(statement faults.Statement) error {
+				if (strings.Contains(statement.SQL, "CREATE") || strings.Contains(statement.SQL, "INSERT")) && writes.Add(1) >= cut {
 					kill()
 					return faults.ErrCut
 				}
-				return st.Run()
+				return statement.Run()
 			})
+
 			store, err := dblock.New(ctx, db, prefix)
 			kill()
 			if err == nil {
@@ -196,20 +209,33 @@ func TestStoredDataOfVersion1Opens(t *testing.T) {
 		env.Use(env.Fixture(".", "v1"))
 
 		const fence = 1_790_000_000_000_000
-		since, far := time.UnixMicro(fence).UTC(), time.UnixMicro(7_000_000_000_000_000).UTC()
+		since := time.UnixMicro(fence).UTC()
+		far := time.UnixMicro(7_000_000_000_000_000).UTC()
 		claim := func(name string, n int64, waiting bool, weight, limit int) dblock.Claim {
 			return dblock.Claim{
-				Name: name, Owner: "höst:1", Note: "note", Fence: fence + n, Waiting: waiting, Shared: limit == 0,
-				Weight: weight, Limit: limit, Since: since, Expires: far,
+				Name:    name,
+				Owner:   "höst:1",
+				Note:    "note",
+				Fence:   fence + n,
+				Waiting: waiting,
+				Shared:  limit == 0,
+				Weight:  weight,
+				Limit:   limit,
+				Since:   since,
+				Expires: far,
 			}
 		}
 		env.Equal([]dblock.Claim{claim("lingering", 0, false, 1, 1)}, env.Claims("lingering"))
 		env.Equal([]dblock.Claim{claim("held", 0, false, 1, 1)}, env.Claims("held"))
 		env.Equal([]dblock.Claim{
-			claim("line", 1, false, 1, 0), claim("line", 2, false, 2, 5), claim("line", 3, true, 1, 1), claim("line", 4, true, 1, 1),
+			claim("line", 1, false, 1, 0),
+			claim("line", 2, false, 2, 5),
+			claim("line", 3, true, 1, 1),
+			claim("line", 4, true, 1, 1),
 		}, env.Claims("line"))
 		env.MustRefuse(env.A, "line", dblock.Shared())
 		env.Greater(env.MustAcquire(env.A, "released").Fence(), far.UnixMicro())
+
 		resumed, err := env.A.Resume(env.Ctx, "held", "token")
 		env.NoError(err)
 		env.ErrorIs(commitGuarded(env, resumed), dblock.ErrLost, "a higher fence has guarded")
@@ -221,14 +247,16 @@ func TestStoredDataOfVersion1Opens(t *testing.T) {
 		env.Greater(mustSwap(env, "deleted", 0, "new"), far.UnixMicro())
 
 		var runs []string
-		for _, r := range runsOf(env, "job") {
-			runs = append(runs, fmt.Sprintf("%s %s %s %d %q %q", r.Run, r.State, r.Owner, r.Attempts, r.Error, r.Result))
+		for _, run := range runsOf(env, "job") {
+			runs = append(runs,
+				fmt.Sprintf("%s %s %s %d %q %q", run.Run, run.State, run.Owner, run.Attempts, run.Error, run.Result))
 		}
 		env.Equal([]string{
 			`5 failed höst:1 2 "boom" ""`, `4 succeeded höst:1 2 "" "result"`, `3 retrying höst:1 2 "boom" ""`,
 			`2026-09-21T14:13:20Z interrupted höst:1 2 "" ""`,
 			`1 interrupted höst:1 2 "its runner died or lost the lock" ""`, // it is stored as running, and nobody has its lock
 		}, runs)
+
 		expectOnce(env, env.A, "4", fail, false, nil)
 		expectOnce(env, env.A, "1", fail, false, dblock.ErrRunFailed) // it was at most once
 		ticks := make(chan time.Time, 1)
@@ -236,7 +264,9 @@ func TestStoredDataOfVersion1Opens(t *testing.T) {
 		env.Equal(since, harness.Await(env, ticks))
 		env.EqualValues(fence, env.Number(`SELECT horizon FROM dblock_jobs`))
 
-		response, ran, err := env.A.Idempotent(env.Ctx, "key", []byte("request"), func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, errBoom })
+		response, ran, err := env.A.Idempotent(env.Ctx, "key", []byte("request"), func(context.Context, *dblock.Attempt) ([]byte, error) {
+			return nil, errBoom
+		})
 		env.NoError(err)
 		env.False(ran)
 		env.Equal("response", string(response))
@@ -250,7 +280,9 @@ func TestLoadMigratorsThatRaceAllSucceed(t *testing.T) {
 		env.OpenStores()
 		for round := range 15 {
 			prefix := fmt.Sprint("round", round, "_")
-			env.NoError(harness.Concurrently(16, func(int) error { return migrations.Apply(env.Ctx, env.DB, env.Engine.Dialect(), prefix) }))
+			env.NoError(harness.Concurrently(16, func(int) error {
+				return migrations.Apply(env.Ctx, env.DB, env.Engine.Dialect(), prefix)
+			}))
 		}
 	}, testdb.Postgres, testdb.MySQL, testdb.MariaDB)
 }
@@ -280,6 +312,7 @@ func TestMissingTablesAreErrSchemaWithTheCure(t *testing.T) {
 		_, err := dblock.New(env.Ctx, env.DB, dblock.WithoutMigrations())
 		env.ErrorIs(err, dblock.ErrSchema)
 		env.ErrorContains(err, `run "dblock migrate"`)
+
 		if env.OnServer() {
 			_, limited := env.Database.WithoutDDL(env.T)
 			_, err = dblock.New(env.Ctx, limited.Open(env.T))
@@ -349,10 +382,22 @@ func TestAnOpenTransactionPutsAnIndexOff(t *testing.T) {
 
 // openers open each opt-in package.
 var openers = map[string]func(context.Context, *dblock.Store) error{
-	"outbox":  func(ctx context.Context, store *dblock.Store) error { _, err := outbox.Open(ctx, store); return err },
-	"barrier": func(ctx context.Context, store *dblock.Store) error { _, err := barrier.Open(ctx, store); return err },
-	"webhook": func(ctx context.Context, store *dblock.Store) error { _, err := webhook.Open(ctx, store); return err },
-	"saga":    func(ctx context.Context, store *dblock.Store) error { _, err := saga.Inspect(ctx, store); return err },
+	"outbox": func(ctx context.Context, store *dblock.Store) error {
+		_, err := outbox.Open(ctx, store)
+		return err
+	},
+	"barrier": func(ctx context.Context, store *dblock.Store) error {
+		_, err := barrier.Open(ctx, store)
+		return err
+	},
+	"webhook": func(ctx context.Context, store *dblock.Store) error {
+		_, err := webhook.Open(ctx, store)
+		return err
+	},
+	"saga": func(ctx context.Context, store *dblock.Store) error {
+		_, err := saga.Inspect(ctx, store)
+		return err
+	},
 	"xa": func(ctx context.Context, store *dblock.Store) error {
 		databases := map[string]*sql.DB{"own": nil}
 		if store != nil {
@@ -367,7 +412,8 @@ func TestEachPackageHasTablesOfItsOwn(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		strict, prefix := env.Store(dblock.WithoutMigrations()), strings.Repeat("p", 40)
+		strict := env.Store(dblock.WithoutMigrations())
+		prefix := strings.Repeat("p", 40)
 		long := env.Stores(3, dblock.WithTablePrefix(prefix))
 		for name, open := range openers {
 			env.NotContains(strings.Join(env.Database.Tables(env.T), " "), "_"+name)

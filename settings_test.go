@@ -69,16 +69,20 @@ func TestLoadSettingsThatLoseCommitsLogOneWarning(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.Empty(env.Log())
-		d, says := env.Database, "innodb_flush_log_at_trx_commit is 2"
+		database := env.Database
+		says := "innodb_flush_log_at_trx_commit is 2"
 		switch env.Engine {
 		case testdb.SQLite:
-			d, says = d.With("_pragma", "synchronous(OFF)"), "synchronous is below FULL"
+			database = database.With("_pragma", "synchronous(OFF)")
+			says = "synchronous is below FULL"
 		case testdb.Postgres:
-			d, says = d.With("synchronous_commit", "off"), "synchronous_commit is off"
+			database = database.With("synchronous_commit", "off")
+			says = "synchronous_commit is off"
 		case testdb.MySQL, testdb.MariaDB:
-			_, d = env.Engine.Private(env.T, "--innodb-flush-log-at-trx-commit=2")
+			_, database = env.Engine.Private(env.T, "--innodb-flush-log-at-trx-commit=2")
 		}
-		env.StoreOn(d.Open(env.T))
+
+		env.StoreOn(database.Open(env.T))
 		env.Contains(env.Log(), says)
 		env.Equal(1, strings.Count(env.Log(), "\n"))
 	})
@@ -87,13 +91,14 @@ func TestLoadSettingsThatLoseCommitsLogOneWarning(t *testing.T) {
 func TestEightProcessesOnOneFileWithNoBusyTimeout(t *testing.T) {
 	for _, journal := range []string{"WAL", "DELETE"} {
 		t.Run(journal, func(t *testing.T) {
-			d := testdb.SQLite.New(t)
+			database := testdb.SQLite.New(t)
 			env := harness.New(t, testdb.SQLite.New(t)) // its pool stays away from the file under test
-			env.NoError(d.With("_pragma", "journal_mode("+journal+")").Exec())
+			env.NoError(database.With("_pragma", "journal_mode("+journal+")").Exec())
 			file := filepath.Join(t.TempDir(), "count")
 			var counters []*harness.Child
 			for range 8 {
-				counters = append(counters, env.PrepareChild(harness.ChildOptions{Database: d, PlainPool: true}, countProgram, file, "10"))
+				counters = append(counters,
+					env.PrepareChild(harness.ChildOptions{Database: database, PlainPool: true}, countProgram, file, "10"))
 			}
 			env.FinishChildren(counters...)
 			text, err := os.ReadFile(file)
@@ -147,7 +152,9 @@ func useLocksRecordsAndRuns(env *harness.Env) {
 
 	contend(env, []*dblock.Store{env.A, env.A, env.B}, 9, 2)
 	env.NoError(harness.Concurrently(20, func(i int) error {
-		return env.A.Do(env.Ctx, fmt.Sprint(i/2), func(ctx context.Context, l *dblock.Lock) error { return l.Renew(ctx) }, dblock.Limit(2))
+		return env.A.Do(env.Ctx, fmt.Sprint(i/2), func(ctx context.Context, l *dblock.Lock) error {
+			return l.Renew(ctx)
+		}, dblock.Limit(2))
 	}))
 	for i, value := range [][]byte{{}, bytes.Repeat([]byte("\xbf'\\\x00\xff"), 20_000)} {
 		_, err := env.A.CompareAndSwap(env.Ctx, fmt.Sprint(i), 0, value)
@@ -160,6 +167,7 @@ func useLocksRecordsAndRuns(env *harness.Env) {
 		env.ErrorIs(err, dblock.ErrConflict)
 		env.NoError(env.A.CompareAndDelete(env.Ctx, fmt.Sprint(i), record.Version))
 	}
+
 	for _, run := range []string{"1", "2", "3"} {
 		expectOnce(env, env.A, run, succeed, true, nil)
 		expectOnce(env, env.A, run, fail, false, nil)
@@ -168,8 +176,11 @@ func useLocksRecordsAndRuns(env *harness.Env) {
 	env.NoError(err)
 	env.Len(runs, 3)
 	env.Equal([]string{"3", "1"}, []string{runs[0].Run, runs[2].Run})
+
 	for _, want := range []bool{true, false} {
-		_, ran, err := env.A.Idempotent(env.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) { return nil, nil })
+		_, ran, err := env.A.Idempotent(env.Ctx, "key", nil, func(context.Context, *dblock.Attempt) ([]byte, error) {
+			return nil, nil
+		})
 		env.NoError(err)
 		env.Equal(want, ran)
 	}
@@ -292,7 +303,8 @@ func TestASchemaThatIsNamedNeedNotBeOnThePath(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
 		env.OpenStores()
-		store := env.StoreOn(env.Database.WithParameters("search_path=nowhere").Open(env.T), dblock.WithTablePrefix("public.dblock_"))
+		store := env.StoreOn(env.Database.WithParameters("search_path=nowhere").Open(env.T),
+			dblock.WithTablePrefix("public.dblock_"))
 		contend(env, []*dblock.Store{store, env.B}, 4, 2)
 		useEveryTable(env, store)
 		env.Empty(env.Log())
@@ -316,8 +328,8 @@ func TestASecondSetOfTablesIsWarnedOf(t *testing.T) {
 func TestLoadServersThatCanLoseLocksAreWarnedOf(t *testing.T) {
 	harness.LoadOn(t, func(env *harness.Env) {
 		env.OpenStores()
-		_, d := env.Engine.Private(env.T, "--log-bin=log", "--sync-binlog=1", "--binlog-format=STATEMENT", "--read-only")
-		env.StoreOn(d.With("sql_log_bin", "0").Open(env.T))
+		_, database := env.Engine.Private(env.T, "--log-bin=log", "--sync-binlog=1", "--binlog-format=STATEMENT", "--read-only")
+		env.StoreOn(database.With("sql_log_bin", "0").Open(env.T))
 		for _, says := range []string{"read_only is on", "binlog_format is STATEMENT", "sql_log_bin is off"} {
 			env.Contains(env.Log(), says)
 		}
@@ -342,7 +354,15 @@ func TestJournalsThatCanLoseLocksAreWarnedOf(t *testing.T) {
 // SQLite is made to give another version as its own.
 func TestBuildsWithTheWALResetBugAreWarnedOf(t *testing.T) {
 	for version, affected := range map[string]bool{
-		"3.40.1": true, "3.44.5": true, "3.44.6": false, "3.45.0": true, "3.50.6": true, "3.50.7": false, "3.51.2": true, "3.51.3": false, "3.53.0": false,
+		"3.40.1": true,
+		"3.44.5": true,
+		"3.44.6": false,
+		"3.45.0": true,
+		"3.50.6": true,
+		"3.50.7": false,
+		"3.51.2": true,
+		"3.51.3": false,
+		"3.53.0": false,
 	} {
 		old := &sqlite.Driver{}
 		require.NoError(t, old.RegisterScalarFunction("sqlite_version", 0, func(*sqlite.FunctionContext, []driver.Value) (driver.Value, error) {
@@ -361,7 +381,8 @@ func TestAHolderNoticesThatItsFileWasReplaced(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
 		env.OpenStores()
-		renewed, asked := env.MustAcquire(env.A, "x", dblock.TTL(3*time.Second)), env.MustAcquire(env.A, "y", dblock.TTL(time.Hour))
+		renewed := env.MustAcquire(env.A, "x", dblock.TTL(3*time.Second))
+		asked := env.MustAcquire(env.A, "y", dblock.TTL(time.Hour))
 		for _, suffix := range []string{"", "-wal", "-shm"} {
 			env.NoError(os.Remove(env.Database.Name() + suffix))
 		}
@@ -379,23 +400,24 @@ const (
 )
 
 // openingLog returns what New logs of a database.
-func openingLog(t *testing.T, d testdb.Database) string {
+func openingLog(t *testing.T, database testdb.Database) string {
 	log := &harness.LogBuffer{}
-	store, err := dblock.New(t.Context(), d.Open(t), dblock.WithLogger(slog.New(slog.NewTextHandler(log, nil))), dblock.WithReapInterval(0))
+	store, err := dblock.New(t.Context(), database.Open(t), dblock.WithLogger(slog.New(slog.NewTextHandler(log, nil))),
+		dblock.WithReapInterval(0))
 	require.NoError(t, err)
 	require.NoError(t, store.Close())
 	return log.String()
 }
 
-func requireUnsafe(t *testing.T, d testdb.Database, finding string) {
+func requireUnsafe(t *testing.T, database testdb.Database, finding string) {
 	t.Helper()
-	require.Regexp(t, logsUnsafe+".*"+finding, openingLog(t, d))
+	require.Regexp(t, logsUnsafe+".*"+finding, openingLog(t, database))
 }
 
 // requireRefused opens a store on a plain pool, which has only the settings that its address gives.
-func requireRefused(t *testing.T, d testdb.Database, finding, cure string) {
+func requireRefused(t *testing.T, database testdb.Database, finding, cure string) {
 	t.Helper()
-	db, err := sql.Open(d.DSN())
+	db, err := sql.Open(database.DSN())
 	require.NoError(t, err)
 	defer db.Close()
 	_, err = dblock.New(t.Context(), db)
@@ -405,9 +427,9 @@ func requireRefused(t *testing.T, d testdb.Database, finding, cure string) {
 }
 
 // requireGuards checks that a cluster takes Guard's savepoint, and a transaction from another pool.
-func requireGuards(t *testing.T, d testdb.Database) {
+func requireGuards(t *testing.T, database testdb.Database) {
 	t.Helper()
-	env := harness.New(t, d)
+	env := harness.New(t, database)
 	env.Exec(`CREATE TABLE guarded (n INT PRIMARY KEY)`)
 	lock, err := env.Store().Acquire(env.Ctx, "x")
 	env.NoError(err)
@@ -422,42 +444,44 @@ func requireGuards(t *testing.T, d testdb.Database) {
 	env.NoError(lock.Release(env.Ctx))
 }
 
-func requireSetting(t *testing.T, d testdb.Database, name, want string) {
+func requireSetting(t *testing.T, database testdb.Database, name, want string) {
 	t.Helper()
 	var got string
-	require.NoError(t, d.Open(t).QueryRowContext(t.Context(), `SELECT @@`+name).Scan(&got))
+	require.NoError(t, database.Open(t).QueryRowContext(t.Context(), `SELECT @@`+name).Scan(&got))
 	require.Equal(t, want, got)
 }
 
 func TestGaleraReadsWaitOrNewRefuses(t *testing.T) {
-	d := testdb.LoneGalera(t)
-	requireRefused(t, d, "wsrep_sync_wait is 0", "wsrep_sync_wait=7")
-	requireRefused(t, d.With("wsrep_sync_wait", "1"), "wsrep_sync_wait is 1", "wsrep_sync_wait=7")
-	requireSetting(t, d, "wsrep_sync_wait", "7")
-	requireSetting(t, d.With("wsrep_sync_wait", "1"), "wsrep_sync_wait", "1")
-	requireGuards(t, d)
+	database := testdb.LoneGalera(t)
+	requireRefused(t, database, "wsrep_sync_wait is 0", "wsrep_sync_wait=7")
+	requireRefused(t, database.With("wsrep_sync_wait", "1"), "wsrep_sync_wait is 1", "wsrep_sync_wait=7")
+	requireSetting(t, database, "wsrep_sync_wait", "7")
+	requireSetting(t, database.With("wsrep_sync_wait", "1"), "wsrep_sync_wait", "1")
+	requireGuards(t, database)
 
-	logged := openingLog(t, d)
+	logged := openingLog(t, database)
 	require.Regexp(t, logsCaution+".*one writer at a time", logged)
 	require.NotContains(t, logged, logsUnsafe)
 
-	synced := d.With("wsrep_sync_wait", "7")
+	synced := database.With("wsrep_sync_wait", "7")
 	requireUnsafe(t, synced.With("wsrep_dirty_reads", "ON"), "wsrep_dirty_reads is on")
 	requireUnsafe(t, synced.With("wsrep_on", "OFF"), "wsrep_on is off")
-	require.NoError(t, d.Exec(`SET GLOBAL wsrep_provider_options = 'pc.ignore_sb=true'`))
+	require.NoError(t, database.Exec(`SET GLOBAL wsrep_provider_options = 'pc.ignore_sb=true'`))
 	requireUnsafe(t, synced, "pc.ignore_sb = true")
 }
 
 func TestGroupReplicationReadsWaitOrNewRefuses(t *testing.T) {
-	d := testdb.LoneGroupMember(t)
-	at := func(level string) testdb.Database { return d.With("group_replication_consistency", "'"+level+"'") }
+	database := testdb.LoneGroupMember(t)
+	at := func(level string) testdb.Database {
+		return database.With("group_replication_consistency", "'"+level+"'")
+	}
 	const cure = "group_replication_consistency=%27BEFORE%27"
-	requireRefused(t, d, "is BEFORE_ON_PRIMARY_FAILOVER", cure)
+	requireRefused(t, database, "is BEFORE_ON_PRIMARY_FAILOVER", cure)
 	requireRefused(t, at("EVENTUAL"), "is EVENTUAL", cure)
-	requireSetting(t, d, "group_replication_consistency", "BEFORE")
-	require.NotContains(t, openingLog(t, d), "group_replication")
-	requireGuards(t, d)
+	requireSetting(t, database, "group_replication_consistency", "BEFORE")
+	require.NotContains(t, openingLog(t, database), "group_replication")
+	requireGuards(t, database)
 
-	require.NoError(t, d.Exec(`SELECT group_replication_switch_to_multi_primary_mode()`))
+	require.NoError(t, database.Exec(`SELECT group_replication_switch_to_multi_primary_mode()`))
 	requireUnsafe(t, at("BEFORE"), "group_replication_single_primary_mode is off")
 }

@@ -16,28 +16,29 @@ import (
 )
 
 // beginShutdown returns once the store is stopping, with a channel for Shutdown's result.
-func beginShutdown(e *harness.Env, store *dblock.Store) <-chan error {
-	result := e.Go(func() error { return store.Shutdown(e.Ctx) })
+func beginShutdown(env *harness.Env, store *dblock.Store) <-chan error {
+	result := env.Go(func() error { return store.Shutdown(env.Ctx) })
 	<-host.Of(store).Stopping().Done()
 	return result
 }
 
-func lastRun(e *harness.Env, store *dblock.Store, job string) dblock.Run {
-	runs, err := store.Runs(e.Ctx, job, 1)
-	e.NoError(err)
-	e.Len(runs, 1)
+func lastRun(env *harness.Env, store *dblock.Store, job string) dblock.Run {
+	runs, err := store.Runs(env.Ctx, job, 1)
+	env.NoError(err)
+	env.Len(runs, 1)
 	return runs[0]
 }
 
 func TestAScheduledJobGoesOnTakingLocksDuringAShutdown(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		store, other := e.Store(), e.Store()
-		busy, err := other.Acquire(e.Ctx, "account 5")
-		e.NoError(err)
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		other := env.Store()
+		busy, err := other.Acquire(env.Ctx, "account 5")
+		env.NoError(err)
 		third := make(chan struct{})
-		scheduler := e.Go(func() error {
-			return store.Schedule(e.Ctx, "interest", "@every 1s", func(ctx context.Context, _ *dblock.Attempt) error {
+		scheduler := env.Go(func() error {
+			return store.Schedule(env.Ctx, "interest", "@every 1s", func(ctx context.Context, _ *dblock.Attempt) error {
 				for account := range 10 {
 					if account == 3 {
 						close(third)
@@ -50,18 +51,18 @@ func TestAScheduledJobGoesOnTakingLocksDuringAShutdown(t *testing.T) {
 				return nil
 			})
 		})
-		harness.Await(e, third)
-		shutdown := beginShutdown(e, store)
+		harness.Await(env, third)
+		shutdown := beginShutdown(env, store)
 
-		e.ErrorIs(store.Do(e.Ctx, "unrelated", doNothing), dblock.ErrClosed)
-		e.Until("the job waits for the busy account, or has ended", func() bool {
-			claims, err := other.List(e.Ctx, "account 5")
+		env.ErrorIs(store.Do(env.Ctx, "unrelated", doNothing), dblock.ErrClosed)
+		env.Until("the job waits for the busy account, or has ended", func() bool {
+			claims, err := other.List(env.Ctx, "account 5")
 			return err == nil && len(claims) == 2 || len(shutdown) > 0
 		})
-		e.NoError(busy.Release(e.Ctx))
-		e.NoError(harness.Await(e, shutdown))
-		e.ErrorIs(harness.Await(e, scheduler), dblock.ErrClosed)
-		e.Equal(dblock.RunSucceeded, lastRun(e, other, "interest").State)
+		env.NoError(busy.Release(env.Ctx))
+		env.NoError(harness.Await(env, shutdown))
+		env.ErrorIs(harness.Await(env, scheduler), dblock.ErrClosed)
+		env.Equal(dblock.RunSucceeded, lastRun(env, other, "interest").State)
 	})
 }
 
@@ -72,92 +73,93 @@ func TestARunThatAStopRefusesIsInterrupted(t *testing.T) {
 		"permanent": dblock.Permanent,
 		"as text":   func(err error) error { return errors.New("locking: " + err.Error()) },
 	}
-	harness.Each(t, func(e *harness.Env) {
-		other := e.Store()
+	harness.Each(t, func(env *harness.Env) {
+		other := env.Store()
 		for job, report := range reports {
-			store := e.Store()
+			store := env.Store()
 			var shutdown <-chan error
-			_, err := store.Once(e.Ctx, job, "1", func(context.Context, *dblock.Attempt) error {
-				shutdown = beginShutdown(e, store)
-				return report(store.Do(e.Ctx, "with a context that is not the job's", doNothing))
+			_, err := store.Once(env.Ctx, job, "1", func(context.Context, *dblock.Attempt) error {
+				shutdown = beginShutdown(env, store)
+				return report(store.Do(env.Ctx, "with a context that is not the job's", doNothing))
 			})
-			e.NotErrorIs(err, dblock.ErrRunFailed, job)
-			e.NoError(harness.Await(e, shutdown))
+			env.NotErrorIs(err, dblock.ErrRunFailed, job)
+			env.NoError(harness.Await(env, shutdown))
 
-			ran, err := other.Once(e.Ctx, job, "1", func(context.Context, *dblock.Attempt) error { return nil })
-			e.NoError(err, job)
-			e.True(ran, job)
-			e.Equal(1, lastRun(e, other, job).Attempts, job)
+			ran, err := other.Once(env.Ctx, job, "1", func(context.Context, *dblock.Attempt) error { return nil })
+			env.NoError(err, job)
+			env.True(ran, job)
+			env.Equal(1, lastRun(env, other, job).Attempts, job)
 		}
 	})
 }
 
 func TestARunsOwnFailureStillCountsDuringAShutdown(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		store := e.Store()
-		_, err := store.Once(e.Ctx, "job", "1", func(context.Context, *dblock.Attempt) error {
-			beginShutdown(e, store)
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		_, err := store.Once(env.Ctx, "job", "1", func(context.Context, *dblock.Attempt) error {
+			beginShutdown(env, store)
 			return errors.New("the input is malformed")
 		})
-		e.ErrorIs(err, dblock.ErrRunFailed)
+		env.ErrorIs(err, dblock.ErrRunFailed)
 	})
 }
 
 func TestNoLeaderIsElectedFromInsideALockDuringAShutdown(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		store := e.Store()
-		err := store.Do(e.Ctx, "outer", func(ctx context.Context, _ *dblock.Lock) error {
-			beginShutdown(e, store)
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		err := store.Do(env.Ctx, "outer", func(ctx context.Context, _ *dblock.Lock) error {
+			beginShutdown(env, store)
 			return store.Lead(ctx, "leader", doNothing)
 		})
-		e.ErrorIs(err, dblock.ErrClosed)
+		env.ErrorIs(err, dblock.ErrClosed)
 	})
 }
 
 func TestClosingTheStoreAndThenThePoolLooksLikeNoCrash(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
+	harness.Each(t, func(env *harness.Env) {
 		const jobs = 10
-		pool := e.Pool(16)
-		store, successor := e.StoreOn(pool, dblock.WithDefaultTTL(time.Hour)), e.Store()
+		pool := env.Pool(16)
+		store := env.StoreOn(pool, dblock.WithDefaultTTL(time.Hour))
+		successor := env.Store()
 		started := make(chan struct{})
 		for job := range jobs {
-			e.Go(func() error {
-				_, err := store.Once(e.Ctx, fmt.Sprint(job), "1", func(ctx context.Context, _ *dblock.Attempt) error {
+			env.Go(func() error {
+				_, err := store.Once(env.Ctx, fmt.Sprint(job), "1", func(ctx context.Context, _ *dblock.Attempt) error {
 					started <- struct{}{}
 					<-ctx.Done()
 					return dblock.Permanent(ctx.Err())
 				})
 				return err
 			})
-			harness.Await(e, started)
+			harness.Await(env, started)
 		}
-		e.NoError(store.Close())
-		e.NoError(pool.Close())
+		env.NoError(store.Close())
+		env.NoError(pool.Close())
 
 		for job := range jobs {
-			ran, err := successor.Once(e.Ctx, fmt.Sprint(job), "1", func(_ context.Context, attempt *dblock.Attempt) error {
-				e.Equal(1, attempt.Number)
+			ran, err := successor.Once(env.Ctx, fmt.Sprint(job), "1", func(_ context.Context, attempt *dblock.Attempt) error {
+				env.Equal(1, attempt.Number)
 				return nil
 			}, dblock.MaxWait(0))
-			e.NoError(err)
-			e.True(ran)
+			env.NoError(err)
+			env.True(ran)
 		}
 	})
 }
 
 func TestCloseFailsNoRunWhicheverOfItsLocksEndsFirst(t *testing.T) {
 	t.Parallel()
-	harness.Each(t, func(e *harness.Env) {
-		store := e.Store()
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
 		started := make(chan struct{})
 		var results []<-chan error
 		for job := range 20 {
-			results = append(results, e.Go(func() error {
-				_, err := store.Once(e.Ctx, fmt.Sprint("job ", job), "1", func(context.Context, *dblock.Attempt) error {
-					inner, err := store.Acquire(e.Ctx, fmt.Sprint("inner ", job))
+			results = append(results, env.Go(func() error {
+				_, err := store.Once(env.Ctx, fmt.Sprint("job ", job), "1", func(context.Context, *dblock.Attempt) error {
+					inner, err := store.Acquire(env.Ctx, fmt.Sprint("inner ", job))
 					if err != nil {
 						return err
 					}
@@ -167,21 +169,22 @@ func TestCloseFailsNoRunWhicheverOfItsLocksEndsFirst(t *testing.T) {
 				})
 				return err
 			}))
-			harness.Await(e, started)
+			harness.Await(env, started)
 		}
-		e.NoError(store.Close())
+
+		env.NoError(store.Close())
 		for _, result := range results {
-			e.NotErrorIs(harness.Await(e, result), dblock.ErrRunFailed)
+			env.NotErrorIs(harness.Await(env, result), dblock.ErrRunFailed)
 		}
 	})
 }
 
 // This one runs alone, since any other test's goroutines would count as its own.
 func TestCloseLeavesNothingRunning(t *testing.T) {
-	for _, e := range testdb.Engines() {
-		t.Run(string(e), func(t *testing.T) {
-			e.Need(t)
-			env := harness.New(t, e.New(t))
+	for _, engine := range testdb.Engines() {
+		t.Run(string(engine), func(t *testing.T) {
+			engine.Need(t)
+			env := harness.New(t, engine.New(t))
 			env.OpenStores()
 			closeWhileBusy(env)
 		})
@@ -205,6 +208,7 @@ func closeWhileBusy(env *harness.Env) {
 			return context.Cause(ctx)
 		})
 	})
+
 	scheduler := env.Go(func() error {
 		return store.Schedule(env.Ctx, "job", "@yearly", func(context.Context, *dblock.Attempt) error { return nil })
 	})
@@ -226,7 +230,8 @@ func TestClose(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		held, manual := env.MustAcquire(env.A, "held"), env.MustAcquire(env.A, "manual", dblock.NoRenew())
+		held := env.MustAcquire(env.A, "held")
+		manual := env.MustAcquire(env.A, "manual", dblock.NoRenew())
 		env.MustAcquire(env.B, "wanted")
 		waiter := env.StartWaiter(env.Ctx, env.A, "wanted")
 
@@ -297,7 +302,8 @@ func TestCloseRacesWithAcquires(t *testing.T) {
 		for range 5 {
 			store := env.Store(dblock.WithDefaultTTL(time.Hour))
 			env.NoError(harness.Concurrently(21, func(i int) error {
-				if time.Sleep(time.Duration(i%7) * time.Millisecond); i == 3 {
+				time.Sleep(time.Duration(i%7) * time.Millisecond)
+				if i == 3 {
 					return store.Close()
 				}
 				_, _ = store.Acquire(env.Ctx, string(rune('a'+i%10))) // any outcome will do

@@ -28,9 +28,9 @@ func gateNamed(b *barrier.Barrier, name string) gate {
 }
 
 // callGates makes each call in a transaction of its own, and returns the answers as text.
-func callGates(env *harness.Env, b *barrier.Barrier, key string, calls ...string) (answers []string) {
+func callGates(env *harness.Env, gates *barrier.Barrier, key string, calls ...string) (answers []string) {
 	for _, call := range calls {
-		work, err := pass(env, gateNamed(b, call), key)
+		work, err := pass(env, gateNamed(gates, call), key)
 		if err != nil {
 			answers = append(answers, err.Error())
 		} else {
@@ -50,7 +50,7 @@ func TestTheBarrierAnswersByItsTable(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		b := open(env, env.A)
+		gates := open(env, env.A)
 		// Each row has the earlier calls on a key, and then the answers to try, do, confirm and cancel.
 		table := map[string][4]string{
 			"":            {"true", "true", isNotTried, "false"},
@@ -62,31 +62,33 @@ func TestTheBarrierAnswersByItsTable(t *testing.T) {
 			"cancel":      {isCancelled, isCancelled, isCancelled, "false"},
 			"try cancel":  {isCancelled, isCancelled, isCancelled, "false"},
 		}
+
 		pools := []*sql.DB{env.DB}
 		if env.Engine.Dialect() == dialect.MySQL {
 			pools = append(pools, env.Database.WithParameters("clientFoundRows=true").Open(env.T))
 		}
-		for p, pool := range pools {
+		for poolIndex, pool := range pools {
 			env.DB = pool
 			for before, want := range table {
 				for i, call := range []string{"try", "do", "confirm", "cancel"} {
-					answers := callGates(env, b, fmt.Sprint(p, before, "'", call), append(strings.Fields(before), call)...)
+					answers := callGates(env, gates, fmt.Sprint(poolIndex, before, "'", call),
+						append(strings.Fields(before), call)...)
 					env.Equal(want[i], answers[len(answers)-1], "%s after %q", call, before)
 				}
 			}
-			env.Equal([]string{"true", "false"}, callGates(env, b, fmt.Sprint(p), "first", "first"))
+			env.Equal([]string{"true", "false"}, callGates(env, gates, fmt.Sprint(poolIndex), "first", "first"))
 		}
 		env.NoError(env.Transact(func(tx *sql.Tx) error {
-			first, err := b.First(env.Ctx, tx, "another scope", "0")
+			first, err := gates.First(env.Ctx, tx, "another scope", "0")
 			env.True(first)
 			return err
 		}))
 
 		tx := env.Begin()
-		_, err := b.First(env.Ctx, tx, "", "id")
+		_, err := gates.First(env.Ctx, tx, "", "id")
 		env.ErrorIs(err, dblock.ErrInvalid)
 		env.ErrorIs(tx.Commit(), sql.ErrTxDone)
-		_, err = b.Try(env.Ctx, nil, "key")
+		_, err = gates.Try(env.Ctx, nil, "key")
 		env.ErrorIs(err, dblock.ErrInvalid)
 		_, err = barrier.Open(env.Ctx, env.A, barrier.KeepFor(0))
 		env.ErrorIs(err, dblock.ErrInvalid)
@@ -97,28 +99,33 @@ func TestTheBarrierWaitsForAnOpenTransaction(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		b := open(env, env.A)
-		for i, c := range []struct {
+		gates := open(env, env.A)
+		for i, test := range []struct {
 			open, then string
 			commit     bool
 			want       string
 		}{
-			{"try", "cancel", true, "true"}, {"try", "cancel", false, "false"}, {"try", "confirm", true, "true"},
-			{"cancel", "try", true, isCancelled}, {"first", "first", true, "false"}, {"first", "first", false, "true"},
+			{"try", "cancel", true, "true"},
+			{"try", "cancel", false, "false"},
+			{"try", "confirm", true, "true"},
+			{"cancel", "try", true, isCancelled},
+			{"first", "first", true, "false"},
+			{"first", "first", false, "true"},
 		} {
 			tx := env.Begin()
-			_, err := gateNamed(b, c.open)(env.Ctx, tx, fmt.Sprint(i))
+			_, err := gateNamed(gates, test.open)(env.Ctx, tx, fmt.Sprint(i))
 			env.NoError(err)
 			answer := make(chan string, 1)
-			go func() { answer <- callGates(env, b, fmt.Sprint(i), c.then)[0] }()
+			go func() { answer <- callGates(env, gates, fmt.Sprint(i), test.then)[0] }()
 			time.Sleep(100 * time.Millisecond)
 			env.Empty(answer)
+
 			end := tx.Rollback
-			if c.commit {
+			if test.commit {
 				end = tx.Commit
 			}
 			env.NoError(end())
-			env.Equal(c.want, harness.Await(env, answer), c)
+			env.Equal(test.want, harness.Await(env, answer), test)
 		}
 	})
 }
@@ -126,15 +133,17 @@ func TestTheBarrierWaitsForAnOpenTransaction(t *testing.T) {
 func TestLoadTheBarrierDoesNotDeadlock(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
-		b := open(env, env.A)
+		gates := open(env, env.A)
 		for round := range 15 {
 			var reserved [4]atomic.Int64
 			env.NoError(harness.Concurrently(12, func(i int) error {
-				call, key := "cancel", i%4
+				call := "cancel"
+				key := i % 4
 				if round%2 == 1 && i >= 8 {
 					call = "try"
 				}
-				switch answer := callGates(env, b, fmt.Sprint(round, "-", key), call)[0]; answer {
+				answer := callGates(env, gates, fmt.Sprint(round, "-", key), call)[0]
+				switch answer {
 				case "true":
 					if call == "try" {
 						reserved[key].Add(1)
@@ -158,25 +167,32 @@ func TestOnlyATryOutlastsKeepFor(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		b := open(env, env.B, barrier.KeepFor(time.Hour))
+		gates := open(env, env.B, barrier.KeepFor(time.Hour))
 		for _, calls := range []string{"first", "do", "try", "cancel", "try confirm", "try cancel"} {
-			callGates(env, b, calls, strings.Fields(calls)...)
+			callGates(env, gates, calls, strings.Fields(calls)...)
 		}
 		harness.AdvanceStores(59*time.Minute, env.B)
 		env.Zero(env.Reap())
+
 		harness.AdvanceStores(2*time.Minute, env.B)
 		env.Equal(5, env.Reap())
 		harness.AdvanceStores(1000*time.Hour, env.B)
 		env.Zero(env.Reap())
-		env.Equal([]string{"true"}, callGates(env, b, "try", "cancel"))
+		env.Equal([]string{"true"}, callGates(env, gates, "try", "cancel"))
 	})
 }
 
 func TestLoadSessionsThatAreSetAnyWay(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.EachSessionSetting(func(env *harness.Env) {
-			b := open(env, env.A)
-			env.Equal([]string{"true", "false", "true", "false", "dblock: the key has been confirmed"}, callGates(env, b, "key", "try", "try", "confirm", "confirm", "cancel"))
+			gates := open(env, env.A)
+			env.Equal([]string{
+				"true",
+				"false",
+				"true",
+				"false",
+				"dblock: the key has been confirmed",
+			}, callGates(env, gates, "key", "try", "try", "confirm", "confirm", "cancel"))
 		})
 	})
 }
@@ -185,11 +201,11 @@ func TestAStoredBarrierOpens(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.Use(env.Fixture("..", "barrier1"))
-		b := open(env, env.B)
+		gates := open(env, env.B)
 		env.Reap()
-		env.Equal([]string{"false"}, callGates(env, b, "seen", "first"))
+		env.Equal([]string{"false"}, callGates(env, gates, "seen", "first"))
 		for key, want := range map[string]string{"tried": "true", "confirmed": isConfirmed, "cancelled": "false"} {
-			env.Equal([]string{want}, callGates(env, b, key, "cancel"))
+			env.Equal([]string{want}, callGates(env, gates, key, "cancel"))
 		}
 	})
 }

@@ -19,23 +19,23 @@ const day = 24 * time.Hour
 type gate func(context.Context, dblock.Tx, string) (bool, error)
 
 func open(env *harness.Env, store *dblock.Store, opts ...barrier.Option) *barrier.Barrier {
-	b, err := barrier.Open(env.Ctx, store, opts...)
+	gates, err := barrier.Open(env.Ctx, store, opts...)
 	env.NoError(err)
-	return b
+	return gates
 }
 
 // pass calls a gate in a transaction of its own.
-func pass(env *harness.Env, g gate, key string) (work bool, err error) {
+func pass(env *harness.Env, call gate, key string) (work bool, err error) {
 	err = env.Transact(func(tx *sql.Tx) error {
-		work, err = g(env.Ctx, tx, key)
+		work, err = call(env.Ctx, tx, key)
 		return err
 	})
 	return work, err
 }
 
-func requireAnswer(env *harness.Env, want bool, g gate, key string) {
+func requireAnswer(env *harness.Env, want bool, call gate, key string) {
 	env.T.Helper()
-	work, err := pass(env, g, key)
+	work, err := pass(env, call, key)
 	env.NoError(err)
 	env.Equal(want, work, key)
 }
@@ -51,12 +51,12 @@ func reapAfter(env *harness.Env, store *dblock.Store, d time.Duration) int64 {
 func TestASagaThatIsAbortedAfterAMonthIsRefunded(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		store := env.Store()
-		b := open(env, store)
+		gates := open(env, store)
 		env.Exec(`CREATE TABLE charges (cents BIGINT)`)
-		book := func(g gate, cents string) func(context.Context, *saga.Call[int]) error {
+		book := func(call gate, cents string) func(context.Context, *saga.Call[int]) error {
 			return func(ctx context.Context, c *saga.Call[int]) error {
 				return env.Transact(func(tx *sql.Tx) error {
-					if work, err := g(ctx, tx, c.Key); !work {
+					if work, err := call(ctx, tx, c.Key); !work {
 						return err
 					}
 					_, err := tx.ExecContext(ctx, `INSERT INTO charges VALUES (`+cents+`)`)
@@ -64,8 +64,9 @@ func TestASagaThatIsAbortedAfterAMonthIsRefunded(t *testing.T) {
 				})
 			}
 		}
+
 		orders, err := saga.Open(env.Ctx, store, "order", []saga.Step[int]{
-			{Name: "charge", Do: book(b.Do, "4999"), Undo: book(b.Cancel, "-4999")},
+			{Name: "charge", Do: book(gates.Do, "4999"), Undo: book(gates.Cancel, "-4999")},
 			{Name: "ship", Await: true, Do: func(context.Context, *saga.Call[int]) error { return nil }},
 		})
 		env.NoError(err)
@@ -94,7 +95,8 @@ func TestOnlyKeepForLetsADoExpire(t *testing.T) {
 		requireAnswer(env, false, plain.Do, "repeated with no KeepFor")
 
 		// An earlier release writes this row, after the barrier has been opened.
-		env.Exec(`INSERT INTO dblock_barrier (state, expires, scope, id) VALUES (1, ?, ?, ?)`, time.Now().Add(30*day).UnixMicro(), []byte{}, []byte("old"))
+		env.Exec(`INSERT INTO dblock_barrier (state, expires, scope, id) VALUES (1, ?, ?, ?)`,
+			time.Now().Add(30*day).UnixMicro(), []byte{}, []byte("old"))
 
 		env.EqualValues(3, reapAfter(env, store, 31*day))
 		env.EqualValues(3, reapAfter(env, store, 1000*day))
@@ -108,31 +110,33 @@ func TestOnlyKeepForLetsADoExpire(t *testing.T) {
 func TestAWindowCountsFromTheLastRepeat(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		store := env.Store()
-		b := open(env, store)
+		gates := open(env, store)
 		chosen := open(env, store, barrier.KeepFor(30*day))
 		brief := open(env, store, barrier.KeepFor(time.Hour))
-		first := func(ctx context.Context, tx dblock.Tx, id string) (bool, error) { return b.First(ctx, tx, "inbox", id) }
+		first := func(ctx context.Context, tx dblock.Tx, id string) (bool, error) {
+			return gates.First(ctx, tx, "inbox", id)
+		}
 
 		requireAnswer(env, true, first, "seen")
 		requireAnswer(env, true, chosen.Do, "done")
 		for _, key := range []string{"confirmed", "tried again", "cancelled too late"} {
-			requireAnswer(env, true, b.Try, key)
-			requireAnswer(env, true, b.Confirm, key)
+			requireAnswer(env, true, gates.Try, key)
+			requireAnswer(env, true, gates.Confirm, key)
 		}
-		requireAnswer(env, false, b.Cancel, "cancelled")
-		requireAnswer(env, false, b.Cancel, "done too late")
+		requireAnswer(env, false, gates.Cancel, "cancelled")
+		requireAnswer(env, false, gates.Cancel, "done too late")
 
 		for range 2 {
 			env.EqualValues(7, reapAfter(env, store, 20*day))
 			requireAnswer(env, false, first, "seen")
 			requireAnswer(env, false, chosen.Do, "done")
-			requireAnswer(env, false, b.Confirm, "confirmed")
-			requireAnswer(env, false, b.Try, "tried again")
-			requireAnswer(env, false, b.Cancel, "cancelled")
+			requireAnswer(env, false, gates.Confirm, "confirmed")
+			requireAnswer(env, false, gates.Try, "tried again")
+			requireAnswer(env, false, gates.Cancel, "cancelled")
 			requireAnswer(env, false, brief.Cancel, "cancelled") // a shorter window does not cut a longer one
-			_, err := pass(env, b.Cancel, "cancelled too late")
+			_, err := pass(env, gates.Cancel, "cancelled too late")
 			env.ErrorIs(err, barrier.ErrConfirmed)
-			_, err = pass(env, b.Do, "done too late")
+			_, err = pass(env, gates.Do, "done too late")
 			env.ErrorIs(err, barrier.ErrCancelled)
 		}
 		env.Zero(reapAfter(env, store, 31*day))

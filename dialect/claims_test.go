@@ -38,7 +38,9 @@ func TestALateDrawDoesNotReviveAForcedOutHolder(t *testing.T) {
 
 		env.NoError(claimStorage(env).Draw(env.Ctx, storage.Claim{
 			Ref:   storage.Ref{Key: key, Token: holder.Token()},
-			Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1}, State: storage.Waiting, Lease: time.Hour,
+			Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1},
+			State: storage.Waiting,
+			Lease: time.Hour,
 		}))
 		env.ErrorIs(holder.Renew(env.Ctx), dblock.ErrLost)
 	})
@@ -52,20 +54,23 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 		claim := func(slot int64, token string, state storage.State) storage.Claim {
 			return storage.Claim{
 				Ref:   storage.Ref{Key: storage.Key{Name: storage.Name{Text: "x"}, Slot: slot}, Token: token},
-				Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1}, State: state, Lease: time.Hour,
+				Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1},
+				State: state,
+				Lease: time.Hour,
 			}
 		}
-		take := func(c storage.Claim) {
-			_, err := claimStore.Take(env.Ctx, []storage.Claim{c})
+
+		take := func(claim storage.Claim) {
+			_, err := claimStore.Take(env.Ctx, []storage.Claim{claim})
 			env.NoError(err)
 		}
-		extend := func(c storage.Claim, lease time.Duration) storage.Outcome {
-			results, err := claimStore.Extend(env.Ctx, []storage.Extension{{Ref: c.Ref, Lease: lease}})
+		extend := func(claim storage.Claim, lease time.Duration) storage.Outcome {
+			results, err := claimStore.Extend(env.Ctx, []storage.Extension{{Ref: claim.Ref, Lease: lease}})
 			env.NoError(err)
 			return results[0].Outcome
 		}
-		release := func(c storage.Claim) {
-			_, err := claimStore.Release(env.Ctx, []storage.Release{{Ref: c.Ref}})
+		release := func(claim storage.Claim) {
+			_, err := claimStore.Release(env.Ctx, []storage.Release{{Ref: claim.Ref}})
 			env.NoError(err)
 		}
 
@@ -76,7 +81,9 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 		env.Equal(storage.Refused, extend(gone, time.Hour))
 		env.Empty(env.Claims(""))
 
-		holder, first, second := claim(0, "holder", storage.Holding), claim(9, "first", storage.Waiting), claim(3, "second", storage.Waiting)
+		holder := claim(0, "holder", storage.Holding)
+		first := claim(9, "first", storage.Waiting)
+		second := claim(3, "second", storage.Waiting)
 		take(holder)
 		alone := env.Claims("")
 		take(holder)
@@ -86,7 +93,8 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 		before := env.Claims("")
 		env.Len(before, 3)
 
-		first.Lease, holder.Lease = time.Second, time.Second
+		first.Lease = time.Second
+		holder.Lease = time.Second
 		env.NoError(claimStore.Draw(env.Ctx, first))
 		take(holder)
 		take(gone)
@@ -99,7 +107,11 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 		release(first)
 		env.NoError(claimStore.Draw(env.Ctx, first))
 		for _, group := range [][]storage.Extension{nil, {{Ref: second.Ref, Lease: time.Hour}}} {
-			results, err := claimStore.Extend(env.Ctx, append(group, storage.Extension{Ref: first.Ref, Lease: time.Hour, Ticket: before[1].Fence}))
+			results, err := claimStore.Extend(env.Ctx, append(group, storage.Extension{
+				Ref:    first.Ref,
+				Lease:  time.Hour,
+				Ticket: before[1].Fence,
+			}))
 			env.NoError(err)
 			env.NotEqual(storage.Done, results[len(group)].Outcome, "it was promoted on its old ticket")
 		}
@@ -114,8 +126,8 @@ func sendGroup[Q any](env *harness.Env, send func(context.Context, []Q) ([]stora
 	env.T.Helper()
 	results, err := send(env.Ctx, group)
 	env.NoError(err)
-	for i, r := range results {
-		if r.Outcome == storage.Skipped {
+	for i, result := range results {
+		if result.Outcome == storage.Skipped {
 			results[i] = sendGroup(env, send, group[i])[0]
 		}
 	}
@@ -127,7 +139,9 @@ func claimsOn(token string, n int) []storage.Claim {
 	for i := range claims {
 		claims[i] = storage.Claim{
 			Ref:   storage.Ref{Key: storage.Key{Name: storage.Name{Text: fmt.Sprint(i)}}, Token: fmt.Sprint(token, i)},
-			Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1, Owner: token}, State: storage.Holding, Lease: time.Hour,
+			Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1, Owner: token},
+			State: storage.Holding,
+			Lease: time.Hour,
 		}
 	}
 	return claims
@@ -147,7 +161,9 @@ func TestAGroupTakesOnlyTheRowsThatAreFree(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		claimStore := claimStorage(env)
-		requireOnlyFreeRowsTaken(env, claimStore, func(claims []storage.Claim) []storage.Result { return sendGroup(env, claimStore.Take, claims...) })
+		requireOnlyFreeRowsTaken(env, claimStore, func(claims []storage.Claim) []storage.Result {
+			return sendGroup(env, claimStore.Take, claims...)
+		})
 	})
 }
 
@@ -155,18 +171,20 @@ func TestALoneRequestTakesOnlyARowThatIsFree(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		for _, d := range env.Database.Variants() {
-			env.DB = d.Open(env.T)
+		for _, database := range env.Database.Variants() {
+			env.DB = database.Open(env.T)
 			for _, familiar := range []bool{false, true} {
 				env.Exec(`DELETE FROM dblock_locks`)
 				claimStore := claimStorage(env)
-				for _, c := range claimsOn("first", 7)[1:] {
+				for _, claim := range claimsOn("first", 7)[1:] {
 					if familiar {
-						sendSingly(env, claimStore.Take, c)
-						sendSingly(env, claimStore.Release, storage.Release{Ref: c.Ref})
+						sendSingly(env, claimStore.Take, claim)
+						sendSingly(env, claimStore.Release, storage.Release{Ref: claim.Ref})
 					}
 				}
-				requireOnlyFreeRowsTaken(env, claimStorage(env), func(claims []storage.Claim) []storage.Result { return sendSingly(env, claimStore.Take, claims...) })
+				requireOnlyFreeRowsTaken(env, claimStorage(env), func(claims []storage.Claim) []storage.Result {
+					return sendSingly(env, claimStore.Take, claims...)
+				})
 			}
 		}
 	})
@@ -175,41 +193,48 @@ func TestALoneRequestTakesOnlyARowThatIsFree(t *testing.T) {
 // requireOnlyFreeRowsTaken has backend leave a row of each kind, and checks what take makes of them.
 func requireOnlyFreeRowsTaken(env *harness.Env, claimStore storage.Claims, take func([]storage.Claim) []storage.Result) {
 	const absent, released, expired, ahead, held, queued, late = 0, 1, 2, 3, 4, 5, 6
-	old, claims := claimsOn("old", 7), claimsOn("new", 7)
+	old := claimsOn("old", 7)
+	claims := claimsOn("new", 7)
 	old[late] = claims[late]
 	sendGroup(env, claimStore.Take, old[released:]...)
-	sendGroup(env, claimStore.Release, storage.Release{Ref: old[released].Ref}, storage.Release{Ref: old[ahead].Ref}, storage.Release{Ref: old[late].Ref})
+	sendGroup(env, claimStore.Release, storage.Release{Ref: old[released].Ref}, storage.Release{Ref: old[ahead].Ref},
+		storage.Release{Ref: old[late].Ref})
 	env.Exec(`UPDATE dblock_locks SET expires = 1 WHERE name = ?`, []byte(old[expired].Text))
 	env.Exec(`UPDATE dblock_locks SET expires = 1, queued = 1 WHERE name = ?`, []byte(old[queued].Text))
 	env.Exec(`UPDATE dblock_locks SET counter = ? WHERE name = ?`, int64(1)<<52, []byte(old[ahead].Text))
 	column := func(name string, i int) int64 {
 		return env.Number(`SELECT COALESCE(MAX(`+name+`), 0) FROM dblock_locks WHERE name = ?`, []byte(claims[i].Text))
 	}
-	counters, expiries := make([]int64, len(claims)), make([]int64, len(claims))
+	counters := make([]int64, len(claims))
+	expiries := make([]int64, len(claims))
 	for i := range claims {
-		counters[i], expiries[i] = column("counter", i), column("expires", i)
+		counters[i] = column("counter", i)
+		expiries[i] = column("expires", i)
 	}
 
-	for i, r := range take(claims) {
+	for i, result := range take(claims) {
 		if i >= held {
-			env.Equal(storage.Refused, r.Outcome, i)
+			env.Equal(storage.Refused, result.Outcome, i)
 			env.Equal([]int64{counters[i], expiries[i]}, []int64{column("counter", i), column("expires", i)}, i)
 			continue
 		}
-		fence, expires := column("fence", i), column("expires", i)
+		fence := column("fence", i)
+		expires := column("expires", i)
 		env.Greater(fence, counters[i], i)
 		env.Equal([]int64{fence, time.Hour.Microseconds()}, []int64{column("counter", i), expires - column("since", i)}, i)
-		if i == ahead && r.Outcome == storage.Refused {
+
+		if i == ahead && result.Outcome == storage.Refused {
 			continue // MySQL can report only a fence that is the time, and leaves this one to be read from the wait queue
 		}
-		env.Equal(storage.Done, r.Outcome, i)
-		env.Equal(fence, r.Fence, i)
-		env.LessOrEqual(int64(r.Expires), expires, i)
-		env.Greater(int64(r.Expires), expires-2*time.Second.Microseconds(), i)
+		env.Equal(storage.Done, result.Outcome, i)
+		env.Equal(fence, result.Fence, i)
+		env.LessOrEqual(int64(result.Expires), expires, i)
+		env.Greater(int64(result.Expires), expires-2*time.Second.Microseconds(), i)
 	}
+
 	var owners []string
-	for _, c := range env.Claims("") {
-		owners = append(owners, c.Owner)
+	for _, claim := range env.Claims("") {
+		owners = append(owners, claim.Owner)
 	}
 	env.Equal([]string{absent: "new", released: "new", expired: "new", ahead: "new", held: "old"}, owners)
 }
@@ -218,9 +243,12 @@ func TestAGroupReleasesOnlyItsOwnRows(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		claimStore, mine, theirs := claimStorage(env), claimsOn("mine", 4), claimsOn("theirs", 4)
+		claimStore := claimStorage(env)
+		mine := claimsOn("mine", 4)
+		theirs := claimsOn("theirs", 4)
 		sendGroup(env, claimStore.Take, mine[0], mine[1], theirs[2])
-		results := sendGroup(env, claimStore.Release, storage.Release{Ref: mine[0].Ref}, storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
+		results := sendGroup(env, claimStore.Release, storage.Release{Ref: mine[0].Ref},
+			storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
 			storage.Release{Ref: mine[2].Ref}, storage.Release{Ref: mine[3].Ref})
 		env.Equal([]storage.Outcome{storage.Done, storage.Done}, []storage.Outcome{results[0].Outcome, results[1].Outcome})
 
@@ -228,8 +256,10 @@ func TestAGroupReleasesOnlyItsOwnRows(t *testing.T) {
 		env.Len(left, 2)
 		env.Equal(time.Minute, left[0].Expires.Sub(left[0].Since), "the minimum hold")
 		env.Equal(time.Hour, left[1].Expires.Sub(left[1].Since), "another's claim")
-		env.Equal(storage.Done, sendGroup(env, claimStore.Extend, storage.Extension{Ref: theirs[2].Ref, Lease: time.Hour})[0].Outcome)
-		env.Equal(storage.Refused, sendGroup(env, claimStore.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
+		env.Equal(storage.Done,
+			sendGroup(env, claimStore.Extend, storage.Extension{Ref: theirs[2].Ref, Lease: time.Hour})[0].Outcome)
+		env.Equal(storage.Refused,
+			sendGroup(env, claimStore.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
 		env.MustAcquire(env.A, "0")
 		env.MustAcquire(env.A, "3")
 	})
@@ -239,25 +269,30 @@ func TestALoneReleaseSaysWhetherItFoundItsClaim(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		for _, d := range env.Database.Variants() {
-			env.DB = d.Open(env.T)
+		for _, database := range env.Database.Variants() {
+			env.DB = database.Open(env.T)
 			env.Exec(`DELETE FROM dblock_locks`)
-			claimStore, mine, theirs := claimStorage(env), claimsOn("mine", 4), claimsOn("theirs", 4)
+			claimStore := claimStorage(env)
+			mine := claimsOn("mine", 4)
+			theirs := claimsOn("theirs", 4)
 			sendGroup(env, claimStore.Take, mine[0], mine[1], theirs[2])
 			for _, want := range [][]storage.Outcome{
 				{storage.Done, storage.Done, storage.Refused, storage.Refused},
 				{storage.Refused, storage.Refused, storage.Refused, storage.Refused},
 			} {
-				for i, r := range sendSingly(env, claimStore.Release, storage.Release{Ref: mine[0].Ref}, storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
+				for i, result := range sendSingly(env, claimStore.Release, storage.Release{Ref: mine[0].Ref},
+					storage.Release{Ref: mine[1].Ref, Hold: time.Minute},
 					storage.Release{Ref: mine[2].Ref}, storage.Release{Ref: mine[3].Ref}) {
-					env.Equal(want[i], r.Outcome, "%d on %s", i, d.URL)
+					env.Equal(want[i], result.Outcome, "%d on %s", i, database.URL)
 				}
 			}
+
 			left := env.Claims("")
 			env.Len(left, 2)
 			env.Equal(time.Minute, left[0].Expires.Sub(left[0].Since), "the minimum hold")
 			env.Equal(time.Hour, left[1].Expires.Sub(left[1].Since), "another's claim")
-			env.Equal(storage.Refused, sendSingly(env, claimStore.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
+			env.Equal(storage.Refused,
+				sendSingly(env, claimStore.Extend, storage.Extension{Ref: mine[1].Ref, Lease: time.Hour})[0].Outcome)
 			env.MustRelease(env.MustAcquire(env.A, "0"), env.MustAcquire(env.A, "3"))
 		}
 	})
@@ -268,10 +303,12 @@ func TestAGroupDoesNotWaitForALockedRow(t *testing.T) {
 	// SQLite has no row locks.
 	harness.Servers(t, func(env *harness.Env) {
 		env.OpenStores()
-		claimStore, claims := claimStorage(env), claimsOn("mine", 3)
+		claimStore := claimStorage(env)
+		claims := claimsOn("mine", 3)
 		releases := []storage.Release{{Ref: claims[0].Ref}, {Ref: claims[1].Ref}, {Ref: claims[2].Ref}}
 		env.MustRelease(env.MustAcquire(env.A, "1"))
-		_, err := env.Begin().ExecContext(env.Ctx, env.Engine.Rebind(`UPDATE dblock_locks SET ttl = 1 WHERE space = 0 AND name = ? AND slot = 0`), []byte("1"))
+		_, err := env.Begin().ExecContext(env.Ctx,
+			env.Engine.Rebind(`UPDATE dblock_locks SET ttl = 1 WHERE space = 0 AND name = ? AND slot = 0`), []byte("1"))
 		env.NoError(err)
 
 		// Either the whole group is turned back, or it passes over that row.
@@ -281,8 +318,13 @@ func TestAGroupDoesNotWaitForALockedRow(t *testing.T) {
 			env.Empty(env.Claims(""))
 			return
 		}
-		env.Equal([]storage.Outcome{storage.Done, storage.Skipped, storage.Done}, []storage.Outcome{results[0].Outcome, results[1].Outcome, results[2].Outcome})
+		env.Equal([]storage.Outcome{storage.Done, storage.Skipped, storage.Done}, []storage.Outcome{
+			results[0].Outcome,
+			results[1].Outcome,
+			results[2].Outcome,
+		})
 		env.Len(env.Claims(""), 2)
+
 		_, err = claimStore.Release(env.Ctx, releases)
 		env.NoError(err)
 		env.Empty(env.Claims(""))
@@ -295,16 +337,19 @@ func TestAReleaseIsAnnouncedOnlyIfSomebodyWaits(t *testing.T) {
 		env.OpenStores()
 		ctx, stop := context.WithCancel(env.Ctx)
 		defer stop()
-		claimStore, woken := claimStorage(env), make(chan storage.Mark, 16)
+		claimStore := claimStorage(env)
+		woken := make(chan storage.Mark, 16)
 		listener := env.Go(func() error { return claimStore.Listen(ctx, func(mark storage.Mark) { woken <- mark }) })
 		env.Zero(harness.Await(env, woken))
 
 		env.MustRelease(env.MustAcquire(env.A, "unwanted"))
 		const name = "it's 100% \\ naïve"
 		holder := env.MustAcquire(env.A, name)
-		second, third := env.StartWaiter(env.Ctx, env.B, name), env.StartWaiter(env.Ctx, env.B, name)
+		second := env.StartWaiter(env.Ctx, env.B, name)
+		third := env.StartWaiter(env.Ctx, env.B, name)
 		env.MustRelease(holder) // from the key row
 		env.EqualValues(holder.Fence(), harness.Await(env, woken))
+
 		next := env.AwaitGrant(second)
 		slot := env.Number(`SELECT slot FROM dblock_locks WHERE fence = ?`, next.Fence())
 		env.MustRelease(next) // from a ticket's row
@@ -324,7 +369,8 @@ func TestAListenerGivesWayToTheApplication(t *testing.T) {
 	harness.On(t, func(env *harness.Env) {
 		env.OpenStores()
 		env.DB.SetMaxOpenConns(3)
-		claimStore, woken := claimStorage(env), make(chan storage.Mark, 2)
+		claimStore := claimStorage(env)
+		woken := make(chan storage.Mark, 2)
 		listen := func() error { return claimStore.Listen(env.Ctx, func(mark storage.Mark) { woken <- mark }) }
 		listener := env.Go(listen)
 		harness.Await(env, woken)

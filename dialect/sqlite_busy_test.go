@@ -14,20 +14,20 @@ import (
 )
 
 // barePool has SQLite's defaults: no busy timeout, and a rollback journal, with which readers and writers shut each other out.
-func barePool(env *harness.Env, d testdb.Database) *sql.DB {
-	db, err := sql.Open(d.DSN())
+func barePool(env *harness.Env, database testdb.Database) *sql.DB {
+	db, err := sql.Open(database.DSN())
 	env.NoError(err)
 	env.T.Cleanup(func() { _ = db.Close() })
 	return db
 }
 
-func waitingPool(env *harness.Env, d testdb.Database) *sql.DB {
-	return barePool(env, d.With("_pragma", "busy_timeout(60000)"))
+func waitingPool(env *harness.Env, database testdb.Database) *sql.DB {
+	return barePool(env, database.With("_pragma", "busy_timeout(60000)"))
 }
 
 // lockFileBriefly has another pool begin a transaction with these statements, and end it a moment later.
-func lockFileBriefly(env *harness.Env, d testdb.Database, statements string) {
-	other := waitingPool(env, d)
+func lockFileBriefly(env *harness.Env, database testdb.Database, statements string) {
+	other := waitingPool(env, database)
 	_, err := other.ExecContext(env.Ctx, statements)
 	env.NoError(err)
 	time.AfterFunc(200*time.Millisecond, func() { _ = other.Close() })
@@ -54,8 +54,8 @@ func TestABusyFileIsNotTakenForAMissingTable(t *testing.T) {
 			},
 		} {
 			env.T.Log(name)
-			d := testdb.SQLite.New(env.T)
-			db := barePool(env, d)
+			database := testdb.SQLite.New(env.T)
+			db := barePool(env, database)
 			store := env.StoreOn(db)
 			// This connection reads the schema now, and is the pool's only one once there are more tables.
 			behind, err := db.Conn(env.Ctx)
@@ -68,7 +68,7 @@ func TestABusyFileIsNotTakenForAMissingTable(t *testing.T) {
 			env.NoError(err)
 			db.SetMaxIdleConns(0)
 			db.SetMaxIdleConns(1)
-			lockFileBriefly(env, d, `BEGIN EXCLUSIVE`)
+			lockFileBriefly(env, database, `BEGIN EXCLUSIVE`)
 			env.NoError(behind.Close())
 			use(box, db)
 		}
@@ -79,8 +79,8 @@ func TestSQLitesBranchWaitsForAReaderToCommit(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
 		env.OpenStores()
-		d := testdb.SQLite.New(env.T)
-		db := barePool(env, d)
+		database := testdb.SQLite.New(env.T)
+		db := barePool(env, database)
 		_, err := db.ExecContext(env.Ctx, `CREATE TABLE orders (id INTEGER)`)
 		env.NoError(err)
 		coordinator, err := xa.Open(env.Ctx, env.StoreOn(db), map[string]*sql.DB{"own": db})
@@ -88,11 +88,11 @@ func TestSQLitesBranchWaitsForAReaderToCommit(t *testing.T) {
 		env.NoError(coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
 			branch, err := tx.On(ctx, "own")
 			if err == nil {
-				lockFileBriefly(env, d, `BEGIN; SELECT 1 FROM orders`)
+				lockFileBriefly(env, database, `BEGIN; SELECT 1 FROM orders`)
 				_, err = branch.ExecContext(ctx, `INSERT INTO orders VALUES (1)`)
 			}
 			return err
 		}))
-		env.NoError(waitingPool(env, d).QueryRowContext(env.Ctx, `SELECT id FROM orders`).Scan(new(int)))
+		env.NoError(waitingPool(env, database).QueryRowContext(env.Ctx, `SELECT id FROM orders`).Scan(new(int)))
 	}, testdb.SQLite)
 }

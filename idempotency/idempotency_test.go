@@ -31,6 +31,7 @@ func TestAHandlerFinishesAfterItsClientHasLeft(t *testing.T) {
 				fmt.Fprint(w, "charge ", n)
 			}
 		}))
+
 		answered := make(chan struct{})
 		first := serve(env, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			defer close(answered)
@@ -78,19 +79,30 @@ func TestAnAnswerThatInvitesARetryIsNotStored(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		once := middleware(env, env.Store())
-		for i, c := range []struct {
+		for i, test := range []struct {
 			status int
 			header string
 			stored bool
 		}{
-			{429, "Retry-After", false}, {429, "Other", false}, {408, "Other", false}, {425, "Other", false}, {401, "Other", false},
-			{421, "Other", false}, {428, "Other", false}, {409, "Retry-After", false}, {403, "WWW-Authenticate", false}, {503, "Other", false},
-			{202, "Retry-After", true}, {402, "Other", true}, {403, "Other", true}, {409, "Other", true},
+			{429, "Retry-After", false},
+			{429, "Other", false},
+			{408, "Other", false},
+			{425, "Other", false},
+			{401, "Other", false},
+			{421, "Other", false},
+			{428, "Other", false},
+			{409, "Retry-After", false},
+			{403, "WWW-Authenticate", false},
+			{503, "Other", false},
+			{202, "Retry-After", true},
+			{402, "Other", true},
+			{403, "Other", true},
+			{409, "Other", true},
 		} {
 			key := fmt.Sprint(i)
-			env.Equal(c.status, call(once(writing(c.status, "first", c.header, "1")), post(env, key, "/", "")).Code)
+			env.Equal(test.status, call(once(writing(test.status, "first", test.header, "1")), post(env, key, "/", "")).Code)
 			again := call(once(writing(200, "second")), post(env, key, "/", ""))
-			env.Equal(c.stored, again.Body.String() == "first", "%+v", c)
+			env.Equal(test.stored, again.Body.String() == "first", "%+v", test)
 		}
 
 		refused := call(once(completing(env, idempotency.Response{Status: http.StatusTooManyRequests})), post(env, "k", "/", ""))

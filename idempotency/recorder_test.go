@@ -62,33 +62,47 @@ func writing(status int, body string, header ...string) http.HandlerFunc {
 }
 
 func specimens(env *harness.Env) map[string]specimen {
-	made := idempotency.Response{Status: http.StatusCreated, Header: http.Header{"Set-Cookie": {"cart=1"}, "Location": {"/1"}}, Body: []byte("made")}
+	made := idempotency.Response{
+		Status: http.StatusCreated,
+		Header: http.Header{"Set-Cookie": {"cart=1"}, "Location": {"/1"}},
+		Body:   []byte("made"),
+	}
 	return map[string]specimen{
-		"nothing":                         {handler: func(http.ResponseWriter, *http.Request) {}},
-		"only a header":                   {handler: func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("A", "1") }},
-		"sniffed":                         {handler: writing(0, "<html>hello")},
-		"long":                            {handler: writing(201, strings.Repeat("x", 70_000))},
-		"too long":                        {handler: writing(201, strings.Repeat("x", 1<<20+1)), noReplay: true},
-		"not UTF-8":                       {handler: writing(200, "\xff\n", "Name", "caf\xe9", "Name", "<tea>")},
-		"204 with a body":                 {handler: writing(204, "dropped")},
-		"304":                             {handler: writing(304, "", "Etag", `"1"`, "Content-Length", "5")},
-		"redirect":                        {handler: writing(300, "", "Location", "/1")},
-		"a length":                        {handler: writing(200, "12345", "Content-Length", "5")},
-		"past its length":                 {handler: writing(200, "123456", "Content-Length", "5")},
-		"short of it":                     {handler: writing(200, "1234", "Content-Length", "5")},
-		"an error":                        {handler: writing(502, "down", "Set-Cookie", "a=1"), outer: setting("Set-Cookie", "session=1"), noReplay: true},
-		"two cookies":                     {handler: writing(200, "ok", "Set-Cookie", "cart=1"), outer: setting("Set-Cookie", "session=1")},
+		"nothing":         {handler: func(http.ResponseWriter, *http.Request) {}},
+		"only a header":   {handler: func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("A", "1") }},
+		"sniffed":         {handler: writing(0, "<html>hello")},
+		"long":            {handler: writing(201, strings.Repeat("x", 70_000))},
+		"too long":        {handler: writing(201, strings.Repeat("x", 1<<20+1)), noReplay: true},
+		"not UTF-8":       {handler: writing(200, "\xff\n", "Name", "caf\xe9", "Name", "<tea>")},
+		"204 with a body": {handler: writing(204, "dropped")},
+		"304":             {handler: writing(304, "", "Etag", `"1"`, "Content-Length", "5")},
+		"redirect":        {handler: writing(300, "", "Location", "/1")},
+		"a length":        {handler: writing(200, "12345", "Content-Length", "5")},
+		"past its length": {handler: writing(200, "123456", "Content-Length", "5")},
+		"short of it":     {handler: writing(200, "1234", "Content-Length", "5")},
+		"an error": {
+			handler:  writing(502, "down", "Set-Cookie", "a=1"),
+			outer:    setting("Set-Cookie", "session=1"),
+			noReplay: true,
+		},
+		"two cookies": {
+			handler: writing(200, "ok", "Set-Cookie", "cart=1"),
+			outer:   setting("Set-Cookie", "session=1"),
+		},
 		"added to":                        {handler: writing(200, "ok", "Link", "</b>"), outer: setting("Link", "</a>")},
 		"compressed":                      {handler: compress(writing(200, "tea")).ServeHTTP, outer: setting("Vary", "Origin")},
 		"compressed after":                {handler: writing(200, "tea"), outer: compress},
 		"completed":                       {handler: completing(env, made), outer: setting("Set-Cookie", "session=1")},
 		"completed, and compressed after": {handler: completing(env, made), outer: compress},
 		"completed, and compressed":       {handler: compress(completing(env, made)).ServeHTTP, noReplay: true},
-		"an outer header is read and deleted": {outer: setting("Request-Id", "7"), handler: func(w http.ResponseWriter, _ *http.Request) {
-			id := w.Header().Get("Request-Id")
-			w.Header().Del("Request-Id")
-			fmt.Fprint(w, id)
-		}},
+		"an outer header is read and deleted": {
+			outer: setting("Request-Id", "7"),
+			handler: func(w http.ResponseWriter, _ *http.Request) {
+				id := w.Header().Get("Request-Id")
+				w.Header().Del("Request-Id")
+				fmt.Fprint(w, id)
+			},
+		},
 		"suppressed and odd names": {handler: func(w http.ResponseWriter, _ *http.Request) {
 			w.Header()["Content-Type"] = nil
 			w.Header()["lower-case"] = []string{""}
@@ -179,7 +193,8 @@ func TestTheFirstResponseIsByteForByteTheHandlers(t *testing.T) {
 		once := middleware(env, env.Store())
 		for name, specimen := range specimens(env) {
 			bare, guarded := specimen.pair(once)
-			want, got := wire(env, serve(env, bare), name), wire(env, serve(env, guarded), name)
+			want := wire(env, serve(env, bare), name)
+			got := wire(env, serve(env, guarded), name)
 			assert.True(env.T, want == got, "%s:\nwant %.400q\ngot  %.400q", name, want, got)
 		}
 	})
@@ -227,7 +242,8 @@ func TestTheFirstResponseIsTheHandlersOverHTTP2(t *testing.T) {
 			bare, guarded := specimen.pair(once)
 			routes.Handle(path+"/bare", bare)
 			routes.Handle(path, guarded)
-			want, got := send(server, post(env, name, path+"/bare", "tea")), send(server, post(env, name, path, "tea"))
+			want := send(server, post(env, name, path+"/bare", "tea"))
+			got := send(server, post(env, name, path, "tea"))
 			want.header.Del("Date")
 			got.header.Del("Date")
 			assert.Equal(env.T, want, got, name)
@@ -248,6 +264,7 @@ func TestAFlushReachesTheClientWhileTheHandlerRuns(t *testing.T) {
 			}
 			fmt.Fprintln(w, "done")
 		})))
+
 		r := post(env, "k", server.URL, "")
 		r.RequestURI = ""
 		response, err := server.Client().Do(r)
@@ -257,6 +274,7 @@ func TestAFlushReachesTheClientWhileTheHandlerRuns(t *testing.T) {
 		line, err := lines.ReadString('\n')
 		env.NoError(err)
 		env.Equal("working\n", line)
+
 		close(heard)
 		_, err = io.ReadAll(lines)
 		env.NoError(err)

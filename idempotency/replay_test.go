@@ -27,12 +27,12 @@ func wrapHandler(env *harness.Env, store *dblock.Store, handle http.HandlerFunc,
 }
 
 // serveRequest makes a request that is given as "METHOD URL BODY".
-func serveRequest(ctx context.Context, h http.Handler, request string, keys ...string) *httptest.ResponseRecorder {
+func serveRequest(ctx context.Context, handler http.Handler, request string, keys ...string) *httptest.ResponseRecorder {
 	parts := strings.SplitN(request+" ", " ", 3)
 	r := httptest.NewRequestWithContext(ctx, parts[0], parts[1], strings.NewReader(strings.TrimSpace(parts[2])))
 	r.Header["Idempotency-Key"] = keys
 	w := httptest.NewRecorder()
-	h.ServeHTTP(w, r)
+	handler.ServeHTTP(w, r)
 	return w
 }
 
@@ -56,27 +56,33 @@ func TestARepeatedRequestGetsTheStoredResponse(t *testing.T) {
 			w.Header().Set("Late", "ignored")
 			fmt.Fprintf(w, "%d %s\n\xff", calls.Add(1), body)
 		}
-		a, b := wrapHandler(env, env.A, handle, idempotency.MaxBody(10)), wrapHandler(env, env.B, handle, idempotency.Optional())
-		first, again := serveRequest(env.Ctx, a, "POST /orders tea", `k\1`), serveRequest(env.Ctx, b, "POST /orders tea", `"k\\1"`)
+
+		handlerA := wrapHandler(env, env.A, handle, idempotency.MaxBody(10))
+		handlerB := wrapHandler(env, env.B, handle, idempotency.Optional())
+		first := serveRequest(env.Ctx, handlerA, "POST /orders tea", `k\1`)
+		again := serveRequest(env.Ctx, handlerB, "POST /orders tea", `"k\\1"`)
 		env.Equal(http.Header{"Location": {"/a", "/b"}}, first.Header())
 		env.Equal(http.Header{"Location": {"/a", "/b"}, "Idempotent-Replayed": {"true"}}, again.Header())
+
 		for _, w := range []*httptest.ResponseRecorder{first, again} {
 			env.Equal(http.StatusCreated, w.Code)
 			env.Equal("1 tea\n\xff", w.Body.String())
 		}
 		for _, other := range []string{"POST /orders milk", "POST /orders?x tea", "PUT /orders tea"} {
-			requireProblem(env, http.StatusUnprocessableEntity, serveRequest(env.Ctx, a, other, `k\1`))
+			requireProblem(env, http.StatusUnprocessableEntity, serveRequest(env.Ctx, handlerA, other, `k\1`))
 		}
 		for _, keys := range [][]string{nil, {""}, {`""`}, {`"open`}, {"é"}, {strings.Repeat("k", 256)}, {"1", "2"}} {
-			requireProblem(env, http.StatusBadRequest, serveRequest(env.Ctx, a, "POST /orders tea", keys...))
+			requireProblem(env, http.StatusBadRequest, serveRequest(env.Ctx, handlerA, "POST /orders tea", keys...))
 		}
-		requireProblem(env, http.StatusRequestEntityTooLarge, serveRequest(env.Ctx, a, "POST /orders a great deal of tea", "large"))
+		requireProblem(env, http.StatusRequestEntityTooLarge,
+			serveRequest(env.Ctx, handlerA, "POST /orders a great deal of tea", "large"))
 		env.EqualValues(1, calls.Load())
 
-		env.Equal("2 tea\n\xff", serveRequest(env.Ctx, a, "POST http://eve@shop/orders tea", `k\1`).Body.String(), "another client has keys of its own")
-		env.Equal("3 \n\xff", serveRequest(env.Ctx, a, "GET /orders", `k\1`).Body.String())
-		env.Equal("4 \n\xff", serveRequest(env.Ctx, a, "DELETE /orders").Body.String())
-		env.Equal("5 \n\xff", serveRequest(env.Ctx, b, "POST /orders").Body.String())
+		env.Equal("2 tea\n\xff", serveRequest(env.Ctx, handlerA, "POST http://eve@shop/orders tea", `k\1`).Body.String(),
+			"another client has keys of its own")
+		env.Equal("3 \n\xff", serveRequest(env.Ctx, handlerA, "GET /orders", `k\1`).Body.String())
+		env.Equal("4 \n\xff", serveRequest(env.Ctx, handlerA, "DELETE /orders").Body.String())
+		env.Equal("5 \n\xff", serveRequest(env.Ctx, handlerB, "POST /orders").Body.String())
 		_, err := idempotency.Middleware(env.A, nil)
 		env.ErrorIs(err, dblock.ErrInvalid)
 	})
@@ -87,13 +93,15 @@ func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		steps := make(chan http.HandlerFunc, 1)
-		h := wrapHandler(env, env.A, func(w http.ResponseWriter, r *http.Request) { (<-steps)(w, r) }, idempotency.FinishWithin(time.Millisecond))
+		handler := wrapHandler(env, env.A, func(w http.ResponseWriter, r *http.Request) {
+			(<-steps)(w, r)
+		}, idempotency.FinishWithin(time.Millisecond))
 		for range 5 {
 			steps <- func(http.ResponseWriter, *http.Request) { panic("ouch") }
-			env.Panics(func() { serveRequest(env.Ctx, h, "POST /", "k") })
+			env.Panics(func() { serveRequest(env.Ctx, handler, "POST /", "k") })
 		}
 		steps <- func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "down", http.StatusBadGateway) }
-		env.Equal("down\n", serveRequest(env.Ctx, h, "POST /", "k").Body.String())
+		env.Equal("down\n", serveRequest(env.Ctx, handler, "POST /", "k").Body.String())
 		for _, status := range []int{http.StatusContinue, http.StatusBadRequest} { // the client leaves, and the handler runs out of time
 			gone, leave := context.WithCancel(env.Ctx)
 			steps <- func(w http.ResponseWriter, r *http.Request) {
@@ -101,7 +109,7 @@ func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 				<-r.Context().Done()
 				w.WriteHeader(status)
 			}
-			env.NotEqual(http.StatusOK, serveRequest(gone, h, "POST /", "k").Code)
+			env.NotEqual(http.StatusOK, serveRequest(gone, handler, "POST /", "k").Code)
 		}
 
 		steps <- func(w http.ResponseWriter, _ *http.Request) {
@@ -109,7 +117,7 @@ func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 			http.Error(w, "declined", http.StatusPaymentRequired)
 		}
 		for range 2 {
-			env.Equal(http.StatusPaymentRequired, serveRequest(env.Ctx, h, "POST /", "k").Code)
+			env.Equal(http.StatusPaymentRequired, serveRequest(env.Ctx, handler, "POST /", "k").Code)
 		}
 
 		for _, size := range []int{1 << 20, 3 << 20} {
@@ -118,11 +126,11 @@ func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 					_, _ = w.Write(bytes.Repeat([]byte("x"), 1<<19))
 				}
 			}
-			env.Equal(size, serveRequest(env.Ctx, h, "POST /", fmt.Sprint(size)).Body.Len())
-			requireProblem(env, http.StatusGone, serveRequest(env.Ctx, h, "POST /", fmt.Sprint(size)))
+			env.Equal(size, serveRequest(env.Ctx, handler, "POST /", fmt.Sprint(size)).Body.Len())
+			requireProblem(env, http.StatusGone, serveRequest(env.Ctx, handler, "POST /", fmt.Sprint(size)))
 		}
 		env.NoError(env.A.Close())
-		requireProblem(env, http.StatusServiceUnavailable, serveRequest(env.Ctx, h, "POST /", "k"))
+		requireProblem(env, http.StatusServiceUnavailable, serveRequest(env.Ctx, handler, "POST /", "k"))
 	})
 }
 
@@ -132,10 +140,15 @@ func TestAResponseCommitsWithItsHandlersWrites(t *testing.T) {
 		env.OpenStores()
 		env.Exec(`CREATE TABLE effects (n BIGINT)`)
 		var calls atomic.Int64
-		h := wrapHandler(env, env.A, func(w http.ResponseWriter, r *http.Request) {
+		handler := wrapHandler(env, env.A, func(w http.ResponseWriter, r *http.Request) {
 			n := calls.Add(1)
 			w.Header().Set("Early", "kept")
-			response := idempotency.Response{Status: http.StatusCreated, Header: http.Header{"Location": {"/1"}}, Body: []byte("made")}
+			response := idempotency.Response{
+				Status: http.StatusCreated,
+				Header: http.Header{"Location": {"/1"}},
+				Body:   []byte("made"),
+			}
+
 			_ = env.Transact(func(tx *sql.Tx) error {
 				_, err := tx.ExecContext(r.Context(), `INSERT INTO effects VALUES (1)`)
 				err = errors.Join(err, idempotency.Complete(r.Context(), tx, response))
@@ -150,9 +163,10 @@ func TestAResponseCommitsWithItsHandlersWrites(t *testing.T) {
 				http.Error(w, "the commit's reply was lost", http.StatusInternalServerError)
 			}
 		})
-		requireProblem(env, http.StatusInternalServerError, serveRequest(env.Ctx, h, "POST /", "k"))
+		requireProblem(env, http.StatusInternalServerError, serveRequest(env.Ctx, handler, "POST /", "k"))
+
 		for range 2 {
-			w := serveRequest(env.Ctx, h, "POST /", "k")
+			w := serveRequest(env.Ctx, handler, "POST /", "k")
 			env.Equal("201 made /1 kept\n", fmt.Sprintln(w.Code, w.Body, w.Header().Get("Location"), w.Header().Get("Early")))
 		}
 		env.EqualValues(2, calls.Load())

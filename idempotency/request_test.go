@@ -33,8 +33,10 @@ func TestARetryMayBringAFreshToken(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		once := middleware(env, env.Store())
-		call(once(writing(200, "first", "Vary", "Authorization, Cookie")), post(env, "k", "/", "", "Authorization", "Bearer old", "Traceparent", "1"))
-		env.Equal("first", call(once(&counter{}), post(env, "k", "/", "", "Authorization", "Bearer new", "Traceparent", "2")).Body.String())
+		call(once(writing(200, "first", "Vary", "Authorization, Cookie")),
+			post(env, "k", "/", "", "Authorization", "Bearer old", "Traceparent", "1"))
+		env.Equal("first",
+			call(once(&counter{}), post(env, "k", "/", "", "Authorization", "Bearer new", "Traceparent", "2")).Body.String())
 	})
 }
 
@@ -56,7 +58,7 @@ func TestWhichRequestsAreTheSame(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		guarded := middleware(env, env.Store())(writing(200, "ok", "Vary", "Account"))
-		for i, c := range []struct {
+		for i, test := range []struct {
 			name, first, second string
 			same                bool
 		}{
@@ -73,12 +75,15 @@ func TestWhichRequestsAreTheSame(t *testing.T) {
 			{"User-Agent", "1", "2", true},
 		} {
 			serveRequest := func(value string) int {
-				r := post(env, fmt.Sprint(i), "/", "tea", c.name, value)
+				r := post(env, fmt.Sprint(i), "/", "tea", test.name, value)
 				r.Host = r.Header.Get("Host")
 				return call(guarded, r).Code
 			}
-			env.Equal(http.StatusOK, serveRequest(c.first))
-			env.Equal(map[bool]int{true: http.StatusOK, false: http.StatusUnprocessableEntity}[c.same], serveRequest(c.second), "%+v", c)
+			env.Equal(http.StatusOK, serveRequest(test.first))
+			env.Equal(map[bool]int{
+				true:  http.StatusOK,
+				false: http.StatusUnprocessableEntity,
+			}[test.same], serveRequest(test.second), "%+v", test)
 		}
 	})
 }

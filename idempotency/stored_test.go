@@ -31,7 +31,8 @@ func TestKeysOfTheEarlierReleaseAreReplayed(t *testing.T) {
 		store := env.Store()
 		guarded := http.StripPrefix("/charges", middleware(env, store)(&counter{}))
 
-		asEarlierRelease(env, store, "plain", "/42", "tea", `{"status":201,"header":{"Location":["/1"],"Set-Cookie":["session=1"]}}`+"\nmade")
+		asEarlierRelease(env, store, "plain", "/42", "tea",
+			`{"status":201,"header":{"Location":["/1"],"Set-Cookie":["session=1"]}}`+"\nmade")
 		w := call(guarded, post(env, "plain", "/charges/42", "tea"))
 		env.Equal("201 made", fmt.Sprint(w.Code, " ", w.Body))
 		env.Equal(http.Header{"Location": {"/1"}, "Idempotent-Replayed": {"true"}}, w.Header())
@@ -74,7 +75,8 @@ func TestCookiesAreNeverStored(t *testing.T) {
 			"completed": completing(env, idempotency.Response{Header: cookies}),
 		} {
 			guarded := setting("Set-Cookie", "outer=1")(once(handler))
-			env.Equal([]string{"outer=1", "session=hunter2"}, call(guarded, post(env, key, "/", "")).Header().Values("Set-Cookie"), key)
+			env.Equal([]string{"outer=1", "session=hunter2"},
+				call(guarded, post(env, key, "/", "")).Header().Values("Set-Cookie"), key)
 			env.Equal([]string{"outer=1"}, call(guarded, post(env, key, "/", "")).Header().Values("Set-Cookie"), key)
 			stored, _ := asEarlierRelease(env, store, key, "/", "", "")
 			env.NotContains(string(stored), "hunter2", key)

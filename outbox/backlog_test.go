@@ -32,18 +32,22 @@ func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
 		type reader func(ctx context.Context, handle func(context.Context, outbox.Message) error) error
 		options := []outbox.Option{outbox.Workers(1), outbox.BatchSize(2)}
 		byConsume := func(ctx context.Context, handle func(context.Context, outbox.Message) error) error {
-			return box.Consume(ctx, "t", "g", func(ctx context.Context, d *outbox.Delivery) error { return handle(ctx, d.Message) }, options...)
+			return box.Consume(ctx, "t", "g", func(ctx context.Context, d *outbox.Delivery) error {
+				return handle(ctx, d.Message)
+			}, options...)
 		}
 		byRelay := func(ctx context.Context, handle func(context.Context, outbox.Message) error) error {
-			return box.Relay(ctx, "t", "g", func(ctx context.Context, batch []outbox.Message) error { return handle(ctx, batch[0]) }, options...)
+			return box.Relay(ctx, "t", "g", func(ctx context.Context, batch []outbox.Message) error {
+				return handle(ctx, batch[0])
+			}, options...)
 		}
 
 		// cost returns how much the database reads to deliver 20 messages. Those that are due later are left.
 		cost := func(read reader) int64 {
 			return meter.Cost(func() {
 				var handled atomic.Int64
-				handle := func(ctx context.Context, m outbox.Message) error {
-					if m.ID == "dead/head" {
+				handle := func(ctx context.Context, message outbox.Message) error {
+					if message.ID == "dead/head" {
 						return dblock.Permanent(errBoom)
 					}
 					if handled.Add(1) > 20 {
@@ -51,11 +55,13 @@ func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
 					}
 					return ctx.Err()
 				}
+
 				stop := env.Start(func(ctx context.Context) error { return read(ctx, handle) })
 				env.Until("they have come", func() bool { return handled.Load() > 20 })
 				env.ErrorIs(stop(), context.Canceled)
 			})
 		}
+
 		analyze := func() {
 			env.Exec(env.Engine.Analyze("dblock_outbox_deliveries"))
 		}
@@ -81,7 +87,8 @@ func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
 			{key: "i + 10000", state: 0, due: time.Now().UnixMicro()},
 		} {
 			env.Exec(fmt.Sprintf(`INSERT INTO dblock_outbox_deliveries (queue, state, due, size, created, work_key, id, headers, payload)
-			SELECT %d, %d, %d, 0, 1, %s, %s, %s, %[6]s FROM %s`, queue, kind.state, kind.due, env.Engine.Bytes(kind.key), env.Engine.Bytes("i"), env.Engine.Bytes("'{}'"), testdb.Numbers(4)))
+			SELECT %d, %d, %d, 0, 1, %s, %s, %s, %[6]s FROM %s`, queue, kind.state, kind.due, env.Engine.Bytes(kind.key),
+				env.Engine.Bytes("i"), env.Engine.Bytes("'{}'"), testdb.Numbers(4)))
 		}
 		for range 2 {
 			env.Less(cost(byConsume), 3*small+2000, "Consume")
@@ -94,14 +101,16 @@ func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
 func TestLoadMessagesBehindADeadOneAreMovedOutOfTheWay(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, got := open(env, env.A), make(chan string, 10)
+		box := open(env, env.A)
+		got := make(chan string, 10)
 		ids := []string{"k/dead"}
 		for i := range env.Scaled(3000) {
 			ids = append(ids, fmt.Sprint("k/", i))
 		}
 		env.NoError(box.PublishNow(env.Ctx, messages(append(ids, "free")...)...))
-		subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
-			if got <- d.ID; d.ID == "k/dead" {
+		subscribeAndConsume(env, box, func(_ context.Context, delivery *outbox.Delivery) error {
+			got <- delivery.ID
+			if delivery.ID == "k/dead" {
 				return dblock.Permanent(errBoom)
 			}
 			return nil
@@ -109,6 +118,7 @@ func TestLoadMessagesBehindADeadOneAreMovedOutOfTheWay(t *testing.T) {
 		env.Equal([]string{"k/dead", "free"}, harness.AwaitN(env, got, 2))
 		awaitBacklog(env, box, "g", len(ids)-1, 1)
 		env.Zero(env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state = 0`))
+
 		n, err := box.Purge(env.Ctx, "t", "g")
 		env.NoError(err)
 		env.Equal(len(ids), n)
@@ -130,7 +140,10 @@ func TestLoadAConsumerHoldsOnlySoManyBytes(t *testing.T) {
 			<-finish
 			return nil
 		}, outbox.Workers(1000))
-		env.Until("all are given out, and it is full", func() bool { return inside.Load() >= 32 && env.CountRows("dblock_outbox") == 0 })
+
+		env.Until("all are given out, and it is full", func() bool {
+			return inside.Load() >= 32 && env.CountRows("dblock_outbox") == 0
+		})
 		time.Sleep(500 * time.Millisecond)
 		env.EqualValues(32, inside.Load())
 		close(finish)
@@ -149,16 +162,17 @@ func TestLoadIdleGroupsShareOneRead(t *testing.T) {
 		}
 		env.Until("all are up", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_locks WHERE state = 1`) == groups })
 		var sharedReads, others atomic.Int64
-		tap.Intercept(func(st faults.Statement) error {
-			if strings.Contains(st.SQL, "DISTINCT") {
+		tap.Intercept(func(statement faults.Statement) error {
+			if strings.Contains(statement.SQL, "DISTINCT") {
 				sharedReads.Add(1)
-			} else if strings.Contains(st.SQL, "dblock_outbox") {
+			} else if strings.Contains(statement.SQL, "dblock_outbox") {
 				others.Add(1)
 			}
-			return st.Run()
+			return statement.Run()
 		})
 		env.Until("four reads in a row are all that it does", func() bool {
-			from, before := sharedReads.Load(), others.Load()
+			from := sharedReads.Load()
+			before := others.Load()
 			env.Until("it has read", func() bool { return sharedReads.Load() >= from+4 })
 			return others.Load() == before
 		})
@@ -207,7 +221,9 @@ func TestLoadPendingMessagesSurviveADumpAndARestore(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
 		box := open(env, env.A)
-		stop := subscribeAndConsume(env, box, func(context.Context, *outbox.Delivery) error { return outbox.RetryAfter(time.Hour, errBoom) })
+		stop := subscribeAndConsume(env, box, func(context.Context, *outbox.Delivery) error {
+			return outbox.RetryAfter(time.Hour, errBoom)
+		})
 		publish(env, box, "k/1", "k/2")
 		env.Logged("a delivery failed")
 		env.ErrorIs(stop(), context.Canceled)
@@ -216,7 +232,8 @@ func TestLoadPendingMessagesSurviveADumpAndARestore(t *testing.T) {
 		env.NoError(env.B.Close())
 
 		env.Use(dumpAndRestore(env))
-		box, got := open(env, env.A), make(chan string, 10)
+		box = open(env, env.A)
+		got := make(chan string, 10)
 		publish(env, box, "k/4")
 		harness.AdvanceStores(time.Hour, env.A)
 		subscribeAndConsume(env, box, idsTo(got))
@@ -227,14 +244,16 @@ func TestLoadPendingMessagesSurviveADumpAndARestore(t *testing.T) {
 func TestLoadSessionsThatAreSetAnyWay(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.EachSessionSetting(func(env *harness.Env) {
-			box, got := open(env, env.A), make(chan string, 10)
-			stop := subscribeAndConsume(env, box, func(ctx context.Context, d *outbox.Delivery) error {
-				if d.ID == "k/dead" {
+			box := open(env, env.A)
+			got := make(chan string, 10)
+			stop := subscribeAndConsume(env, box, func(ctx context.Context, delivery *outbox.Delivery) error {
+				if delivery.ID == "k/dead" {
 					return dblock.Permanent(errBoom)
 				}
-				got <- d.ID + string(d.Payload)
-				return env.Transact(func(tx *sql.Tx) error { return d.Complete(ctx, tx) })
+				got <- delivery.ID + string(delivery.Payload)
+				return env.Transact(func(tx *sql.Tx) error { return delivery.Complete(ctx, tx) })
 			})
+
 			all := messages("k/dead", "k/1", "k/2")
 			all[2].Payload = []byte("\xbf'\\\x00")
 			env.NoError(env.Transact(func(tx *sql.Tx) error { return box.Publish(env.Ctx, tx, all...) }))
@@ -245,6 +264,7 @@ func TestLoadSessionsThatAreSetAnyWay(t *testing.T) {
 			env.Equal([]string{"k/1", "k/2\xbf'\\\x00"}, harness.AwaitN(env, got, 2))
 			awaitBacklog(env, box, "g", 0, 0)
 			env.ErrorIs(stop(), context.Canceled)
+
 			env.NoError(box.Subscribe(env.Ctx, "t", "late"))
 			env.Equal(3, allStats(env, box)[1].Pending)
 			_, err = box.Purge(env.Ctx, "t", "late")

@@ -26,7 +26,7 @@ import (
 // These tests are of what becomes of a delivery that fails, is completed, or is cut short.
 
 // writeAndComplete writes a row and completes the delivery, in db.
-func writeAndComplete(env *harness.Env, ctx context.Context, db *sql.DB, d *outbox.Delivery) error {
+func writeAndComplete(env *harness.Env, ctx context.Context, db *sql.DB, delivery *outbox.Delivery) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func writeAndComplete(env *harness.Env, ctx context.Context, db *sql.DB, d *outb
 	if _, err := tx.ExecContext(ctx, `INSERT INTO effects VALUES (1)`); err != nil {
 		return err
 	}
-	if err := d.Complete(ctx, tx); err != nil {
+	if err := delivery.Complete(ctx, tx); err != nil {
 		return err
 	}
 	return tx.Commit()
@@ -46,13 +46,14 @@ func TestEveryKindOfFailureUsesAnAttemptAndIsRecorded(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		events := make(chan dblock.Event, 100)
-		box := open(env, env.Store(dblock.WithObserver(func(e dblock.Event) {
-			if e.Kind == dblock.EventDelivery && (e.Run == "error" || e.Run == "fine") {
-				events <- e
+		box := open(env, env.Store(dblock.WithObserver(func(event dblock.Event) {
+			if event.Kind == dblock.EventDelivery && (event.Run == "error" || event.Run == "fine") {
+				events <- event
 			}
 		})))
-		subscribeAndConsume(env, box, func(ctx context.Context, d *outbox.Delivery) error {
-			switch d.ID {
+
+		subscribeAndConsume(env, box, func(ctx context.Context, delivery *outbox.Delivery) error {
+			switch delivery.ID {
 			case "panic":
 				panic("ouch")
 			case "exit":
@@ -69,22 +70,36 @@ func TestEveryKindOfFailureUsesAnAttemptAndIsRecorded(t *testing.T) {
 			}
 			return nil
 		}, outbox.Backoff(0, time.Millisecond), outbox.Timeout(20*time.Millisecond), outbox.Workers(2))
+
 		all := messages("panic", "exit", "nil pointer", "timeout", "text", "fine")
 		all = append(all, outbox.Message{Topic: "t", ID: "error", Payload: []byte("private")})
 		env.NoError(box.PublishNow(env.Ctx, all...))
 		awaitBacklog(env, box, "g", 0, 6)
 		dead := deadLetters(env, box)
-		for id, says := range map[string]string{"panic": "ouch", "exit": "goroutine", "nil pointer": "panicked", "timeout": "deadline", "text": `a\0bé`, "error": "boom"} {
+		for id, says := range map[string]string{
+			"panic":       "ouch",
+			"exit":        "goroutine",
+			"nil pointer": "panicked",
+			"timeout":     "deadline",
+			"text":        `a\0bé`,
+			"error":       "boom",
+		} {
 			env.Equal(3, dead[id].Attempts, id)
 			env.Contains(dead[id].Error, says)
 			env.True(utf8.ValidString(dead[id].Error) && len(dead[id].Error) <= 1024)
 		}
+
 		var seen []string
 		for range 4 {
-			e := harness.Await(env, events)
-			seen = append(seen, fmt.Sprintln(e.Name, e.Group, e.Run, e.Attempt, e.State, e.Err))
+			event := harness.Await(env, events)
+			seen = append(seen, fmt.Sprintln(event.Name, event.Group, event.Run, event.Attempt, event.State, event.Err))
 		}
-		env.ElementsMatch([]string{"t g fine 1 succeeded <nil>\n", "t g error 1 retrying boom\n", "t g error 2 retrying boom\n", "t g error 3 failed boom\n"}, seen)
+		env.ElementsMatch([]string{
+			"t g fine 1 succeeded <nil>\n",
+			"t g error 1 retrying boom\n",
+			"t g error 2 retrying boom\n",
+			"t g error 3 failed boom\n",
+		}, seen)
 		env.Logged("a message is dead")
 		env.NotContains(env.Log(), "private")
 	})
@@ -94,9 +109,10 @@ func TestTheDefaultPausesAddUpToAboutADay(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, attempts := open(env, env.A), make(chan int, 100)
-		subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
-			attempts <- d.Attempt
+		box := open(env, env.A)
+		attempts := make(chan int, 100)
+		subscribeAndConsume(env, box, func(_ context.Context, delivery *outbox.Delivery) error {
+			attempts <- delivery.Attempt
 			return errBoom
 		})
 		publish(env, box, "1")
@@ -122,19 +138,22 @@ func TestAKeyWaitsForAHandlerThatHasTimedOut(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, got, finish := open(env, env.A), make(chan string, 10), make(chan struct{})
-		for _, b := range []*outbox.Box{box, open(env, env.B)} {
-			subscribeAndConsume(env, b, func(ctx context.Context, d *outbox.Delivery) error {
-				if d.ID == "k/1" && d.Attempt == 1 {
+		box := open(env, env.A)
+		got := make(chan string, 10)
+		finish := make(chan struct{})
+		for _, consumerBox := range []*outbox.Box{box, open(env, env.B)} {
+			subscribeAndConsume(env, consumerBox, func(ctx context.Context, delivery *outbox.Delivery) error {
+				if delivery.ID == "k/1" && delivery.Attempt == 1 {
 					<-ctx.Done()
 					got <- "timed out"
 					<-finish
 					return ctx.Err()
 				}
-				got <- d.ID
+				got <- delivery.ID
 				return nil
 			}, outbox.Timeout(10*time.Millisecond), outbox.Backoff(0))
 		}
+
 		publish(env, box, "k/1", "k/2")
 		env.Equal("timed out", harness.Await(env, got))
 		publish(env, box, "free")
@@ -149,17 +168,22 @@ func TestAHandlerMayTakeManyTTLs(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		const ttl = time.Second
-		box, got, finish := open(env, env.A), make(chan string, 100), make(chan struct{})
-		for _, b := range []*outbox.Box{box, open(env, env.B)} {
-			subscribeAndConsume(env, b, func(ctx context.Context, d *outbox.Delivery) error {
-				if got <- d.ID; d.ID == "slow/1" {
+		box := open(env, env.A)
+		got := make(chan string, 100)
+		finish := make(chan struct{})
+		for _, consumerBox := range []*outbox.Box{box, open(env, env.B)} {
+			subscribeAndConsume(env, consumerBox, func(ctx context.Context, delivery *outbox.Delivery) error {
+				got <- delivery.ID
+				if delivery.ID == "slow/1" {
 					<-finish
 				}
 				return ctx.Err()
 			}, outbox.TTL(ttl), outbox.Workers(1))
 		}
+
 		publish(env, box, "a", "b", "slow/1", "slow/2", "c", "d")
-		env.ElementsMatch([]string{"a", "b", "slow/1", "c", "d"}, harness.AwaitN(env, got, 5), "what was taken ahead is handed back")
+		env.ElementsMatch([]string{"a", "b", "slow/1", "c", "d"}, harness.AwaitN(env, got, 5),
+			"what was taken ahead is handed back")
 		for i := range 8 {
 			time.Sleep(ttl / 2)
 			publish(env, box, fmt.Sprint("other/", i))
@@ -174,16 +198,20 @@ func TestOneOfTenProcessesMakesARetry(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, got := open(env, env.A), make(chan string, 100)
-		stop := subscribeAndConsume(env, box, func(context.Context, *outbox.Delivery) error { return errBoom }, outbox.Backoff(time.Hour))
+		box := open(env, env.A)
+		got := make(chan string, 100)
+		stop := subscribeAndConsume(env, box, func(context.Context, *outbox.Delivery) error {
+			return errBoom
+		}, outbox.Backoff(time.Hour))
 		publish(env, box, "1")
 		env.Logged("a delivery failed")
 		env.ErrorIs(stop(), context.Canceled)
+
 		stores := env.Stores(10)
 		harness.AdvanceStores(time.Hour, stores...)
 		for _, store := range stores {
-			b := open(env, store)
-			env.Start(func(ctx context.Context) error { return b.Consume(ctx, "t", "g", idsTo(got)) })
+			consumerBox := open(env, store)
+			env.Start(func(ctx context.Context) error { return consumerBox.Consume(ctx, "t", "g", idsTo(got)) })
 		}
 		awaitBacklog(env, box, "g", 0, 0)
 		env.Len(got, 1)
@@ -202,26 +230,28 @@ func TestCompleteMakesAnEffectOnce(t *testing.T) {
 		box := open(env, env.StoreOn(env.Database.WithParameters(setting).Open(env.T)))
 		lossy, tap := env.TappedPool()
 		var starts sync.Map
-		problems, kept := make(chan error, 10), make(chan *outbox.Delivery, 1)
-		subscribeAndConsume(env, box, func(ctx context.Context, d *outbox.Delivery) error {
-			starts.Store(d.ID, d.Attempt)
+		problems := make(chan error, 10)
+		kept := make(chan *outbox.Delivery, 1)
+		subscribeAndConsume(env, box, func(ctx context.Context, delivery *outbox.Delivery) error {
+			starts.Store(delivery.ID, delivery.Attempt)
 			switch {
-			case d.ID == "k/twice":
-				err := harness.Concurrently(4, func(int) error { return writeAndComplete(env, ctx, env.DB, d) })
+			case delivery.ID == "k/twice":
+				err := harness.Concurrently(4, func(int) error { return writeAndComplete(env, ctx, env.DB, delivery) })
 				problems <- err
 				return err
-			case d.ID == "k/reply lost":
+			case delivery.ID == "k/reply lost":
 				tap.Once(faults.DropReply)
-				return writeAndComplete(env, ctx, lossy, d)
-			case d.ID == "k/rolled back" && d.Attempt == 1:
-				kept <- d
-				_ = env.Transact(func(tx *sql.Tx) error { return errors.Join(d.Complete(ctx, tx), errBoom) })
+				return writeAndComplete(env, ctx, lossy, delivery)
+			case delivery.ID == "k/rolled back" && delivery.Attempt == 1:
+				kept <- delivery
+				_ = env.Transact(func(tx *sql.Tx) error { return errors.Join(delivery.Complete(ctx, tx), errBoom) })
 				return nil
-			case d.ID == "k/rolled back":
+			case delivery.ID == "k/rolled back":
 				problems <- writeAndComplete(env, ctx, env.DB, <-kept)
 			}
-			return errors.Join(writeAndComplete(env, ctx, env.DB, d), dblock.Permanent(errBoom))
+			return errors.Join(writeAndComplete(env, ctx, env.DB, delivery), dblock.Permanent(errBoom))
 		}, outbox.Backoff(0))
+
 		publish(env, box, "k/twice", "k/reply lost", "k/rolled back", "k/error after")
 		env.ErrorIs(harness.Await(env, problems), dblock.ErrConflict)
 		env.ErrorIs(harness.Await(env, problems), dblock.ErrLost, "an earlier attempt is too late")
@@ -239,15 +269,17 @@ func TestATransactionThatOutlivesItsHandlerDecides(t *testing.T) {
 	// SQLite has one writer.
 	harness.Servers(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, got, open := open(env, env.A), make(chan string, 10), make(chan *sql.Tx)
-		subscribeAndConsume(env, box, func(ctx context.Context, d *outbox.Delivery) error {
-			if !strings.HasSuffix(d.ID, "/open") || d.Attempt > 1 {
-				got <- d.ID
+		box := open(env, env.A)
+		got := make(chan string, 10)
+		open := make(chan *sql.Tx)
+		subscribeAndConsume(env, box, func(ctx context.Context, delivery *outbox.Delivery) error {
+			if !strings.HasSuffix(delivery.ID, "/open") || delivery.Attempt > 1 {
+				got <- delivery.ID
 				return nil
 			}
 			tx, err := env.DB.BeginTx(env.Ctx, nil)
 			if err == nil {
-				err = d.Complete(ctx, tx)
+				err = delivery.Complete(ctx, tx)
 			}
 			open <- tx
 			return err
@@ -274,24 +306,28 @@ func TestDoneStaysDoneWhenAnEarlierHandlerWakes(t *testing.T) {
 		env.OpenStores()
 		env.Exec(`CREATE TABLE effects (n BIGINT)`)
 		store, tap := env.TappedStore()
-		started, wake, late := make(chan context.Context, 1), make(chan struct{}), make(chan error, 1)
-		stop := subscribeAndConsume(env, open(env, store), func(ctx context.Context, d *outbox.Delivery) error {
+		started := make(chan context.Context, 1)
+		wake := make(chan struct{})
+		late := make(chan error, 1)
+		stop := subscribeAndConsume(env, open(env, store), func(ctx context.Context, delivery *outbox.Delivery) error {
 			started <- ctx
 			<-wake
-			late <- writeAndComplete(env, env.Ctx, env.DB, d)
+			late <- writeAndComplete(env, env.Ctx, env.DB, delivery)
 			return dblock.Permanent(errBoom)
 		}, outbox.TTL(time.Second))
+
 		box := open(env, env.B)
 		publish(env, box, "1")
 		first := harness.Await(env, started)
 		tap.Intercept(faults.DropRequest)
 		overlapped := make(chan bool, 1)
-		subscribeAndConsume(env, box, func(ctx context.Context, d *outbox.Delivery) error {
+		subscribeAndConsume(env, box, func(ctx context.Context, delivery *outbox.Delivery) error {
 			overlapped <- first.Err() == nil
-			return writeAndComplete(env, ctx, env.DB, d)
+			return writeAndComplete(env, ctx, env.DB, delivery)
 		})
 		env.False(harness.Await(env, overlapped), "a context ends before anybody else is given its work")
 		awaitBacklog(env, box, "g", 0, 0)
+
 		tap.Intercept(nil)
 		close(wake)
 		env.ErrorIs(harness.Await(env, late), dblock.ErrLost)
@@ -306,19 +342,21 @@ func TestATurnWhoseReplyIsLostStrandsNothing(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore()
-		box, attempts := open(env, store), make(chan int, 100)
+		box := open(env, store)
+		attempts := make(chan int, 100)
 		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
 		var transactions atomic.Int64
-		tap.Intercept(func(st faults.Statement) error {
-			if st.Commits && strings.Contains(st.SQL, "dblock_outbox") && transactions.Add(1)%3 == 1 {
-				return faults.DropReply(st)
+		tap.Intercept(func(statement faults.Statement) error {
+			if statement.Commits && strings.Contains(statement.SQL, "dblock_outbox") && transactions.Add(1)%3 == 1 {
+				return faults.DropReply(statement)
 			}
-			return st.Run()
+			return statement.Run()
 		})
+
 		publish(env, open(env, env.B), "k/1", "k/2", "k/3", "a", "b", "c")
 		env.Start(func(ctx context.Context) error {
-			return box.Consume(ctx, "t", "g", func(_ context.Context, d *outbox.Delivery) error {
-				attempts <- d.Attempt
+			return box.Consume(ctx, "t", "g", func(_ context.Context, delivery *outbox.Delivery) error {
+				attempts <- delivery.Attempt
 				return nil
 			}, outbox.Workers(2))
 		})
@@ -359,13 +397,13 @@ var consumerProgram = harness.NewProgram("consume", func(child *harness.ChildEnv
 		fmt.Println("drained")
 		os.Exit(0)
 	}()
-	return box.Consume(child.Ctx, "t", "g", func(_ context.Context, d *outbox.Delivery) error {
-		if d.ID == "poison" {
+	return box.Consume(child.Ctx, "t", "g", func(_ context.Context, delivery *outbox.Delivery) error {
+		if delivery.ID == "poison" {
 			time.Sleep(20 * time.Millisecond)
 			os.Exit(3)
 		}
 		time.Sleep(60 * time.Millisecond) // so that it dies with the poison, unless that runs alone
-		fmt.Println(d.ID)
+		fmt.Println(delivery.ID)
 		return nil
 	}, outbox.TTL(time.Second), outbox.Backoff())
 })
@@ -380,12 +418,13 @@ func TestAMessageThatKillsItsProcessEndsUpDeadAlone(t *testing.T) {
 		var got []string
 		for restarts := 0; !slices.Contains(got, "drained"); restarts++ {
 			env.Less(restarts, 6)
-			c := env.StartChild(consumerProgram)
-			for c.Output.Scan() {
-				got = append(got, c.Output.Text())
+			child := env.StartChild(consumerProgram)
+			for child.Output.Scan() {
+				got = append(got, child.Output.Text())
 			}
 		}
 		env.Subset(got, []string{"a", "k/1", "k/2", "b"})
+
 		dead := deadLetters(env, box)
 		env.Len(dead, 1)
 		env.Contains(dead["poison"].Error, "died")
@@ -397,14 +436,17 @@ func TestLoadConsumersSitOutTheDatabase(t *testing.T) {
 		env.OpenStores()
 		server, admin := env.Engine.Private(env.T)
 		env.Use(admin)
-		box, got := open(env, env.A), make(chan string, 100)
+		box := open(env, env.A)
+		got := make(chan string, 100)
 		_, limited := admin.WithoutDDL(env.T)
-		subscribeAndConsume(env, open(env, env.StoreOn(limited.Open(env.T), dblock.WithoutMigrations())), idsTo(got), outbox.TTL(time.Second), outbox.Backoff())
+		subscribeAndConsume(env, open(env, env.StoreOn(limited.Open(env.T), dblock.WithoutMigrations())), idsTo(got),
+			outbox.TTL(time.Second), outbox.Backoff())
 		delayed := func(id string) {
 			env.Until("it is published", func() bool {
 				return box.PublishNow(env.Ctx, outbox.Message{Topic: "t", ID: id, Delay: 500 * time.Millisecond}) == nil
 			})
 		}
+
 		arrives := func(id string) {
 			env.Until(id+" has come", func() bool { return harness.Await(env, got) == id })
 		}
@@ -439,11 +481,12 @@ func TestAHandlerThatIgnoresACompleteThatFailedHasNotSucceeded(t *testing.T) {
 		env.OpenStores()
 		env.Exec(`CREATE TABLE effects (n BIGINT)`)
 		store := env.Store()
-		stop := subscribeAndConsume(env, open(env, store), func(_ context.Context, d *outbox.Delivery) error {
+		stop := subscribeAndConsume(env, open(env, store), func(_ context.Context, delivery *outbox.Delivery) error {
 			_ = store.Close()
-			env.Assert().ErrorIs(writeAndComplete(env, env.Ctx, env.DB, d), dblock.ErrLost)
+			env.Assert().ErrorIs(writeAndComplete(env, env.Ctx, env.DB, delivery), dblock.ErrLost)
 			return nil
 		})
+
 		box := open(env, env.B)
 		publish(env, box, "1")
 		env.Logged("a delivery failed")

@@ -37,8 +37,8 @@ func relayIDs(env *harness.Env, box *outbox.Box, group string) <-chan string {
 	ids := make(chan string, 10_000)
 	env.Start(func(ctx context.Context) error {
 		return box.Relay(ctx, "t", group, func(_ context.Context, batch []outbox.Message) error {
-			for _, m := range batch {
-				ids <- m.ID
+			for _, message := range batch {
+				ids <- message.ID
 			}
 			return nil
 		})
@@ -57,7 +57,11 @@ func TestGroupsThatStartTogetherEachGetTheWaitingMessages(t *testing.T) {
 		env.NoError(box.Subscribe(env.Ctx, "t", "shipping"))
 		env.Equal(20, statsOf(env, box, "shipping").Pending)
 
-		for _, ids := range []<-chan string{receiveIDs(env, box, "shipping"), receiveIDs(env, box, "audit"), receiveIDs(env, box, "search")} {
+		for _, ids := range []<-chan string{
+			receiveIDs(env, box, "shipping"),
+			receiveIDs(env, box, "audit"),
+			receiveIDs(env, box, "search"),
+		} {
 			env.Equal(byKey(want), byKey(harness.AwaitN(env, ids, 20)))
 		}
 		env.Empty(billing)
@@ -82,6 +86,7 @@ func TestALateGroupGetsEverythingInOrderWhilePublishingGoesOn(t *testing.T) {
 			}
 			return nil
 		})
+
 		rival := env.Go(func() error { return box.Subscribe(env.Ctx, "t", "late") })
 		env.NoError(late.Subscribe(env.Ctx, "t", "late"))
 		env.NoError(harness.Await(env, rival))
@@ -165,12 +170,12 @@ func TestASubscriptionThatWasCutShortIsFinishedLater(t *testing.T) {
 		ctx, die := context.WithCancel(env.Ctx)
 		defer die()
 		var pages atomic.Int64
-		tap.Intercept(func(st faults.Statement) error {
-			if strings.Contains(st.SQL, "INSERT") && strings.Contains(st.SQL, "dblock_outbox_history") && pages.Add(1) > 1 {
+		tap.Intercept(func(statement faults.Statement) error {
+			if strings.Contains(statement.SQL, "INSERT") && strings.Contains(statement.SQL, "dblock_outbox_history") && pages.Add(1) > 1 {
 				die()
 				return errors.New("the process has died")
 			}
-			return st.Run()
+			return statement.Run()
 		})
 		env.Error(dying.Subscribe(ctx, "t", "late"))
 
@@ -196,11 +201,11 @@ func TestAGroupThatAsksInTimeGetsEverythingHoweverLongTheBacklogTakes(t *testing
 		env.NoError(box.Subscribe(env.Ctx, "t", "billing"))
 
 		var pages atomic.Int64
-		tap.Intercept(func(st faults.Statement) error {
-			if strings.Contains(st.SQL, "INSERT") && strings.Contains(st.SQL, "dblock_outbox_history") && pages.Add(1) == 2 {
+		tap.Intercept(func(statement faults.Statement) error {
+			if strings.Contains(statement.SQL, "INSERT") && strings.Contains(statement.SQL, "dblock_outbox_history") && pages.Add(1) == 2 {
 				env.Advance(time.Hour)
 			}
-			return st.Run()
+			return statement.Run()
 		})
 		env.NoError(box.Subscribe(env.Ctx, "t", "shipping"))
 		env.GreaterOrEqual(pages.Load(), int64(2))

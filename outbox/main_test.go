@@ -29,11 +29,11 @@ func open(env *harness.Env, store *dblock.Store) *outbox.Box {
 func messages(ids ...string) []outbox.Message {
 	var all []outbox.Message
 	for _, id := range ids {
-		m := outbox.Message{Topic: "t", ID: id}
+		message := outbox.Message{Topic: "t", ID: id}
 		if key, _, keyed := strings.Cut(id, "/"); keyed {
-			m.Key = key
+			message.Key = key
 		}
-		all = append(all, m)
+		all = append(all, message)
 	}
 	return all
 }
@@ -53,8 +53,8 @@ func consume(env *harness.Env, box *outbox.Box, group string, fn handler, opts .
 // receiveIDs consumes a group of the topic "t", and sends the id of each message to the channel that it returns.
 func receiveIDs(env *harness.Env, box *outbox.Box, group string) <-chan string {
 	ids := make(chan string, 10_000)
-	consume(env, box, group, func(_ context.Context, d *outbox.Delivery) error {
-		ids <- d.ID
+	consume(env, box, group, func(_ context.Context, delivery *outbox.Delivery) error {
+		ids <- delivery.ID
 		return nil
 	})
 	return ids
@@ -91,8 +91,8 @@ func subscribeAndConsume(env *harness.Env, box *outbox.Box, fn handler, opts ...
 
 // idsTo returns a handler that sends each message's ID to a channel.
 func idsTo(c chan<- string) handler {
-	return func(_ context.Context, d *outbox.Delivery) error {
-		c <- d.ID
+	return func(_ context.Context, delivery *outbox.Delivery) error {
+		c <- delivery.ID
 		return nil
 	}
 }
@@ -109,8 +109,8 @@ func deadLetters(env *harness.Env, box *outbox.Box) map[string]outbox.Failure {
 	failures, err := box.Dead(env.Ctx, "t", "g", 100)
 	env.NoError(err)
 	byID := map[string]outbox.Failure{}
-	for _, f := range failures {
-		byID[f.ID] = f
+	for _, failure := range failures {
+		byID[failure.ID] = failure
 	}
 	return byID
 }

@@ -24,20 +24,31 @@ func TestAMessageExistsExactlyWhenItsTransactionCommits(t *testing.T) {
 		env.OpenStores()
 		box := open(env, env.A)
 		got := make(chan *outbox.Delivery, 10)
-		subscribeAndConsume(env, open(env, env.B), func(_ context.Context, d *outbox.Delivery) error {
-			got <- d
+		subscribeAndConsume(env, open(env, env.B), func(_ context.Context, delivery *outbox.Delivery) error {
+			got <- delivery
 			return nil
 		})
-		env.ErrorIs(env.Transact(func(tx *sql.Tx) error { return errors.Join(box.Publish(env.Ctx, tx, messages("undone")...), errBoom) }), errBoom)
+		env.ErrorIs(env.Transact(func(tx *sql.Tx) error {
+			return errors.Join(box.Publish(env.Ctx, tx, messages("undone")...), errBoom)
+		}), errBoom)
+
 		whole := outbox.Message{
-			Topic: "t", Key: `k'?\`, ID: "ïd", Payload: bytes.Repeat([]byte("\x00\xff'?"), 1<<18), Headers: map[string]string{"traceparent": "00-<&>", "é": ""},
+			Topic:   "t",
+			Key:     `k'?\`,
+			ID:      "ïd",
+			Payload: bytes.Repeat([]byte("\x00\xff'?"), 1<<18),
+			Headers: map[string]string{"traceparent": "00-<&>", "é": ""},
 		}
+
 		env.NoError(env.Transact(func(tx *sql.Tx) error {
 			return box.Publish(env.Ctx, tx, whole, outbox.Message{Topic: "t", Key: whole.Key})
 		}))
-		first, second := harness.Await(env, got), harness.Await(env, got)
+		first := harness.Await(env, got)
+		second := harness.Await(env, got)
 		env.True(bytes.Equal(whole.Payload, first.Payload))
-		first.Payload, whole.Payload = nil, nil
+
+		first.Payload = nil
+		whole.Payload = nil
 		env.Equal(whole, first.Message)
 		env.Equal(1, first.Attempt)
 		env.WithinDuration(time.Now(), first.Published, time.Minute)
@@ -53,10 +64,12 @@ func TestAnOpenTransactionDelaysNoOtherMessage(t *testing.T) {
 	// SQLite has one writer.
 	harness.Servers(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, got := open(env, env.A), make(chan string, 10)
+		box := open(env, env.A)
+		got := make(chan string, 10)
 		subscribeAndConsume(env, box, idsTo(got))
 		env.Exec(`CREATE TABLE other (n BIGINT PRIMARY KEY)`)
-		unrelated, late := env.Begin(), env.Begin()
+		unrelated := env.Begin()
+		late := env.Begin()
 		_, err := unrelated.ExecContext(env.Ctx, `INSERT INTO other VALUES (1)`)
 		env.NoError(err)
 		env.NoError(box.Publish(env.Ctx, late, messages("k/lower")...))
@@ -76,13 +89,17 @@ func TestALateCommitWaitsForItsKey(t *testing.T) {
 	// SQLite has one writer.
 	harness.Servers(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, got, finish := open(env, env.A), make(chan string, 10), make(chan struct{})
-		subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
-			if got <- d.ID; d.ID == "k/higher" {
+		box := open(env, env.A)
+		got := make(chan string, 10)
+		finish := make(chan struct{})
+		subscribeAndConsume(env, box, func(_ context.Context, delivery *outbox.Delivery) error {
+			got <- delivery.ID
+			if delivery.ID == "k/higher" {
 				<-finish
 			}
 			return nil
 		})
+
 		late := env.Begin()
 		env.NoError(box.Publish(env.Ctx, late, messages("k/lower", "free")...))
 		publish(env, box, "k/higher")
@@ -117,12 +134,13 @@ func TestEachGroupGetsEachMessage(t *testing.T) {
 		env.Equal([]int{2, 1}, []int{stats[0].Pending, stats[1].Pending})
 		env.Equal(outbox.Stats{Topic: "u", Group: "g"}, stats[2])
 
-		g, h := make(chan string, 10), make(chan string, 10)
-		subscribeAndConsume(env, box, idsTo(g))
-		env.ElementsMatch([]string{"early", "late"}, harness.AwaitN(env, g, 2))
+		groupG := make(chan string, 10)
+		groupH := make(chan string, 10)
+		subscribeAndConsume(env, box, idsTo(groupG))
+		env.ElementsMatch([]string{"early", "late"}, harness.AwaitN(env, groupG, 2))
 		other := open(env, env.B)
-		stop := env.Start(func(ctx context.Context) error { return other.Consume(ctx, "t", "h", idsTo(h)) })
-		env.Equal("late", harness.Await(env, h))
+		stop := env.Start(func(ctx context.Context) error { return other.Consume(ctx, "t", "h", idsTo(groupH)) })
+		env.Equal("late", harness.Await(env, groupH))
 		env.ErrorIs(stop(), context.Canceled)
 		env.Equal(outbox.Stats{Topic: "t", Group: "h"}, allStats(env, box)[1])
 	})
@@ -140,6 +158,7 @@ func TestUnsubscribingLosesNothingInSilence(t *testing.T) {
 		publish(env, box, "k/1", "k/2", "k/3")
 		awaitBacklog(env, box, "g", 2, 1)
 		env.ErrorIs(stop(), context.Canceled)
+
 		publish(env, box, "unsent")
 		env.ErrorIs(box.Unsubscribe(env.Ctx, "t", "g"), dblock.ErrConflict)
 		n, err := box.Purge(env.Ctx, "t", "g")
@@ -167,28 +186,33 @@ func TestLoadKeysStayInOrderAcrossProcesses(t *testing.T) {
 		const keys = 12
 		each := max(env.Scaled(40), 10)
 		var mu sync.Mutex
-		seen, inside, workers := map[string][]string{}, map[string]bool{}, map[int]bool{}
+		seen := map[string][]string{}
+		inside := map[string]bool{}
+		workers := map[int]bool{}
 		var overlaps atomic.Int64
 		var box *outbox.Box
 		for i, store := range env.Stores(3) {
 			box = open(env, store)
-			subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
+			subscribeAndConsume(env, box, func(_ context.Context, delivery *outbox.Delivery) error {
 				mu.Lock()
-				if inside[d.Key] {
+				if inside[delivery.Key] {
 					overlaps.Add(1)
 				}
-				inside[d.Key], workers[i] = true, true
+				inside[delivery.Key] = true
+				workers[i] = true
 				mu.Unlock()
 				time.Sleep(time.Millisecond)
 				mu.Lock()
 				defer mu.Unlock()
-				if inside[d.Key] = false; d.Attempt == 1 && strings.HasSuffix(d.ID, "7") {
+				inside[delivery.Key] = false
+				if delivery.Attempt == 1 && strings.HasSuffix(delivery.ID, "7") {
 					return errBoom
 				}
-				seen[d.Key] = append(seen[d.Key], d.ID)
+				seen[delivery.Key] = append(seen[delivery.Key], delivery.ID)
 				return nil
 			}, outbox.Workers(3), outbox.Backoff(5*time.Millisecond))
 		}
+
 		want := map[string][]string{}
 		for k := range keys {
 			for n := range each {
@@ -204,6 +228,7 @@ func TestLoadKeysStayInOrderAcrossProcesses(t *testing.T) {
 			return nil
 		}))
 		awaitBacklog(env, box, "g", 0, 0)
+
 		mu.Lock()
 		defer mu.Unlock()
 		env.Equal(want, seen)
@@ -216,18 +241,20 @@ func TestADelayedOrDeadMessageHoldsUpItsKeyAndNoOther(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, got := open(env, env.A), make(chan string, 10)
+		box := open(env, env.A)
+		got := make(chan string, 10)
 		var repaired atomic.Bool
-		subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
+		subscribeAndConsume(env, box, func(_ context.Context, delivery *outbox.Delivery) error {
 			switch {
-			case d.ID == "retried/1" && d.Attempt == 1:
+			case delivery.ID == "retried/1" && delivery.Attempt == 1:
 				return outbox.RetryAfter(2*time.Hour, nil)
-			case d.ID == "dead/1" && !repaired.Load(), d.ID == "junk/1":
+			case delivery.ID == "dead/1" && !repaired.Load(), delivery.ID == "junk/1":
 				return dblock.Permanent(errBoom)
 			}
-			got <- d.ID
+			got <- delivery.ID
 			return nil
 		})
+
 		all := messages("delayed/1", "delayed/2", "retried/1", "retried/2", "dead/1", "dead/2", "junk/1", "junk/2", "free/1")
 		all[0].Delay = time.Hour
 		env.NoError(box.PublishNow(env.Ctx, all...))
@@ -240,6 +267,7 @@ func TestADelayedOrDeadMessageHoldsUpItsKeyAndNoOther(t *testing.T) {
 		env.Len(dead, 1)
 		env.Equal([]string{"t", "dead", "dead/1", "boom"}, []string{dead[0].Topic, dead[0].Key, dead[0].ID, dead[0].Error})
 		env.Equal(1, dead[0].Attempts)
+
 		other := open(env, env.B)
 		n, err := other.Discard(env.Ctx, "t", "g", "junk/1", "delayed/1", "unknown")
 		env.NoError(err)
@@ -265,22 +293,37 @@ func TestBadMessagesAndOptionsAreRefusedByName(t *testing.T) {
 		env.OpenStores()
 		box := open(env, env.A)
 		long := strings.Repeat("x", 513)
-		for cause, m := range map[string]outbox.Message{
-			"topic is empty": {}, "topic is 513": {Topic: long}, "key contains a NUL": {Topic: "t", Key: "\x00"}, "ID is not valid": {Topic: "t", ID: "\xff"},
-			"payload is 1048577": {Topic: "t", Payload: make([]byte, 1<<20+1)}, "Delay": {Topic: "t", Delay: 101 * 366 * 24 * time.Hour},
-			"header's value": {Topic: "t", Headers: map[string]string{"a": "\xff"}},
-			"headers are":    {Topic: "t", Headers: map[string]string{"a": strings.Repeat("x", 40<<10), "b": strings.Repeat("x", 40<<10)}},
+		for cause, message := range map[string]outbox.Message{
+			"topic is empty":     {},
+			"topic is 513":       {Topic: long},
+			"key contains a NUL": {Topic: "t", Key: "\x00"},
+			"ID is not valid":    {Topic: "t", ID: "\xff"},
+			"payload is 1048577": {Topic: "t", Payload: make([]byte, 1<<20+1)},
+			"Delay":              {Topic: "t", Delay: 101 * 366 * 24 * time.Hour},
+			"header's value":     {Topic: "t", Headers: map[string]string{"a": "\xff"}},
+			"headers are": {
+				Topic:   "t",
+				Headers: map[string]string{"a": strings.Repeat("x", 40<<10), "b": strings.Repeat("x", 40<<10)},
+			},
 		} {
 			tx := env.Begin()
-			err := box.Publish(env.Ctx, tx, outbox.Message{Topic: "t"}, m)
+			err := box.Publish(env.Ctx, tx, outbox.Message{Topic: "t"}, message)
 			env.ErrorIs(err, dblock.ErrInvalid)
 			env.ErrorContains(err, cause)
 			env.ErrorIs(tx.Commit(), sql.ErrTxDone, "nothing commits without its message")
-			env.ErrorIs(box.PublishNow(env.Ctx, outbox.Message{Topic: "t"}, m), dblock.ErrInvalid)
+			env.ErrorIs(box.PublishNow(env.Ctx, outbox.Message{Topic: "t"}, message), dblock.ErrInvalid)
 		}
 		env.ErrorIs(box.Publish(env.Ctx, nil, messages("1")...), dblock.ErrInvalid)
-		for _, o := range []outbox.Option{nil, outbox.Workers(0), outbox.BatchSize(-1), outbox.Backoff(-1), outbox.Timeout(0), outbox.TTL(time.Millisecond)} {
-			env.ErrorIs(box.Consume(env.Ctx, "t", "g", idsTo(nil), o), dblock.ErrInvalid)
+
+		for _, option := range []outbox.Option{
+			nil,
+			outbox.Workers(0),
+			outbox.BatchSize(-1),
+			outbox.Backoff(-1),
+			outbox.Timeout(0),
+			outbox.TTL(time.Millisecond),
+		} {
+			env.ErrorIs(box.Consume(env.Ctx, "t", "g", idsTo(nil), option), dblock.ErrInvalid)
 		}
 		env.ErrorIs(box.Consume(env.Ctx, "t", "", idsTo(nil)), dblock.ErrInvalid)
 		env.ErrorIs(box.Consume(env.Ctx, "t", "g", nil), dblock.ErrInvalid)

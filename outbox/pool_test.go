@@ -38,6 +38,7 @@ func TestAWriteFromInsideALocalStepOnSQLiteIsRefused(t *testing.T) {
 			_, locked = store.Acquire(ctx, "x")
 			return nil
 		}
+
 		sagas, err := saga.Open(env.Ctx, store, "s", []saga.Step[int]{{Name: "write", Local: true, Do: write}})
 		env.NoError(err)
 		_, err = sagas.Run(env.Ctx, "1", 0)

@@ -28,12 +28,13 @@ func TestOnlyTheKeyOfAMessageThatTheBrokerRejectsWaits(t *testing.T) {
 					rejections.Add(1)
 					return errBoom
 				}
-				for _, m := range batch {
-					sent <- m.ID
+				for _, message := range batch {
+					sent <- message.ID
 				}
 				return nil
 			}, outbox.Backoff(time.Millisecond))
 		})
+
 		env.Until("the broker has rejected it many times", func() bool { return rejections.Load() > 20 })
 		env.Len(sent, 10)
 		env.ElementsMatch(append(others, "k/before"), harness.AwaitN(env, sent, 10))
@@ -65,6 +66,7 @@ func TestARelayGoesBackToBatchesAfterAnOutage(t *testing.T) {
 				return nil
 			}, outbox.Backoff(time.Millisecond), outbox.Workers(1), outbox.BatchSize(50))
 		})
+
 		env.Until("every message has failed three times", func() bool {
 			return env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE attempts > 3`) == total
 		})
@@ -81,7 +83,9 @@ func TestARelayOutlastsItsBrokerAndKeepsOrder(t *testing.T) {
 		env.OpenStores()
 		box := open(env, env.A)
 		var mu sync.Mutex
-		down, failures, widest := true, 0, 0
+		down := true
+		failures := 0
+		widest := 0
 		got := map[string][]string{}
 		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
 		want := map[string][]string{}
@@ -91,20 +95,23 @@ func TestARelayOutlastsItsBrokerAndKeepsOrder(t *testing.T) {
 				publish(env, box, want[key][n])
 			}
 		}
+
 		env.Start(func(ctx context.Context) error {
 			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
 				mu.Lock()
 				defer mu.Unlock()
-				if widest = max(widest, len(batch)); down {
+				widest = max(widest, len(batch))
+				if down {
 					failures++
 					return errBoom
 				}
-				for _, m := range batch {
-					got[m.Key] = append(got[m.Key], m.ID)
+				for _, message := range batch {
+					got[message.Key] = append(got[message.Key], message.ID)
 				}
 				return nil
 			}, outbox.Backoff(time.Millisecond, 2*time.Millisecond), outbox.BatchSize(8), outbox.Workers(2))
 		})
+
 		env.Until("the retry delays have run out", func() bool {
 			mu.Lock()
 			defer mu.Unlock()
@@ -123,7 +130,8 @@ func TestARelayTriesARefusedBatchSingly(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		box, got := open(env, env.A), make(chan string, 100)
+		box := open(env, env.A)
+		got := make(chan string, 100)
 		publish(env, box, "k/1", "k/bad", "k/3", "a", "b", "panic")
 		env.Start(func(ctx context.Context) error {
 			return box.Relay(ctx, "t", "g", func(_ context.Context, batch []outbox.Message) error {
@@ -133,8 +141,8 @@ func TestARelayTriesARefusedBatchSingly(t *testing.T) {
 				if slices.ContainsFunc(batch, func(m outbox.Message) bool { return m.ID == "k/bad" }) {
 					return dblock.Permanent(errBoom)
 				}
-				for _, m := range batch {
-					got <- m.ID
+				for _, message := range batch {
+					got <- message.ID
 				}
 				return nil
 			}, outbox.Backoff(0, 0))

@@ -43,11 +43,14 @@ func TestAMessageThatKeepsFailingAgesFromWhenItFirstFellDue(t *testing.T) {
 				store := env.Store()
 				box := open(env, store)
 				env.NoError(box.PublishNow(env.Ctx, outbox.Message{Topic: "t", Delay: delay}))
-				consume(env, box, "g", func(context.Context, *outbox.Delivery) error { return errBoom }, outbox.Backoff(time.Hour, time.Hour, time.Hour))
+				consume(env, box, "g", func(context.Context, *outbox.Delivery) error {
+					return errBoom
+				}, outbox.Backoff(time.Hour, time.Hour, time.Hour))
 				env.Advance(delay)
 				for attempt := 1; attempt <= 3; attempt++ {
 					env.Until("the attempt has failed", func() bool {
-						return env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state = 0 AND attempts = ?`, attempt) == 1
+						return env.Number(`SELECT COUNT(*) FROM dblock_outbox_deliveries WHERE state = 0 AND attempts = ?`,
+							attempt) == 1
 					})
 					_, err := store.Reap(env.Ctx)
 					env.NoError(err)

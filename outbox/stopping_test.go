@@ -17,8 +17,8 @@ import (
 // attemptNumbers consumes the group "g" of the topic "t", and returns the attempt at which each of n messages came.
 func attemptNumbers(env *harness.Env, box *outbox.Box, n int) []int {
 	seen := make(chan int, n)
-	stop := consume(env, box, "g", func(_ context.Context, d *outbox.Delivery) error {
-		seen <- d.Attempt
+	stop := consume(env, box, "g", func(_ context.Context, delivery *outbox.Delivery) error {
+		seen <- delivery.Attempt
 		return nil
 	})
 	var all []int
@@ -35,18 +35,19 @@ func TestAHandlerThatAStopCutsShortUsesNoAttemptWhateverItReturns(t *testing.T) 
 		for _, closing := range []bool{false, true} {
 			store := env.Store()
 			started := make(chan string, 3)
-			stop := consume(env, open(env, store), "g", func(ctx context.Context, d *outbox.Delivery) error {
-				started <- d.ID
+			stop := consume(env, open(env, store), "g", func(ctx context.Context, delivery *outbox.Delivery) error {
+				started <- delivery.ID
 				<-ctx.Done()
-				switch d.ID {
+				switch delivery.ID {
 				case "permanent":
 					return dblock.Permanent(fmt.Errorf("calling the bank: %w", ctx.Err()))
 				case "opaque":
 					return dblock.Permanent(errBoom)
 				}
-				_ = env.Transact(func(tx *sql.Tx) error { return d.Complete(ctx, tx) }) // a careless handler
+				_ = env.Transact(func(tx *sql.Tx) error { return delivery.Complete(ctx, tx) }) // a careless handler
 				return nil
 			}, outbox.Backoff())
+
 			publish(env, box, "permanent", "opaque", "uncommitted")
 			harness.AwaitN(env, started, 3)
 			if closing {
@@ -92,8 +93,8 @@ func TestClosingTheStoreAndThenItsPoolHandsMessagesBack(t *testing.T) {
 		box := open(env, store)
 		publish(env, box, numberedIDs(0, 10, 10)...)
 		started := make(chan string, 10)
-		stop := consume(env, box, "g", func(ctx context.Context, d *outbox.Delivery) error {
-			started <- d.ID
+		stop := consume(env, box, "g", func(ctx context.Context, delivery *outbox.Delivery) error {
+			started <- delivery.ID
 			<-ctx.Done()
 			return ctx.Err()
 		})
@@ -114,15 +115,16 @@ func TestCloseKillsNoMessageWhicheverOfItsLocksEndsFirst(t *testing.T) {
 		box := open(env, store)
 		ids := []string{"1", "2", "3", "4", "5", "6", "7", "8"}
 		started := make(chan string, len(ids))
-		stop := consume(env, box, "g", func(_ context.Context, d *outbox.Delivery) error {
-			inner, err := store.Acquire(env.Ctx, "inner "+d.ID)
+		stop := consume(env, box, "g", func(_ context.Context, delivery *outbox.Delivery) error {
+			inner, err := store.Acquire(env.Ctx, "inner "+delivery.ID)
 			if err != nil {
 				return err
 			}
-			started <- d.ID
+			started <- delivery.ID
 			<-inner.Context().Done()
 			return dblock.Permanent(errBoom)
 		})
+
 		publish(env, box, ids...)
 		harness.AwaitN(env, started, len(ids))
 		env.NoError(store.Close())
@@ -137,11 +139,12 @@ func TestAHandlerCanTakeLocksDuringShutdown(t *testing.T) {
 		box := open(env, store)
 		started := make(chan string, 1)
 		stopping := host.Of(store).Stopping()
-		consume(env, box, "g", func(ctx context.Context, d *outbox.Delivery) error {
-			started <- d.ID
+		consume(env, box, "g", func(ctx context.Context, delivery *outbox.Delivery) error {
+			started <- delivery.ID
 			<-stopping.Done()
 			return store.Do(ctx, "account", func(context.Context, *dblock.Lock) error { return nil })
 		})
+
 		publish(env, box, "1")
 		harness.AwaitN(env, started, 1)
 		env.NoError(store.Shutdown(env.Ctx))
@@ -155,12 +158,14 @@ func TestStoppingUsesNoAttempt(t *testing.T) {
 		env.OpenStores()
 		box := open(env, env.B)
 		for _, how := range []string{"cancel", "close", "shutdown", "shutdown, and a lock"} {
-			store, started, finish := env.Store(), make(chan string, 100), make(chan struct{})
-			stop := subscribeAndConsume(env, open(env, store), func(ctx context.Context, d *outbox.Delivery) error {
-				if d.ID == "quick" {
+			store := env.Store()
+			started := make(chan string, 100)
+			finish := make(chan struct{})
+			stop := subscribeAndConsume(env, open(env, store), func(ctx context.Context, delivery *outbox.Delivery) error {
+				if delivery.ID == "quick" {
 					return nil
 				}
-				started <- d.ID
+				started <- delivery.ID
 				select {
 				case <-finish:
 					if how == "shutdown, and a lock" {
@@ -170,6 +175,7 @@ func TestStoppingUsesNoAttempt(t *testing.T) {
 				}
 				return ctx.Err()
 			}, outbox.Workers(1), outbox.Backoff())
+
 			publish(env, box, "quick", "1", "2", "3")
 			env.Equal("1", harness.Await(env, started))
 			want := []string{"1", "2", "3"}
@@ -182,6 +188,7 @@ func TestStoppingUsesNoAttempt(t *testing.T) {
 				close(finish)
 				env.NoError(harness.Await(env, done))
 			}
+
 			if how == "shutdown" {
 				want = want[1:]
 			}
@@ -189,8 +196,8 @@ func TestStoppingUsesNoAttempt(t *testing.T) {
 			env.Empty(started)
 
 			got := make(chan string, 10)
-			stop = subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
-				got <- strings.Repeat(d.ID, d.Attempt)
+			stop = subscribeAndConsume(env, box, func(_ context.Context, delivery *outbox.Delivery) error {
+				got <- strings.Repeat(delivery.ID, delivery.Attempt)
 				return nil
 			})
 			env.ElementsMatch(want, harness.AwaitN(env, got, len(want)), how)

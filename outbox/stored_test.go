@@ -14,11 +14,13 @@ func TestAStoredOutboxOpens(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.Use(env.Fixture("..", "outbox1"))
-		box, got := open(env, env.A), make(chan string, 10)
+		box := open(env, env.A)
+		got := make(chan string, 10)
 		env.Equal([]outbox.Stats{{Topic: "t", Group: "g", Pending: 5, Dead: 1, Oldest: harness.FixtureTime}}, allStats(env, box))
 		env.Equal("boom", deadLetters(env, box)["dead"].Error)
-		subscribeAndConsume(env, box, func(_ context.Context, d *outbox.Delivery) error {
-			got <- fmt.Sprintf("%s %d %v %x", d.ID, d.Attempt, d.Headers, d.Payload)
+
+		subscribeAndConsume(env, box, func(_ context.Context, delivery *outbox.Delivery) error {
+			got <- fmt.Sprintf("%s %d %v %x", delivery.ID, delivery.Attempt, delivery.Headers, delivery.Payload)
 			return nil
 		})
 		all := harness.AwaitN(env, got, 4)
@@ -32,9 +34,12 @@ func TestAStoredOutboxWithAHistoryOpens(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.Use(env.Fixture("..", "outbox2"))
-		box, got := open(env, env.B), make(chan string, 10)
+		box := open(env, env.B)
+		got := make(chan string, 10)
 		env.Reap()
-		env.Equal([]outbox.Stats{{Topic: "t", Group: "g", Pending: 1, Oldest: harness.FixtureTime.Add(time.Second)}}, allStats(env, box))
+		env.Equal([]outbox.Stats{
+			{Topic: "t", Group: "g", Pending: 1, Oldest: harness.FixtureTime.Add(time.Second)},
+		}, allStats(env, box))
 		env.Start(func(ctx context.Context) error { return box.Consume(ctx, "t", "late", idsTo(got)) })
 		env.Equal([]string{"copied", "delayed"}, harness.AwaitN(env, got, 2))
 	})

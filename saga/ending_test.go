@@ -22,7 +22,11 @@ func TestTheProcessFinishesASagaWhoseCallerHasLeft(t *testing.T) {
 			}
 			return nil
 		}
-		orders := open(env, env.Store(), []step{{Name: "a", Do: flaky, Backoff: []time.Duration{time.Minute}}, {Name: "b", Await: true, Do: succeed[int]}})
+
+		orders := open(env, env.Store(), []step{
+			{Name: "a", Do: flaky, Backoff: []time.Duration{time.Minute}},
+			{Name: "b", Await: true, Do: succeed[int]},
+		})
 		inspector := inspect(env)
 		ctx, leave := context.WithCancel(context.WithValue(env.Ctx, key{}, true))
 		ended := run(ctx, env, orders, "1")
@@ -40,7 +44,8 @@ func TestTheProcessFinishesASagaWhoseCallerHasLeft(t *testing.T) {
 
 func TestASagaKeepsItsTimeoutWhenADeployRemovesAwait(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		store, inspector := env.Store(), inspect(env)
+		store := env.Store()
+		inspector := inspect(env)
 		before := open(env, store, []step{{Name: "paid", Await: true, AwaitTimeout: time.Hour, Do: succeed[int]}})
 		after := open(env, store, []step{{Name: "paid", Do: succeed[int]}})
 		forget := func(p string) string { return regexp.MustCompile(`,"await_timeout":\d+`).ReplaceAllString(p, "") }
@@ -70,12 +75,14 @@ func TestASagaKeepsItsTimeoutWhenADeployRemovesAwait(t *testing.T) {
 
 func TestAbortEndsTheContextOfACall(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		entered, undone := make(chan struct{}, 1), make(chan struct{}, 1)
+		entered := make(chan struct{}, 1)
+		undone := make(chan struct{}, 1)
 		hang := func(ctx context.Context, _ *call) error {
 			entered <- struct{}{}
 			<-ctx.Done()
 			return saga.Refuse(ctx.Err()) // which says nothing of its effect
 		}
+
 		undo := func(ctx context.Context, _ *call) error {
 			undone <- struct{}{}
 			return ctx.Err()
@@ -105,7 +112,8 @@ func TestAbortEndsTheContextOfALocalCall(t *testing.T) {
 
 func TestASagaThatNobodyDrivesIsStuck(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		orders, inspector := open(env, env.Store(), []step{{Name: "a", Do: succeed[int]}}), inspect(env)
+		orders := open(env, env.Store(), []step{{Name: "a", Do: succeed[int]}})
+		inspector := inspect(env)
 		env.NoError(start(env, orders, "1", 0))
 		env.Advance(14 * time.Minute)
 		awaitOrder(env, inspector, "1", saga.Running)
@@ -136,7 +144,9 @@ func TestRunningOutOfAttemptsIsLogged(t *testing.T) {
 
 func TestASagaWhoseProgressIsDamagedIsNotReportedAsDone(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		orders := open(env, env.Store(), []step{{Name: "a", Do: func(context.Context, *call) error { return saga.Refuse(errBoom) }}})
+		orders := open(env, env.Store(), []step{
+			{Name: "a", Do: func(context.Context, *call) error { return saga.Refuse(errBoom) }},
+		})
 		_, err := orders.Run(env.Ctx, "1", 0)
 		env.ErrorIs(err, saga.ErrAborted)
 		rewriteProgress(env, "1", func(p string) string { return strings.TrimSuffix(p, "}") })

@@ -27,6 +27,7 @@ func requireListed(env *harness.Env, inspector *saga.Inspector, want saga.Standi
 	env.NoError(err)
 	env.Len(all, 1)
 	env.Equal(want, all[0].Standing)
+
 	some, err := inspector.List(env.Ctx, "order", want, 10)
 	env.NoError(err)
 	env.Len(some, 1)
@@ -39,7 +40,8 @@ func requireListed(env *harness.Env, inspector *saga.Inspector, want saga.Standi
 func TestACallThatHangsShowsItsProcessAndBecomesStuck(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		hang, entered := hangingCall()
-		orders, inspector := open(env, env.Store(dblock.WithOwner("web-3")), []step{{Name: "a", Do: hang}}), inspect(env)
+		orders := open(env, env.Store(dblock.WithOwner("web-3")), []step{{Name: "a", Do: hang}})
+		inspector := inspect(env)
 		env.NoError(start(env, orders, "1", 0))
 		env.Advance(time.Hour) // the wait for a process is no part of the call
 		work(env, orders)
@@ -63,7 +65,8 @@ func TestACallThatHangsShowsItsProcessAndBecomesStuck(t *testing.T) {
 func TestACallIsNotStuckWithinItsTimeout(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		hang, entered := hangingCall()
-		orders, inspector := open(env, env.Store(), []step{{Name: "a", Do: hang, Timeout: time.Hour}}), inspect(env)
+		orders := open(env, env.Store(), []step{{Name: "a", Do: hang, Timeout: time.Hour}})
+		inspector := inspect(env)
 		env.NoError(start(env, orders, "1", 0))
 		work(env, orders)
 		harness.Await(env, entered)

@@ -22,6 +22,7 @@ func TestALocalStepCanChooseItsIsolationLevelOnPostgres(t *testing.T) {
 			seen = append(seen, strings.ToUpper(level))
 			return err
 		}
+
 		orders := open(env, env.Store(), []step{{Name: "a", Local: true, Do: choose, Backoff: []time.Duration{}}})
 		levels := []string{"REPEATABLE READ", "SERIALIZABLE", "READ COMMITTED"}
 		for _, level := range levels {

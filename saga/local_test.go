@@ -21,7 +21,9 @@ import (
 func bookingSteps(env *harness.Env, finish func(context.Context, *call) error) []step {
 	env.Exec(`CREATE TABLE IF NOT EXISTS bookings (id VARCHAR(50))`)
 	return []step{{
-		Name: "book", Local: true, Backoff: []time.Duration{0, 0},
+		Name:    "book",
+		Local:   true,
+		Backoff: []time.Duration{0, 0},
 		Do: func(ctx context.Context, c *call) error {
 			if _, err := c.Tx.ExecContext(ctx, env.Engine.Rebind(`INSERT INTO bookings VALUES (?)`), c.ID); err != nil {
 				return err
@@ -41,7 +43,8 @@ func countBookings(env *harness.Env, id string) int64 {
 
 func TestALocalStepThatCommitsItselfRunsOnceAndIsUndoneByAbort(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		store, inspector := env.Store(), inspect(env)
+		store := env.Store()
+		inspector := inspect(env)
 		orders := open(env, store, bookingSteps(env, func(_ context.Context, c *call) error {
 			err := c.Tx.Commit()
 			switch c.ID {
@@ -54,6 +57,7 @@ func TestALocalStepThatCommitsItselfRunsOnceAndIsUndoneByAbort(t *testing.T) {
 			}
 			return err
 		}))
+
 		work(env, orders)
 		for _, id := range []string{"returns nil", "fails", "refuses", "dies"} {
 			env.NoError(start(env, orders, id, 0))
@@ -86,9 +90,10 @@ func TestAnAbortLeavesASagaStuckIfNobodyKnowsWhetherItsStepCommitted(t *testing.
 		work(env, orders)
 		env.NoError(start(env, orders, "1", 0))
 		awaitIdle(env, "1")
-		rewriteProgress(env, "1", func(p string) string {
-			p = regexp.MustCompile(`"unknown":true,`).ReplaceAllString(p, "")
-			return regexp.MustCompile(`it has ended[^"]*`).ReplaceAllString(p, "it has ended Call.Tx itself, so nobody knows whether it has had its effect")
+		rewriteProgress(env, "1", func(progress string) string {
+			progress = regexp.MustCompile(`"unknown":true,`).ReplaceAllString(progress, "")
+			return regexp.MustCompile(`it has ended[^"]*`).ReplaceAllString(progress,
+				"it has ended Call.Tx itself, so nobody knows whether it has had its effect")
 		})
 
 		env.NoError(orders.Abort(env.Ctx, "1"))
@@ -158,12 +163,16 @@ func TestLocalStepsLeaveRoomInThePoolForTheirLocks(t *testing.T) {
 			time.Sleep(20 * time.Millisecond) // so that the steps overlap
 			return store.Do(ctx, c.Key, func(context.Context, *dblock.Lock) error { return nil })
 		}
+
 		var ended []<-chan error
 		for _, name := range []string{"order", "refund"} {
-			sagas, err := saga.Open(env.Ctx, store, name, []step{{Name: "a", Local: true, Do: lock, Timeout: 10 * time.Second, Backoff: []time.Duration{}}})
+			sagas, err := saga.Open(env.Ctx, store, name, []step{
+				{Name: "a", Local: true, Do: lock, Timeout: 10 * time.Second, Backoff: []time.Duration{}},
+			})
 			env.NoError(err)
 			ended = append(ended, env.Go(func() error { return runAll(env, sagas, "", each) }))
 		}
+
 		for _, result := range ended {
 			env.NoError(harness.Await(env, result))
 		}

@@ -75,7 +75,8 @@ func awaitOrder(env *harness.Env, inspector *saga.Inspector, id string, standing
 func awaitIdle(env *harness.Env, id string) {
 	env.T.Helper()
 	env.Until("the saga "+id+" rests", func() bool {
-		return env.Number(`SELECT COUNT(*) FROM dblock_sagas WHERE id = ? AND version > 0 AND holder = 0 AND (state <> 0 OR due > created + 30000000)`, []byte(id)) == 1
+		return env.Number(`SELECT COUNT(*) FROM dblock_sagas WHERE id = ? AND version > 0 AND holder = 0 AND (state <> 0 OR due > created + 30000000)`,
+			[]byte(id)) == 1
 	})
 }
 

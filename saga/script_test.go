@@ -66,16 +66,23 @@ func (sc *callScript) steps(specs ...string) (steps []saga.Step[trip]) {
 				behave := sc.behaviours[call]
 				sc.calls = append(sc.calls, call)
 				sc.mu.Unlock()
-				if c.State.Calls = append(c.State.Calls, call+string(c.Signal)); behave != nil {
+				c.State.Calls = append(c.State.Calls, call+string(c.Signal))
+				if behave != nil {
 					return behave(ctx, c)
 				}
 				return nil
 			}
 		}
+
 		step := saga.Step[trip]{
-			Name: words[0], Do: fn("do"), Backoff: []time.Duration{time.Millisecond},
-			Local: slices.Contains(words, "local"), Pivot: slices.Contains(words, "pivot"), Await: slices.Contains(words, "await"),
+			Name:    words[0],
+			Do:      fn("do"),
+			Backoff: []time.Duration{time.Millisecond},
+			Local:   slices.Contains(words, "local"),
+			Pivot:   slices.Contains(words, "pivot"),
+			Await:   slices.Contains(words, "await"),
 		}
+
 		if !step.Pivot {
 			step.Undo = fn("undo")
 		}
@@ -95,28 +102,28 @@ func (sc *callScript) steps(specs ...string) (steps []saga.Step[trip]) {
 
 func openTrips(env *harness.Env, store *dblock.Store, steps []saga.Step[trip], opts ...saga.Option) *saga.Saga[trip] {
 	env.T.Helper()
-	sg, err := saga.Open(env.Ctx, store, "trip", steps, opts...)
+	trips, err := saga.Open(env.Ctx, store, "trip", steps, opts...)
 	env.NoError(err)
-	return sg
+	return trips
 }
 
 func inspectThrough(env *harness.Env, store *dblock.Store) *saga.Inspector {
-	i, err := saga.Inspect(env.Ctx, store)
+	inspector, err := saga.Inspect(env.Ctx, store)
 	env.NoError(err)
-	return i
+	return inspector
 }
 
-func startTrip(env *harness.Env, sg *saga.Saga[trip], id string) {
+func startTrip(env *harness.Env, trips *saga.Saga[trip], id string) {
 	env.T.Helper()
-	env.NoError(env.Transact(func(tx *sql.Tx) error { return sg.Start(env.Ctx, tx, id, trip{}) }))
+	env.NoError(env.Transact(func(tx *sql.Tx) error { return trips.Start(env.Ctx, tx, id, trip{}) }))
 }
 
 // awaitTrip waits until a saga has a standing, and as many attempts at its next call.
-func awaitTrip(env *harness.Env, i *saga.Inspector, id string, standing saga.Standing, attempts int) (info saga.Info) {
+func awaitTrip(env *harness.Env, inspector *saga.Inspector, id string, standing saga.Standing, attempts int) (info saga.Info) {
 	env.T.Helper()
 	env.Until(fmt.Sprint("the saga ", id, " is ", standing), func() bool {
 		var err error
-		info, _, err = i.History(env.Ctx, "trip", id)
+		info, _, err = inspector.History(env.Ctx, "trip", id)
 		return err == nil && info.Standing == standing && info.Attempts >= attempts
 	})
 	return info

@@ -50,14 +50,16 @@ func TestANumberInAnInterfaceIsExactOrRefused(t *testing.T) {
 
 func TestASagaInFlightIsWarnedOfALossAndGoesOn(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		price := func(_ context.Context, c *saga.Call[invoice]) error {
-			c.State.Price.cents = 4999
+		price := func(_ context.Context, call *saga.Call[invoice]) error {
+			call.State.Price.cents = 4999
 			return nil
 		}
 		invoices := open(env, env.Store(), []saga.Step[invoice]{{Name: "price", Do: price}})
 		_, err := invoices.Run(env.Ctx, "1", invoice{})
 		env.NoError(err)
-		env.Until("the loss is logged", func() bool { return strings.Contains(env.Log(), `id=1 step=price error="the field \"Price.cents\"`) })
+		env.Until("the loss is logged", func() bool {
+			return strings.Contains(env.Log(), `id=1 step=price error="the field \"Price.cents\"`)
+		})
 
 		// An earlier release may have started it with such a value.
 		_, err = invoices.Run(env.Ctx, "1", invoice{Price: money{1}})
@@ -91,14 +93,18 @@ type (
 
 func TestAProcessKeepsTheFieldsThatItDoesNotKnow(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		reserve := func(_ context.Context, c *saga.Call[oldOrder]) error {
-			c.State.Note = ""
-			c.State.Lines = c.State.Lines[1:]
-			c.State.Lines[0].Reserved = true
+		reserve := func(_ context.Context, call *saga.Call[oldOrder]) error {
+			call.State.Note = ""
+			call.State.Lines = call.State.Lines[1:]
+			call.State.Lines[0].Reserved = true
 			return nil
 		}
 		newer := open(env, env.Store(), []saga.Step[newOrder]{{Name: "reserve", Do: succeed[newOrder]}})
-		env.NoError(start(env, newer, "1", newOrder{Note: "to be cleared", Coupon: "SPRING", Lines: []newLine{{Item: "tea"}, {Item: "cups", Gift: true}}}))
+		env.NoError(start(env, newer, "1", newOrder{
+			Note:   "to be cleared",
+			Coupon: "SPRING",
+			Lines:  []newLine{{Item: "tea"}, {Item: "cups", Gift: true}},
+		}))
 		work(env, open(env, env.Store(), []saga.Step[oldOrder]{{Name: "reserve", Do: reserve}}))
 
 		state, err := newer.Wait(env.Ctx, "1")
@@ -119,8 +125,11 @@ func TestARepeatJoinsAfterADeployHasAddedAField(t *testing.T) {
 			_, err := older.Run(env.Ctx, id, before)
 			env.NoError(err)
 			if id == "an earlier release" {
-				rewriteProgress(env, id, func(p string) string { return regexp.MustCompile(`"first":"[^"]*",`).ReplaceAllString(p, "") })
+				rewriteProgress(env, id, func(p string) string {
+					return regexp.MustCompile(`"first":"[^"]*",`).ReplaceAllString(p, "")
+				})
 			}
+
 			_, err = newer.Run(env.Ctx, id, after)
 			env.NoError(err, id)
 			env.NoError(start(env, newer, id, after), id)

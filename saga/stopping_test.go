@@ -28,13 +28,16 @@ func TestAStepCanTakeLocksDuringShutdown(t *testing.T) {
 		inspector := inspect(env)
 		for id, drive := range drivers {
 			store := env.Store()
-			entered, stopping, locked := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+			entered := make(chan struct{})
+			stopping := make(chan struct{})
+			locked := make(chan error, 1)
 			drive(env, open(env, store, []step{{Name: "a", Do: func(ctx context.Context, _ *call) error {
 				close(entered)
 				<-stopping
 				locked <- store.Do(ctx, "account", doNothing)
 				return nil
 			}}}), id)
+
 			harness.Await(env, entered)
 			stopped := env.Go(func() error { return store.Shutdown(env.Ctx) })
 			env.Until("it is stopping", func() bool { return errors.Is(store.Do(env.Ctx, "other", doNothing), dblock.ErrClosed) })
@@ -66,11 +69,17 @@ func TestAStepThatAStopCutsShortIsHandedBackAtOnce(t *testing.T) {
 				pool := env.Database.Open(env.T)
 				store := env.StoreOn(pool)
 				entered := make(chan struct{})
-				drive(env, open(env, store, []step{{Name: "a", Local: local, Backoff: []time.Duration{}, Do: func(ctx context.Context, _ *call) error {
-					close(entered)
-					<-ctx.Done()
-					return dblock.Permanent(ctx.Err())
-				}}}), id)
+				drive(env, open(env, store, []step{{
+					Name:    "a",
+					Local:   local,
+					Backoff: []time.Duration{},
+					Do: func(ctx context.Context, _ *call) error {
+						close(entered)
+						<-ctx.Done()
+						return dblock.Permanent(ctx.Err())
+					},
+				}}), id)
+
 				harness.Await(env, entered)
 				env.NoError(store.Close())
 				env.NoError(pool.Close())
@@ -94,6 +103,7 @@ func TestErrClosedDuringShutdownCausesNoRollback(t *testing.T) {
 					}
 				}
 			}}}), id)
+
 			harness.Await(env, entered)
 			env.NoError(store.Shutdown(env.Ctx))
 			env.Equal(1, finishElsewhere(env, id, false), id)
@@ -104,12 +114,14 @@ func TestErrClosedDuringShutdownCausesNoRollback(t *testing.T) {
 func TestALocalStepThatWaitsForRoomDoesNotStartDuringShutdown(t *testing.T) {
 	harness.Servers(t, func(env *harness.Env) {
 		store := env.StoreOn(env.Pool(2))
-		entered, finish := make(chan string, 2), make(chan struct{})
+		entered := make(chan string, 2)
+		finish := make(chan struct{})
 		orders := open(env, store, []step{{Name: "a", Local: true, Do: func(_ context.Context, c *call) error {
 			entered <- c.ID
 			<-finish
 			return nil
 		}}})
+
 		run(env.Ctx, env, orders, "first")
 		harness.Await(env, entered)
 		run(env.Ctx, env, orders, "second")
@@ -138,8 +150,11 @@ func TestCloseRollsNoSagaBackWhicheverOfItsLocksEndsFirst(t *testing.T) {
 			<-lock.Context().Done()
 			return saga.Refuse(lock.Context().Err())
 		}
+
 		for i := range 20 {
-			sagas, err := saga.Open(env.Ctx, store, fmt.Sprint("kind ", i), []step{{Name: "a", Do: refuseOnLoss, Undo: succeed[int]}})
+			sagas, err := saga.Open(env.Ctx, store, fmt.Sprint("kind ", i), []step{
+				{Name: "a", Do: refuseOnLoss, Undo: succeed[int]},
+			})
 			env.NoError(err)
 			run(env.Ctx, env, sagas, fmt.Sprint(i))
 			harness.Await(env, entered)
@@ -164,6 +179,7 @@ func TestARefusalThatKeepsOnlyTheTextOfErrClosedCausesNoRollback(t *testing.T) {
 				}
 			}
 		}
+
 		run(env.Ctx, env, open(env, store, []step{{Name: "a", Do: lockUntilRefused, Undo: succeed[int]}}), "1")
 		harness.Await(env, entered)
 		env.NoError(store.Shutdown(env.Ctx))

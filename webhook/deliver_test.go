@@ -93,8 +93,8 @@ func TestDiscardWithNoIDsForgetsNothing(t *testing.T) {
 		notices := []webhook.Notice{notice("e", "1"), notice("e", "2"), notice("other", "1")}
 		send(env, sender, notices...)
 		deliver(env, sender, receiver(env.T, unavailable), webhook.Backoff())
-		for _, n := range notices {
-			env.True(awaitOutcome(env, sender, n.Endpoint, n.ID).Dead)
+		for _, item := range notices {
+			env.True(awaitOutcome(env, sender, item.Endpoint, item.ID).Dead)
 		}
 
 		_, err := sender.Discard(env.Ctx, "e")
@@ -121,6 +121,7 @@ func TestALookupThatAStopCutsShortUsesNoAttempt(t *testing.T) {
 			<-ctx.Done()
 			return webhook.Endpoint{}, dblock.Permanent(ctx.Err())
 		})
+
 		harness.Await(env, started)
 		env.NoError(store.Close())
 		env.Error(stop())

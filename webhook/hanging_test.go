@@ -54,10 +54,12 @@ func TestHealthyEndpointsAreServedWhileHundredsHang(t *testing.T) {
 		const endpoints, hanging = 600, 200
 		sender := open(env, env.Store())
 		send(env, sender, noticePerEndpoint(endpoints, hanging, "1")...)
-		var c hangingReceiver
+		var server hangingReceiver
 		// With this timeout no request that hangs ever makes room for another.
-		deliver(env, sender, receiver(env.T, c.handle), webhook.Timeout(time.Hour))
-		env.Until("every endpoint has been tried", func() bool { return c.served.Load() == endpoints-hanging && c.hung.Load() == hanging })
+		deliver(env, sender, receiver(env.T, server.handle), webhook.Timeout(time.Hour))
+		env.Until("every endpoint has been tried", func() bool {
+			return server.served.Load() == endpoints-hanging && server.hung.Load() == hanging
+		})
 	})
 }
 
@@ -65,9 +67,9 @@ func TestLargeNoticesThatHangLeaveRoomForOthers(t *testing.T) {
 	harness.On(t, func(env *harness.Env) {
 		const hanging = 34 // MiB, which is more than a worker holds otherwise
 		sender := open(env, env.Store())
-		for _, n := range noticePerEndpoint(hanging, hanging, "1") {
-			n.Body = make([]byte, 1<<20)
-			send(env, sender, n)
+		for _, item := range noticePerEndpoint(hanging, hanging, "1") {
+			item.Body = make([]byte, 1<<20)
+			send(env, sender, item)
 		}
 		send(env, sender, notice("healthy", "1"))
 		deliver(env, sender, receiver(env.T, new(hangingReceiver).handle), webhook.Timeout(time.Hour))
@@ -80,8 +82,8 @@ func TestEndpointsThatAreKnownToHangShareHalfOfTheWorkers(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		const workers, hanging = 4, 4
 		sender := open(env, env.Store())
-		var c hangingReceiver
-		find := receiver(env.T, c.handle)
+		var server hangingReceiver
+		find := receiver(env.T, server.handle)
 
 		// The lookups of the second round wait at the gate, so that the test can count how many workers they have.
 		var gated atomic.Bool
@@ -96,6 +98,7 @@ func TestEndpointsThatAreKnownToHangShareHalfOfTheWorkers(t *testing.T) {
 			}
 			return find(ctx, endpoint)
 		}, webhook.Workers(workers), webhook.Timeout(time.Second), webhook.Backoff(time.Hour, 0, 0, 0))
+
 		send(env, sender, noticePerEndpoint(hanging, hanging, "1")...)
 		env.Until("each has timed out", func() bool {
 			return env.Number(`SELECT COUNT(*) FROM dblock_webhooks WHERE state = 0 AND attempts = 1`) == hanging
@@ -111,7 +114,7 @@ func TestEndpointsThatAreKnownToHangShareHalfOfTheWorkers(t *testing.T) {
 			return env.Number(`SELECT COUNT(*) FROM dblock_webhooks WHERE attempts > 0`) == hanging+workers/2+20
 		})
 
-		c.recovered.Store(true)
+		server.recovered.Store(true)
 		openGate()
 		env.Until("no notice is left behind", func() bool {
 			env.Advance(time.Hour)
@@ -156,15 +159,16 @@ func serveHealthy(b *testing.B, engine testdb.Engine, notices []webhook.Notice, 
 
 	ctx, stop := context.WithTimeout(b.Context(), 20*time.Second)
 	defer stop()
-	var c hangingReceiver
+	var server hangingReceiver
 	find := receiver(b, func(w http.ResponseWriter, r *http.Request) {
-		c.handle(w, r)
-		if c.served.Load() >= healthy {
+		server.handle(w, r)
+		if server.served.Load() >= healthy {
 			stop()
 		}
 	})
+
 	began := time.Now()
 	err = sender.Deliver(ctx, find, webhook.AllowPrivate())
 	require.ErrorIs(b, err, ctx.Err())
-	return c.served.Load(), time.Since(began)
+	return server.served.Load(), time.Since(began)
 }

@@ -60,6 +60,7 @@ func TestShutdownHandsBackTheNoticesThatWaitForTheirHost(t *testing.T) {
 
 		env.NoError(store.Shutdown(env.Ctx))
 		env.Less(host.received.Load(), int64(endpoints))
-		env.Equal(endpoints-host.received.Load(), env.Number(`SELECT COUNT(*) FROM dblock_webhooks WHERE state = 0 AND attempts = 0`))
+		env.Equal(endpoints-host.received.Load(),
+			env.Number(`SELECT COUNT(*) FROM dblock_webhooks WHERE state = 0 AND attempts = 0`))
 	})
 }

@@ -57,7 +57,8 @@ func TestEveryAttemptAtANoticeVerifiesUnderOneID(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		sender, seen := open(env, env.B), make(chan string, 10)
+		sender := open(env, env.B)
+		seen := make(chan string, 10)
 		var attempts atomic.Int64
 		codes := []int{500, 404, 204, 200} // the receiver's answer to each attempt
 		deliver(env, sender, receiverWithTwoSecrets(env, func(w http.ResponseWriter, r *http.Request) {
@@ -73,6 +74,7 @@ func TestEveryAttemptAtANoticeVerifiesUnderOneID(t *testing.T) {
 		env.ErrorIs(env.Transact(func(tx *sql.Tx) error {
 			return errors.Join(sender.Send(env.Ctx, tx, webhook.Notice{Endpoint: "shop", ID: "undone"}), errBoom)
 		}), errBoom)
+
 		sendIDs(env, open(env, env.A), "shop", "evt 1", "evt 1")
 		var ahead time.Duration
 		for i, delay := range []time.Duration{time.Minute, 5 * time.Minute} {
@@ -125,19 +127,30 @@ func TestANoticeThatCannotBeDeliveredStaysWithItsCause(t *testing.T) {
 				followed.Add(1)
 			}
 		})
+
 		deliver(env, sender, func(ctx context.Context, endpoint string) (webhook.Endpoint, error) {
-			e, err := good(ctx, endpoint)
+			found, err := good(ctx, endpoint)
 			switch endpoint {
 			case "no URL":
-				e.URL = "htp:/private"
+				found.URL = "htp:/private"
 			case "no secret":
-				e.Secrets = []string{oldSecret, "whsec_private!"}
+				found.Secrets = []string{oldSecret, "whsec_private!"}
 			case "deleted":
 				err = dblock.Permanent(errBoom)
 			}
-			return e, err
+			return found, err
 		}, webhook.Backoff(0), webhook.Client(&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}))
-		causes := map[string]string{"gone": "410", "moved": "307", "cut": "EOF", "odd": "Location", "no URL": "URL is malformed", "no secret": "secret 2 of 2", "deleted": "boom"}
+
+		causes := map[string]string{
+			"gone":      "410",
+			"moved":     "307",
+			"cut":       "EOF",
+			"odd":       "Location",
+			"no URL":    "URL is malformed",
+			"no secret": "secret 2 of 2",
+			"deleted":   "boom",
+		}
+
 		for endpoint, cause := range causes {
 			sendIDs(env, sender, endpoint, "1")
 			status := awaitDead(env, sender, endpoint, "1")
@@ -151,6 +164,7 @@ func TestANoticeThatCannotBeDeliveredStaysWithItsCause(t *testing.T) {
 		}
 		env.Zero(followed.Load())
 		env.NotContains(env.Log(), "private")
+
 		sendIDs(env, sender, "busy", "1")
 		busy := awaitStatus(env, sender, "busy", "1", func(st webhook.Status) bool { return st.Code == 429 })
 		env.WithinDuration(time.Now().Add(2*time.Hour), busy.Next, time.Minute)
@@ -160,9 +174,16 @@ func TestANoticeThatCannotBeDeliveredStaysWithItsCause(t *testing.T) {
 		env.Len(stats, 8)
 		env.WithinDuration(time.Now(), stats[0].Oldest, time.Minute)
 		env.Equal([]webhook.Stats{{Endpoint: "busy", Pending: 1, Oldest: stats[0].Oldest}, {Endpoint: "cut", Dead: 1}}, stats[:2])
+
 		dead, err := sender.Dead(env.Ctx, "gone", 10)
 		env.NoError(err)
-		env.Equal([]webhook.Failure{{Notice: webhook.Notice{Endpoint: "gone", ID: "1", Body: []byte(`{"n":0}`)}, Attempts: 1, Error: "the receiver answered 410 Gone"}}, dead)
+		env.Equal([]webhook.Failure{
+			{
+				Notice:   webhook.Notice{Endpoint: "gone", ID: "1", Body: []byte(`{"n":0}`)},
+				Attempts: 1,
+				Error:    "the receiver answered 410 Gone",
+			},
+		}, dead)
 
 		repaired.Store(true)
 		n, err := open(env, env.B).Redrive(env.Ctx, "gone")
@@ -215,6 +236,7 @@ func TestLoadASlowReceiverDoesNotHoldUpTheOthers(t *testing.T) {
 				}
 			}
 		})
+
 		sendIDs(env, sender, "hangs", ids...)
 		sendIDs(env, sender, "drips", ids[:2]...)
 		sendIDs(env, sender, "healthy", ids[:30]...)
@@ -257,20 +279,31 @@ func TestBadNoticesAndOptionsAreRefusedByName(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		sender := open(env, env.A)
-		for cause, n := range map[string]webhook.Notice{
-			"endpoint is empty": {ID: "1"}, "ID is empty": {Endpoint: "e"}, "control": {Endpoint: "e", ID: "a\r\nb"}, "space": {Endpoint: "e", ID: "a "},
-			"body is": {Endpoint: "e", ID: "1", Body: make([]byte, 1<<20+1)},
+		for cause, item := range map[string]webhook.Notice{
+			"endpoint is empty": {ID: "1"},
+			"ID is empty":       {Endpoint: "e"},
+			"control":           {Endpoint: "e", ID: "a\r\nb"},
+			"space":             {Endpoint: "e", ID: "a "},
+			"body is":           {Endpoint: "e", ID: "1", Body: make([]byte, 1<<20+1)},
 		} {
 			tx := env.Begin()
-			err := sender.Send(env.Ctx, tx, n)
+			err := sender.Send(env.Ctx, tx, item)
 			env.ErrorIs(err, dblock.ErrInvalid)
 			env.ErrorContains(err, cause)
 			env.ErrorIs(tx.Commit(), sql.ErrTxDone)
 		}
-		for _, o := range []webhook.Option{nil, webhook.Workers(0), webhook.Backoff(-1), webhook.Timeout(0), webhook.Client(nil)} {
-			env.ErrorIs(sender.Deliver(env.Ctx, receiverWithTwoSecrets(env, nil), o), dblock.ErrInvalid)
+
+		for _, option := range []webhook.Option{
+			nil,
+			webhook.Workers(0),
+			webhook.Backoff(-1),
+			webhook.Timeout(0),
+			webhook.Client(nil),
+		} {
+			env.ErrorIs(sender.Deliver(env.Ctx, receiverWithTwoSecrets(env, nil), option), dblock.ErrInvalid)
 		}
 		env.ErrorIs(sender.Deliver(env.Ctx, nil), dblock.ErrInvalid)
+
 		_, err := sender.Discard(env.Ctx, "")
 		env.ErrorIs(err, dblock.ErrInvalid)
 		_, err = sender.Dead(env.Ctx, "e", 0)
@@ -283,13 +316,15 @@ func TestARepeatedSendOfAParkedNoticeDelaysNoOtherEndpoint(t *testing.T) {
 	// SQLite has one writer.
 	harness.Servers(t, func(env *harness.Env) {
 		env.OpenStores()
-		sender, finish := open(env, env.A), make(chan struct{})
+		sender := open(env, env.A)
+		finish := make(chan struct{})
 		sendIDs(env, sender, "e", "1", "2")
 		deliver(env, sender, receiverWithTwoSecrets(env, func(_ http.ResponseWriter, r *http.Request) {
 			if r.Header.Get("webhook-id") == "1" {
 				<-finish
 			}
 		}), webhook.Workers(1))
+
 		env.Until("it is parked", func() bool { return env.Number(`SELECT COUNT(*) FROM dblock_webhooks WHERE state = 2`) == 1 })
 		tx := env.Begin()
 		env.NoError(sender.Send(env.Ctx, tx, webhook.Notice{Endpoint: "e", ID: "2"}))
@@ -306,7 +341,9 @@ func TestNoticesGoOnWhenAnAttemptOutlastsItsLock(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		store, tap := env.TappedStore(dblock.WithDefaultTTL(time.Second))
-		sender, find, stuck := open(env, store), receiverWithTwoSecrets(env, nil), make(chan chan struct{})
+		sender := open(env, store)
+		find := receiverWithTwoSecrets(env, nil)
+		stuck := make(chan chan struct{})
 		var first atomic.Bool
 		sendIDs(env, sender, "e", "1", "2")
 		deliver(env, sender, func(ctx context.Context, endpoint string) (webhook.Endpoint, error) {
@@ -319,6 +356,7 @@ func TestNoticesGoOnWhenAnAttemptOutlastsItsLock(t *testing.T) {
 			}
 			return find(ctx, endpoint)
 		}, webhook.Workers(2))
+
 		wake := make(chan struct{})
 		defer close(wake)
 		stuck <- wake
@@ -348,6 +386,11 @@ func TestStoredWebhooksOpen(t *testing.T) {
 		env.Equal(2, awaitDelivered(env, sender, "e", "pending").Attempts)
 		env.Equal(1, awaitDelivered(env, sender, "e", "parked").Attempts)
 		env.Equal(webhook.Status{Delivered: true, Attempts: 2, Code: 204}, awaitDelivered(env, sender, "e", "delivered"))
-		env.Equal(webhook.Status{Dead: true, Attempts: 7, Code: 410, Error: "the receiver answered 410"}, awaitDead(env, sender, "e", "dead"))
+		env.Equal(webhook.Status{
+			Dead:     true,
+			Attempts: 7,
+			Code:     410,
+			Error:    "the receiver answered 410",
+		}, awaitDead(env, sender, "e", "dead"))
 	})
 }

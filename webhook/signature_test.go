@@ -38,10 +38,13 @@ func verify(r *http.Request, secret string) error {
 func TestSendRefusesWhatAReceiverCouldNotVerify(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		sender := open(env, env.Store())
-		for _, n := range []webhook.Notice{
-			notice("e", "bestellung-ü"), notice("e", "a\x7fb"), notice("e", "a\u00a0b"), {Endpoint: "e", ID: "1", Body: []byte("\"\xff\"")},
+		for _, item := range []webhook.Notice{
+			notice("e", "bestellung-ü"),
+			notice("e", "a\x7fb"),
+			notice("e", "a\u00a0b"),
+			{Endpoint: "e", ID: "1", Body: []byte("\"\xff\"")},
 		} {
-			env.ErrorIs(env.Transact(func(tx *sql.Tx) error { return sender.Send(env.Ctx, tx, n) }), dblock.ErrInvalid)
+			env.ErrorIs(env.Transact(func(tx *sql.Tx) error { return sender.Send(env.Ctx, tx, item) }), dblock.ErrInvalid)
 		}
 		send(env, sender, webhook.Notice{Endpoint: "händler", ID: `! "~`, Body: []byte(`"ü"`)})
 	})
@@ -72,6 +75,7 @@ func TestASecretNeedsNoPrefix(t *testing.T) {
 				w.WriteHeader(http.StatusUnauthorized)
 			}
 		})
+
 		deliver(env, sender, func(ctx context.Context, endpoint string) (webhook.Endpoint, error) {
 			found, err := find(ctx, endpoint)
 			found.Secrets = []string{secrets[endpoint]}

@@ -74,7 +74,8 @@ func TestASilentHTTP2ConnectionThatIsNeverIdleIsReplaced(t *testing.T) {
 		var answered atomic.Int64
 		server, listener := http2Receiver(env.T, func(http.ResponseWriter, *http.Request) { answered.Add(1) })
 		sender := open(env, env.Store())
-		deliver(env, sender, pathsOf(server), webhook.Client(server.Client()), webhook.Timeout(time.Second), webhook.Backoff(0, 0, 0))
+		deliver(env, sender, pathsOf(server), webhook.Client(server.Client()), webhook.Timeout(time.Second),
+			webhook.Backoff(0, 0, 0))
 		send(env, sender, notice("e", "before"))
 		env.True(awaitOutcome(env, sender, "e", "before").Delivered)
 
@@ -102,6 +103,7 @@ func TestAnEndpointThatHangsDoesNotCutOffAnotherOnItsConnection(t *testing.T) {
 			<-timedOut
 			time.Sleep(50 * time.Millisecond)
 		})
+
 		sender := open(env, env.Store())
 		deliver(env, sender, pathsOf(server), webhook.Client(server.Client()), webhook.Timeout(3*time.Second), webhook.Backoff())
 		send(env, sender, notice("hangs", "1"))

@@ -27,44 +27,46 @@ func listed(env *harness.Env, inspector *xa.Inspector) string {
 func TestAMovedStoreShowsItsBranchesAndEndsThemOnceAdopted(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		a, b := newBank(env), newBank(env)
-		env.NoError(leaveHalfCommitted(env, 1, a, b).Close())
+		bankA := newBank(env)
+		bankB := newBank(env)
+		env.NoError(leaveHalfCommitted(env, 1, bankA, bankB).Close())
 
 		// The store is moved twice, and leaves a branch in each place.
 		halfway := copyOfStore(env)
-		env.NoError(leaveHalfCommitted(halfway, 2, a, b).Close())
+		env.NoError(leaveHalfCommitted(halfway, 2, bankA, bankB).Close())
 		moved := copyOfStore(halfway)
-		c := open(moved, moved.Store(), pools{"a": a.pool(), "b": b.pool()})
-		recoverThoroughly(moved, c)
+		coordinator := open(moved, moved.Store(), pools{"a": bankA.pool(), "b": bankB.pool()})
+		recoverThoroughly(moved, coordinator)
 		moved.Logged("may not be this store's to end")
-		inspector := inspect(moved, pools{"a": a.pool()})
+		inspector := inspect(moved, pools{"a": bankA.pool()})
 		env.Equal("a elsewhere, a elsewhere", listed(moved, inspector))
 
 		env.NoError(inspector.Adopt(env.Ctx))
-		recoverAll(moved, c)
-		env.Equal([]int{1, 2}, a.transfers())
+		recoverAll(moved, coordinator)
+		env.Equal([]int{1, 2}, bankA.transfers())
 	})
 }
 
 func TestAnEarlierReleasesBranchUnderAnotherNameIsEndedOrShown(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
-		a := newBank(env)
-		c := open(env, env.Store(), pools{"ledger": a.pool()})
+		bankA := newBank(env)
+		coordinator := open(env, env.Store(), pools{"ledger": bankA.pool()})
 		var name string
 		env.NoError(env.DB.QueryRowContext(env.Ctx, `SELECT name FROM dblock_xa_store WHERE id = 0`).Scan(&name))
-		decided, undecided := "dblock-"+name+"-7-1-CCCCCCCCCCCCC", "dblock-"+name+"-7-1-UUUUUUUUUUUUU"
-		prepareAs(a, decided, "a", insert(1))
-		prepareAs(a, undecided, "a", insert(2))
+		decided := "dblock-" + name + "-7-1-CCCCCCCCCCCCC"
+		undecided := "dblock-" + name + "-7-1-UUUUUUUUUUUUU"
+		prepareAs(bankA, decided, "a", insert(1))
+		prepareAs(bankA, undecided, "a", insert(2))
 		env.Exec(`INSERT INTO dblock_xa_decisions VALUES (?, 1, 1, '{"a":"a server"}')`, decided)
 
-		recoverThoroughly(env, c)
-		env.Equal([]int{1}, a.transfers())
-		doubts, err := c.InDoubt(env.Ctx)
+		recoverThoroughly(env, coordinator)
+		env.Equal([]int{1}, bankA.transfers())
+		doubts, err := coordinator.InDoubt(env.Ctx)
 		env.NoError(err)
 		env.Equal("ledger elsewhere", decisionsOf(doubts), "nothing says which database the other is in")
 
-		n, err := inspect(env, pools{"a": a.pool()}).Recover(env.Ctx)
+		n, err := inspect(env, pools{"a": bankA.pool()}).Recover(env.Ctx)
 		env.NoError(err)
 		env.Equal(1, n)
 	}, testdb.MySQL, testdb.MariaDB)
@@ -73,14 +75,15 @@ func TestAnEarlierReleasesBranchUnderAnotherNameIsEndedOrShown(t *testing.T) {
 func TestAnInspectorOnlyReads(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		a, b := newBank(env), newBank(env)
-		env.NoError(leaveHalfCommitted(env, 1, a, b).Close())
-		down := b.pool()
+		bankA := newBank(env)
+		bankB := newBank(env)
+		env.NoError(leaveHalfCommitted(env, 1, bankA, bankB).Close())
+		down := bankB.pool()
 		env.NoError(down.Close())
 
 		pool, tap := tapped(env, env.Database)
 		store := env.StoreOn(pool)
-		inspector, err := xa.Inspect(env.Ctx, store, pools{"a": a.pool(), "b": down})
+		inspector, err := xa.Inspect(env.Ctx, store, pools{"a": bankA.pool(), "b": down})
 		env.NoError(err)
 		time.Sleep(1500 * time.Millisecond) // a coordinator would have made a pass by now
 		doubts, err := inspector.InDoubt(env.Ctx)
@@ -89,7 +92,7 @@ func TestAnInspectorOnlyReads(t *testing.T) {
 		env.NoError(store.Close())
 		env.Zero(tap.Writes.Load())
 
-		recoverAll(env, open(env, env.Store(), pools{"a": a.pool()}))
+		recoverAll(env, open(env, env.Store(), pools{"a": bankA.pool()}))
 	})
 }
 
@@ -109,25 +112,28 @@ func TestAnInspectorSaysIfItCannotSeeTheBranchesInTheStoresDatabase(t *testing.T
 func TestABranchThatEndsDuringAListingIsNotShown(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		a, b := newBank(env), newBank(env)
-		slow, slowTap := a.tapped()
+		bankA := newBank(env)
+		bankB := newBank(env)
+		slow, slowTap := bankA.tapped()
 		working := env.Store()
-		c := open(env, working, pools{"a": slow, "b": b.pool()})
-		committing, goOn := make(chan struct{}), make(chan struct{})
-		slowTap.Intercept(at(commits, func(st faults.Statement) error {
+		coordinator := open(env, working, pools{"a": slow, "b": bankB.pool()})
+		committing := make(chan struct{})
+		goOn := make(chan struct{})
+		slowTap.Intercept(at(commits, func(statement faults.Statement) error {
 			close(committing)
 			<-goOn
-			return st.Run()
+			return statement.Run()
 		}))
-		done := env.Go(func() error { return c.Do(env.Ctx, transfer(1, "a", "b")) })
+
+		done := env.Go(func() error { return coordinator.Do(env.Ctx, transfer(1, "a", "b")) })
 		harness.Await(env, committing)
 		env.Until("its own coordinator shows the commit that hangs", func() bool {
-			doubts, err := c.InDoubt(env.Ctx)
+			doubts, err := coordinator.InDoubt(env.Ctx)
 			return err == nil && decisionsOf(doubts) == "a commit"
 		})
 
 		pool, tap := tapped(env, env.Database)
-		inspector, err := xa.Inspect(env.Ctx, env.StoreOn(pool), pools{"a": a.pool(), "b": b.pool()})
+		inspector, err := xa.Inspect(env.Ctx, env.StoreOn(pool), pools{"a": bankA.pool(), "b": bankB.pool()})
 		env.NoError(err)
 		finish := sync.OnceValue(func() error {
 			close(goOn)
@@ -135,11 +141,12 @@ func TestABranchThatEndsDuringAListingIsNotShown(t *testing.T) {
 			_ = working.Shutdown(env.Ctx) // this deletes the decision
 			return err
 		})
-		tap.Intercept(at(regexp.MustCompile(`xa_decisions`), func(st faults.Statement) error {
+
+		tap.Intercept(at(regexp.MustCompile(`xa_decisions`), func(statement faults.Statement) error {
 			if err := finish(); err != nil {
 				return err
 			}
-			return st.Run()
+			return statement.Run()
 		}))
 		env.Empty(listed(env, inspector))
 	})

@@ -43,9 +43,9 @@ type bank struct {
 	env *harness.Env
 }
 
-func bankOn(env *harness.Env, d testdb.Database) bank {
-	env.NoError(d.Exec(`CREATE TABLE transfers (id BIGINT PRIMARY KEY)`))
-	return bank{d, env}
+func bankOn(env *harness.Env, database testdb.Database) bank {
+	env.NoError(database.Exec(`CREATE TABLE transfers (id BIGINT PRIMARY KEY)`))
+	return bank{database, env}
 }
 
 // newBank makes a bank on the test's engine, or on Postgres if that is SQLite.
@@ -67,8 +67,8 @@ func (b bank) poolOf(size int) *sql.DB {
 
 func (b bank) tapped() (*sql.DB, *faults.Tap) { return tapped(b.env, b.Database) }
 
-func tapped(env *harness.Env, d testdb.Database) (*sql.DB, *faults.Tap) {
-	pool, tap, err := faults.OpenTap(d.DSN())
+func tapped(env *harness.Env, database testdb.Database) (*sql.DB, *faults.Tap) {
+	pool, tap, err := faults.OpenTap(database.DSN())
 	env.NoError(err)
 	env.T.Cleanup(func() { _ = pool.Close() })
 	return pool, tap
@@ -93,13 +93,13 @@ func (b bank) transfers() (ids []int) {
 // open returns a coordinator, whose store is closed before the pools are.
 func open(env *harness.Env, store *dblock.Store, databases pools, opts ...xa.Option) *xa.Coordinator {
 	env.T.Helper()
-	c, err := xa.Open(env.Ctx, store, databases, opts...)
+	coordinator, err := xa.Open(env.Ctx, store, databases, opts...)
 	if os.Getenv("DBLOCK_TEST_OLDEST") != "" && err != nil && strings.Contains(err.Error(), "8.0.30") {
 		env.T.Skip("the oldest MySQL cannot take part")
 	}
 	env.NoError(err)
 	env.T.Cleanup(func() { _ = store.Close() })
-	return c
+	return coordinator
 }
 
 func insert(id int) string { return fmt.Sprint(`INSERT INTO transfers VALUES (`, id, `)`) }
@@ -124,28 +124,28 @@ func transfer(id int, names ...string) func(context.Context, *xa.Tx) error {
 
 // at has hook run the statements that match.
 func at(pattern *regexp.Regexp, hook func(faults.Statement) error) func(faults.Statement) error {
-	return func(st faults.Statement) error {
-		if pattern.MatchString(st.SQL) {
-			return hook(st)
+	return func(statement faults.Statement) error {
+		if pattern.MatchString(statement.SQL) {
+			return hook(statement)
 		}
-		return st.Run()
+		return statement.Run()
 	}
 }
 
 // leaveHalfCommitted has a process make a transfer that commits in b and stays prepared in a. The process cannot mend that, and lives until its store is closed.
-func leaveHalfCommitted(env *harness.Env, id int, a, b bank) *dblock.Store {
+func leaveHalfCommitted(env *harness.Env, id int, bankA, bankB bank) *dblock.Store {
 	store := env.Store()
-	pool, tap := a.tapped()
+	pool, tap := bankA.tapped()
 	tap.Intercept(at(ends, faults.DropRequest))
-	env.NoError(open(env, store, pools{"a": pool, "b": b.pool()}).Do(env.Ctx, transfer(id, "a", "b")))
+	env.NoError(open(env, store, pools{"a": pool, "b": bankB.pool()}).Do(env.Ctx, transfer(id, "a", "b")))
 	return store
 }
 
 // leaveUndecided has a process prepare a branch in a, store no decision, and go.
-func leaveUndecided(env *harness.Env, id int, a, b bank) {
+func leaveUndecided(env *harness.Env, id int, bankA, bankB bank) {
 	store := env.Store()
-	pool, tap := a.tapped()
-	other, otherTap := b.tapped()
+	pool, tap := bankA.tapped()
+	other, otherTap := bankB.tapped()
 	tap.Intercept(at(ends, faults.DropRequest))
 	otherTap.Intercept(at(prepares, faults.DropRequest))
 	env.Error(open(env, store, pools{"a": pool, "b": other}).Do(env.Ctx, transfer(id, "a", "b")))
@@ -153,28 +153,28 @@ func leaveUndecided(env *harness.Env, id int, a, b bank) {
 }
 
 // recoverThoroughly makes enough passes, at a late enough time, for any decision that can be reaped to have been.
-func recoverThoroughly(env *harness.Env, c *xa.Coordinator) {
+func recoverThoroughly(env *harness.Env, coordinator *xa.Coordinator) {
 	env.Advance(1000 * time.Hour)
 	for range 3 {
-		_, err := c.Recover(env.Ctx)
+		_, err := coordinator.Recover(env.Ctx)
 		env.NoError(err)
 	}
 }
 
 // recoverAll waits until nothing is in doubt.
-func recoverAll(env *harness.Env, c *xa.Coordinator) {
+func recoverAll(env *harness.Env, coordinator *xa.Coordinator) {
 	env.T.Helper()
 	env.Until("nothing is in doubt", func() bool {
-		_, failure := c.Recover(env.Ctx)
-		doubts, err := c.InDoubt(env.Ctx)
+		_, failure := coordinator.Recover(env.Ctx)
+		doubts, err := coordinator.InDoubt(env.Ctx)
 		return errors.Join(failure, err) == nil && len(doubts) == 0
 	})
 }
 
 func decisionsOf(doubts []xa.Doubt) string {
 	var each []string
-	for _, d := range doubts {
-		each = append(each, d.Database+" "+string(d.Decision))
+	for _, doubt := range doubts {
+		each = append(each, doubt.Database+" "+string(doubt.Decision))
 	}
 	slices.Sort(each)
 	return strings.Join(each, ", ")
@@ -185,9 +185,10 @@ func storedDecisions(env *harness.Env) int64 {
 }
 
 // prepareAs prepares a branch in a MySQL bank by hand, as a release that registered no tags did for a participant of this name.
-func prepareAs(b bank, tx, name string, statements ...string) {
-	branch := fmt.Sprintf(`'%s', '%.8x'`, tx, sha256.Sum256([]byte(name+"\x00"+b.Name())))
-	b.env.NoError(b.Exec(slices.Concat([]string{`XA START ` + branch}, statements, []string{`XA END ` + branch, `XA PREPARE ` + branch})...))
+func prepareAs(bankB bank, tx, name string, statements ...string) {
+	branch := fmt.Sprintf(`'%s', '%.8x'`, tx, sha256.Sum256([]byte(name+"\x00"+bankB.Name())))
+	bankB.env.NoError(bankB.Exec(slices.Concat([]string{`XA START ` + branch}, statements,
+		[]string{`XA END ` + branch, `XA PREPARE ` + branch})...))
 	time.Sleep(200 * time.Millisecond) // MariaDB may drop a commit that comes while it is closing the connection
 }
 

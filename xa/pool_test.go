@@ -38,19 +38,20 @@ func TestRecoveryFreesARowWhoseWaitersHaveFilledThePool(t *testing.T) {
 	for name, storeShares := range map[string]bool{"a participant's pool": false, "the store's pool": true} {
 		t.Run(name, func(t *testing.T) {
 			harness.Servers(t, func(env *harness.Env) {
-				a, b := bankOn(env, env.Database), newBank(env)
-				pool := a.poolOf(4)
+				bankA := bankOn(env, env.Database)
+				bankB := newBank(env)
+				pool := bankA.poolOf(4)
 				store := env.Store()
 				if storeShares {
 					store = env.StoreOn(pool)
 				}
-				dying := leaveHalfCommitted(env, 1, a, b)
-				c := open(env, store, pools{"a": pool, "b": b.pool()})
+				dying := leaveHalfCommitted(env, 1, bankA, bankB)
+				coordinator := open(env, store, pools{"a": pool, "b": bankB.pool()})
 
 				ctx, cancel := context.WithTimeout(env.Ctx, hang)
 				defer cancel()
 				requests := fill(ctx, env, pool)
-				doubts, err := c.InDoubt(ctx)
+				doubts, err := coordinator.InDoubt(ctx)
 				env.NoError(err)
 				env.Equal("a commit", decisionsOf(doubts))
 				env.NoError(dying.Close())
@@ -63,13 +64,14 @@ func TestRecoveryFreesARowWhoseWaitersHaveFilledThePool(t *testing.T) {
 func TestADecisionIsStoredWhileItsBranchsWaitersFillTheStoresPool(t *testing.T) {
 	t.Parallel()
 	harness.Servers(t, func(env *harness.Env) {
-		a, b := bankOn(env, env.Database), newBank(env)
-		pool := a.poolOf(4)
-		c := open(env, env.StoreOn(pool), pools{"a": a.pool(), "b": b.pool()})
+		bankA := bankOn(env, env.Database)
+		bankB := newBank(env)
+		pool := bankA.poolOf(4)
+		coordinator := open(env, env.StoreOn(pool), pools{"a": bankA.pool(), "b": bankB.pool()})
 		ctx, cancel := context.WithTimeout(env.Ctx, hang)
 		defer cancel()
 		var requests []<-chan error
-		env.NoError(c.Do(ctx, func(inside context.Context, tx *xa.Tx) error {
+		env.NoError(coordinator.Do(ctx, func(inside context.Context, tx *xa.Tx) error {
 			err := transfer(1, "a", "b")(inside, tx)
 			requests = fill(ctx, env, pool)
 			return err
@@ -83,7 +85,8 @@ func cross(env *harness.Env, first, second *xa.Coordinator) (firstErr, secondErr
 	ctx, cancel := context.WithTimeout(env.Ctx, hang)
 	defer cancel()
 	const update = `UPDATE transfers SET id = id WHERE id = 0`
-	hasRow, hasStore := make(chan struct{}), make(chan struct{})
+	hasRow := make(chan struct{})
+	hasStore := make(chan struct{})
 	done := env.Go(func() error {
 		return second.Do(ctx, func(ctx context.Context, tx *xa.Tx) error {
 			err := errors.Join(write(ctx, tx, update, "b"), transfer(2, "b", "c")(ctx, tx))
@@ -95,6 +98,7 @@ func cross(env *harness.Env, first, second *xa.Coordinator) (firstErr, secondErr
 			return err
 		})
 	})
+
 	harness.Await(env, hasRow)
 	firstErr = first.Do(ctx, func(ctx context.Context, tx *xa.Tx) error {
 		err := transfer(1, "a")(ctx, tx)
@@ -115,13 +119,16 @@ func TestTransactionsDoNotDeadlockThroughTheStore(t *testing.T) {
 	for _, s := range []setup{{size: 1}, {size: 2}, {size: 2, opts: reserved}, {size: 4, twoProcesses: true}} {
 		t.Run(fmt.Sprint("a pool of ", s.size, " with ", len(s.opts), " options"), func(t *testing.T) {
 			harness.Each(t, func(env *harness.Env) {
-				a, b, c := bankOn(env, env.Database), newBank(env), newBank(env)
-				env.NoError(b.Exec(insert(0)))
+				bankA := bankOn(env, env.Database)
+				bankB := newBank(env)
+				c := newBank(env)
+				env.NoError(bankB.Exec(insert(0)))
 				process := func() (*dblock.Store, *xa.Coordinator) {
-					pool := a.poolOf(s.size)
+					pool := bankA.poolOf(s.size)
 					store := env.StoreOn(pool, s.opts...)
-					return store, open(env, store, pools{"a": pool, "b": b.pool(), "c": c.pool()})
+					return store, open(env, store, pools{"a": pool, "b": bankB.pool(), "c": c.pool()})
 				}
+
 				store, first := process()
 				second := first
 				if s.twoProcesses {
@@ -135,7 +142,7 @@ func TestTransactionsDoNotDeadlockThroughTheStore(t *testing.T) {
 				env.Equal([]int{2}, c.transfers())
 				if env.Engine == testdb.SQLite || s.size == 1 {
 					env.ErrorContains(firstErr, "the store's only writer")
-					env.Empty(a.transfers())
+					env.Empty(bankA.transfers())
 				} else {
 					env.NoError(firstErr)
 				}
@@ -148,16 +155,19 @@ func TestTransactionsDoNotDeadlockThroughTheStore(t *testing.T) {
 func TestBranchesLeaveASmallPoolAConnectionForDecisions(t *testing.T) {
 	t.Parallel()
 	harness.Servers(t, func(env *harness.Env) {
-		a, b, c := bankOn(env, env.Database), newBank(env), newBank(env)
-		env.NoError(b.Exec(insert(0)))
-		pool := a.poolOf(3)
-		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": b.pool(), "c": c.pool()}, xa.Timeout(hang))
+		bankA := bankOn(env, env.Database)
+		bankB := newBank(env)
+		c := newBank(env)
+		env.NoError(bankB.Exec(insert(0)))
+		pool := bankA.poolOf(3)
+		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": bankB.pool(), "c": c.pool()}, xa.Timeout(hang))
 		var all []<-chan error
 		for id := 1; id <= 12; id++ {
 			other := []string{"a", "a", "c"}[id%3]
 			all = append(all, env.Go(func() error {
 				return coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
-					return errors.Join(transfer(id, other)(ctx, tx), write(ctx, tx, `UPDATE transfers SET id = id WHERE id = 0`, "b"))
+					return errors.Join(transfer(id, other)(ctx, tx),
+						write(ctx, tx, `UPDATE transfers SET id = id WHERE id = 0`, "b"))
 				})
 			}))
 		}
@@ -170,16 +180,17 @@ func TestBranchesLeaveASmallPoolAConnectionForDecisions(t *testing.T) {
 func TestASlowStatementBesideSQLitesBranchIsNoDeadlock(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
-		a, b := bankOn(env, env.Database), newBank(env)
-		pool := a.pool()
-		c := open(env, env.StoreOn(pool), pools{"a": pool, "b": b.pool()})
-		env.NoError(c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+		bankA := bankOn(env, env.Database)
+		bankB := newBank(env)
+		pool := bankA.pool()
+		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": bankB.pool()})
+		env.NoError(coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
 			return errors.Join(transfer(1, "a", "b")(ctx, tx), write(ctx, tx, `SELECT pg_sleep(1.5)`, "b"))
 		}))
 
-		err := c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+		err := coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
 			env.NoError(transfer(2, "a")(ctx, tx))
-			return c.Do(ctx, transfer(3, "a"))
+			return coordinator.Do(ctx, transfer(3, "a"))
 		})
 		env.ErrorIs(err, dblock.ErrInvalid, "a transaction that would wait for itself is told so")
 	}, testdb.SQLite)
@@ -190,9 +201,11 @@ func TestASlowStatementIsNoDeadlockEvenWhileAnotherTransactionNeedsTheStore(t *t
 	harness.On(t, func(env *harness.Env) {
 		// No other test's lock waits may show on the server.
 		_, private := testdb.Postgres.Private(env.T)
-		a, b, c := bankOn(env, env.Database), bankOn(env, private), newBank(env)
-		pool := a.pool()
-		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": b.pool(), "c": c.pool()})
+		bankA := bankOn(env, env.Database)
+		bankB := bankOn(env, private)
+		c := newBank(env)
+		pool := bankA.pool()
+		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": bankB.pool(), "c": c.pool()})
 		var other <-chan error
 		env.NoError(coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
 			env.NoError(transfer(1, "a")(ctx, tx))
@@ -206,9 +219,10 @@ func TestASlowStatementIsNoDeadlockEvenWhileAnotherTransactionNeedsTheStore(t *t
 func TestRecoveryDoesNotWaitForAFrozenCoordinatorOnTheReservedConnection(t *testing.T) {
 	t.Parallel()
 	harness.Servers(t, func(env *harness.Env) {
-		a, b := bankOn(env, env.Database), newBank(env)
-		leaveUndecided(env, 1, b, newBank(env))
-		doubts, err := inspect(env, pools{"b": b.pool()}).InDoubt(env.Ctx)
+		bankA := bankOn(env, env.Database)
+		bankB := newBank(env)
+		leaveUndecided(env, 1, bankB, newBank(env))
+		doubts, err := inspect(env, pools{"b": bankB.pool()}).InDoubt(env.Ctx)
 		env.NoError(err)
 		// This is the frozen coordinator's own branch, which has written a row of the application's and the decision.
 		frozen := env.Begin()
@@ -218,22 +232,22 @@ func TestRecoveryDoesNotWaitForAFrozenCoordinatorOnTheReservedConnection(t *test
 		_, err = frozen.ExecContext(env.Ctx, decide, []byte(doubts[0].ID), []byte(`{"a": "the branch that is prepared"}`))
 		env.NoError(err)
 
-		pool := a.poolOf(4)
+		pool := bankA.poolOf(4)
 		store := env.StoreOn(pool)
 		const ttl = 3 * time.Second
 		unrelated, err := store.Acquire(env.Ctx, "unrelated", dblock.TTL(ttl))
 		env.NoError(err)
-		c := open(env, store, pools{"a": pool, "b": b.pool()})
+		coordinator := open(env, store, pools{"a": pool, "b": bankB.pool()})
 		requests := fill(env.Ctx, env, pool)
 		for began := time.Now(); time.Since(began) < ttl; {
-			_, err := c.Recover(env.Ctx)
+			_, err := coordinator.Recover(env.Ctx)
 			env.Error(err, "the decision cannot be read yet")
 		}
 		env.NoError(context.Cause(unrelated.Context()))
 
 		env.NoError(frozen.Commit())
 		expectDuplicates(env, requests)
-		recoverAll(env, c)
-		env.Equal([]int{1}, b.transfers())
+		recoverAll(env, coordinator)
+		env.Equal([]int{1}, bankB.transfers())
 	})
 }

@@ -25,16 +25,19 @@ import (
 // before and after them. At the point N%10 the process kills itself if N is below 10, and otherwise stops itself.
 var coordinatorProgram = harness.NewProgram("xa", func(child *harness.ChildEnv) error {
 	n, _ := strconv.Atoi(child.Args[0])
-	databases, taps := map[string]*sql.DB{}, []*faults.Tap{child.Tap}
+	databases := map[string]*sql.DB{}
+	taps := []*faults.Tap{child.Tap}
 	for i, name := range []string{"a", "b"} {
 		database := testdb.Database{Engine: testdb.Engine(child.Args[1+2*i]), URL: child.Args[2+2*i]}
 		db, tap, err := faults.OpenTap(database.DSN())
 		if err != nil {
 			return err
 		}
-		databases[name], taps = db, append(taps, tap)
+		databases[name] = db
+		taps = append(taps, tap)
 	}
-	c, err := xa.Open(child.Ctx, child.Store, databases, xa.TTL(1500*time.Millisecond))
+
+	coordinator, err := xa.Open(child.Ctx, child.Store, databases, xa.TTL(1500*time.Millisecond))
 	if err != nil {
 		return err
 	}
@@ -45,24 +48,27 @@ var coordinatorProgram = harness.NewProgram("xa", func(child *harness.ChildEnv) 
 	}
 	point := 0
 	pass := func() {
-		if point++; point == n%10+1 {
+		point++
+		if point == n%10+1 {
 			fmt.Println("here")
 			_ = syscall.Kill(os.Getpid(), signal)
 			child.WaitForTest()
 		}
 	}
-	err = c.Do(child.Ctx, transferThen(n, []string{"a", "b"}, func() error {
+
+	err = coordinator.Do(child.Ctx, transferThen(n, []string{"a", "b"}, func() error {
 		for _, tap := range taps {
-			tap.Intercept(atStep(protocol, func(st faults.Statement) error {
+			tap.Intercept(atStep(protocol, func(statement faults.Statement) error {
 				oneAtATime.Lock()
 				defer oneAtATime.Unlock()
 				pass()
 				defer pass()
-				return st.Run()
+				return statement.Run()
 			}))
 		}
 		return nil
 	}))
+
 	outcome := "committed"
 	if err != nil {
 		outcome = "failed"
@@ -74,22 +80,24 @@ var coordinatorProgram = harness.NewProgram("xa", func(child *harness.ChildEnv) 
 func TestLoadTheCoordinatorDiesOrIsPausedAtEveryStep(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
-		a, b := twoParticipants(env)
-		c := openOnTwo(env, env.A, a.db, b.db)
+		bankA, bankB := twoParticipants(env)
+		coordinator := openOnTwo(env, env.A, bankA.db, bankB.db)
 		reach := func(n int) *harness.Child {
-			one := env.PrepareChild(harness.ChildOptions{Database: env.Database, PlainPool: true}, coordinatorProgram, fmt.Sprint(n), string(a.Engine), a.URL, string(b.Engine), b.URL)
+			one := env.PrepareChild(harness.ChildOptions{Database: env.Database, PlainPool: true}, coordinatorProgram,
+				fmt.Sprint(n), string(bankA.Engine), bankA.URL, string(bankB.Engine), bankB.URL)
 			one.Proceed()
 			env.Equal("here", one.ReadLine())
 			return one
 		}
+
 		for n := range 10 {
 			reach(n).Kill()
 			if n > 0 && n < 9 {
 				// Each process recovers for the others, which would move its point.
-				awaitResolved(env, c, a, b)
+				awaitResolved(env, coordinator, bankA, bankB)
 			}
 		}
-		env.Equal([]int{5, 6, 7, 8, 9}, awaitResolved(env, c, a, b), "from the stored decision on, it commits")
+		env.Equal([]int{5, 6, 7, 8, 9}, awaitResolved(env, coordinator, bankA, bankB), "from the stored decision on, it commits")
 
 		for n := 10; n < 20; n++ {
 			paused := reach(n)
@@ -97,7 +105,8 @@ func TestLoadTheCoordinatorDiesOrIsPausedAtEveryStep(t *testing.T) {
 			env.NoError(paused.Process.Signal(syscall.SIGCONT))
 			paused.Proceed()
 			said := paused.ReadLine()
-			switch there := slices.Contains(awaitResolved(env, c, a, b), n); said {
+			there := slices.Contains(awaitResolved(env, coordinator, bankA, bankB), n)
+			switch said {
 			case "committed false", "failed false":
 				env.Equal(said == "committed false", there, n)
 			default:

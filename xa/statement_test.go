@@ -71,6 +71,7 @@ func TestABranchsStatementsBehaveAsTheDriversOwn(t *testing.T) {
 			columns, err := rows.ColumnTypes()
 			env.NoError(err)
 			env.Contains(columns[0].DatabaseTypeName(), "INT")
+
 			var id int
 			var absent sql.NullString
 			env.True(rows.Next())
@@ -100,6 +101,7 @@ func TestABranchsStatementGivesEveryResultSetAndIsFreedByClose(t *testing.T) {
 			env.NoError(err)
 			var got [3]int
 			env.True(rows.Next())
+
 			env.NoError(rows.Scan(&got[0]))
 			env.False(rows.Next())
 			env.True(rows.NextResultSet())

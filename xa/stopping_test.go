@@ -16,20 +16,22 @@ import (
 func TestRecoveryGoesOnForATransactionThatShutdownWaitsFor(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		a, b := newBank(env), newBank(env)
-		dying := leaveHalfCommitted(env, 1, a, b)
+		bankA := newBank(env)
+		bankB := newBank(env)
+		dying := leaveHalfCommitted(env, 1, bankA, bankB)
 		store := env.Store()
-		c := open(env, store, pools{"a": a.pool(), "b": b.pool()}, xa.Timeout(hang))
+		coordinator := open(env, store, pools{"a": bankA.pool(), "b": bankB.pool()}, xa.Timeout(hang))
 		began := make(chan struct{})
 		done := env.Go(func() error {
-			return c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+			return coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
 				close(began)
 				return transfer(1, "a")(ctx, tx)
 			})
 		})
+
 		harness.Await(env, began)
 		stopped := env.Go(func() error { return store.Shutdown(env.Ctx) })
-		env.Until("the store is stopping", func() bool { return errors.Is(c.Do(env.Ctx, transfer(0)), dblock.ErrClosed) })
+		env.Until("the store is stopping", func() bool { return errors.Is(coordinator.Do(env.Ctx, transfer(0)), dblock.ErrClosed) })
 
 		env.NoError(dying.Close())
 		expectDuplicates(env, []<-chan error{done})
@@ -40,17 +42,20 @@ func TestRecoveryGoesOnForATransactionThatShutdownWaitsFor(t *testing.T) {
 func TestShutdownLetsATransactionCommitAndLeavesNoDecision(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		a, b := newBank(env), newBank(env)
+		bankA := newBank(env)
+		bankB := newBank(env)
 		store := env.Store()
-		c := open(env, store, pools{"a": a.pool(), "b": b.pool()})
+		coordinator := open(env, store, pools{"a": bankA.pool(), "b": bankB.pool()})
 		var stopped <-chan error
-		env.NoError(c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+		env.NoError(coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
 			stopped = env.Go(func() error { return store.Shutdown(env.Ctx) })
-			env.Until("the store is stopping", func() bool { return errors.Is(c.Do(env.Ctx, transfer(0)), dblock.ErrClosed) })
+			env.Until("the store is stopping", func() bool {
+				return errors.Is(coordinator.Do(env.Ctx, transfer(0)), dblock.ErrClosed)
+			})
 			return transfer(1, "a", "b")(ctx, tx)
 		}))
 		env.NoError(harness.Await(env, stopped))
-		env.Equal([]int{1}, a.transfers())
+		env.Equal([]int{1}, bankA.transfers())
 		env.Zero(storedDecisions(env))
 	})
 }
@@ -58,21 +63,22 @@ func TestShutdownLetsATransactionCommitAndLeavesNoDecision(t *testing.T) {
 func TestCloseDuringAPrepareRollsBackAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		a, b := newBank(env), newBank(env)
-		pool, tap := a.tapped()
+		bankA := newBank(env)
+		bankB := newBank(env)
+		pool, tap := bankA.tapped()
 		store := env.Store()
-		c := open(env, store, pools{"a": pool, "b": b.pool()})
+		coordinator := open(env, store, pools{"a": pool, "b": bankB.pool()})
 		preparing := make(chan struct{})
 		closed := env.Go(func() error {
 			<-preparing
 			return store.Close()
 		})
-		err := c.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
-			tap.Intercept(at(prepares, func(st faults.Statement) error {
+		err := coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
+			tap.Intercept(at(prepares, func(statement faults.Statement) error {
 				close(preparing)
 				<-host.Of(store).Stopping().Done()
 				time.Sleep(300 * time.Millisecond) // for longer than a statement may outlast its context
-				return st.Run()
+				return statement.Run()
 			}))
 			return transfer(1, "a", "b")(ctx, tx)
 		})
@@ -80,8 +86,8 @@ func TestCloseDuringAPrepareRollsBackAndSaysWhy(t *testing.T) {
 		env.NotErrorIs(err, dblock.ErrUnknownOutcome)
 		env.NoError(harness.Await(env, closed))
 
-		recoverAll(env, open(env, env.Store(), pools{"a": a.pool(), "b": b.pool()}))
-		env.Empty(a.transfers())
-		env.Empty(b.transfers())
+		recoverAll(env, open(env, env.Store(), pools{"a": bankA.pool(), "b": bankB.pool()}))
+		env.Empty(bankA.transfers())
+		env.Empty(bankB.transfers())
 	})
 }
