@@ -97,6 +97,7 @@ func (c *Cluster) ask(node int, query string) (answer string, err error) {
 	return answer, err
 }
 
+// await waits until a query gives the wanted value on a node.
 func (c *Cluster) await(node int, query, want string) {
 	c.t.Helper()
 	c.eventually(func() error {
@@ -108,10 +109,15 @@ func (c *Cluster) await(node int, query, want string) {
 	})
 }
 
+// eventually calls try until it succeeds, and fails the test after three minutes.
 func (c *Cluster) eventually(try func() error) {
 	c.t.Helper()
 	deadline := time.Now().Add(3 * time.Minute)
-	for err := try(); err != nil; err = try() {
+	for {
+		err := try()
+		if err == nil {
+			return
+		}
 		require.True(c.t, time.Now().Before(deadline), "%v", err)
 		time.Sleep(100 * time.Millisecond)
 	}
@@ -131,7 +137,7 @@ func (c *Cluster) adopt(node int, server *Server) {
 	})
 }
 
-// proxy starts one that carries the nodes' own traffic.
+// proxy starts a proxy that carries the nodes' own traffic.
 func (c *Cluster) proxy(target string) *faults.Proxy {
 	p, err := faults.NewProxy(target)
 	require.NoError(c.t, err)
@@ -139,4 +145,5 @@ func (c *Cluster) proxy(target string) *faults.Proxy {
 	return p
 }
 
+// everybody is the filter that has a proxy refuse every connection.
 func everybody([]byte) bool { return true }

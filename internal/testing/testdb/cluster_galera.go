@@ -15,8 +15,8 @@ type galera struct{ *Cluster }
 // Galera starts a MariaDB Galera cluster, as the manual sets it up.
 func Galera(t testing.TB) *Cluster {
 	Slow(t)
-	c := &Cluster{Engine: MariaDB, t: t}
-	c.kind = galera{c}
+	cluster := &Cluster{Engine: MariaDB, t: t}
+	cluster.kind = galera{cluster}
 	var peers [clusterSize]string
 	for i := range peers {
 		peers[i] = freeAddress(t)
@@ -24,26 +24,27 @@ func Galera(t testing.TB) *Cluster {
 	for i, own := range peers {
 		args := append(galeraArgs(t, own), "--wsrep-cluster-address=gcomm://"+strings.Join(peers[:], ","), "--wsrep-sync-wait=7")
 		if i == 0 {
-			args = append(args, founder)
+			args = append(args, newClusterFlag)
 		}
 		server, err := Start(MariaDB, "", args...)
 		Skip(t, err)
-		c.adopt(i, server)
-		server.args = slices.DeleteFunc(server.args, func(arg string) bool { return arg == founder })
+		cluster.adopt(i, server)
+		server.args = slices.DeleteFunc(server.args, func(arg string) bool { return arg == newClusterFlag })
 	}
-	c.AwaitMembers(clusterSize)
-	c.createApp()
-	return c
+
+	cluster.AwaitMembers(clusterSize)
+	cluster.createApp()
+	return cluster
 }
 
-// founder starts a new cluster, which a node that comes back must not do.
-const founder = "--wsrep-new-cluster"
+// newClusterFlag starts a new cluster, which a node that comes back must not do.
+const newClusterFlag = "--wsrep-new-cluster"
 
 // LoneGalera starts a Galera cluster of one node, with the server's default settings.
 func LoneGalera(t testing.TB) Database {
 	Slow(t)
-	_, d := MariaDB.Private(t, append(galeraArgs(t, freeAddress(t)), "--wsrep-cluster-address=gcomm://")...)
-	return d
+	_, database := MariaDB.Private(t, append(galeraArgs(t, freeAddress(t)), "--wsrep-cluster-address=gcomm://")...)
+	return database
 }
 
 // galeraArgs names each address, since by default Galera listens on every interface.

@@ -22,29 +22,31 @@ type quorum struct {
 func PostgresQuorum(t testing.TB) *Cluster {
 	Slow(t)
 	Postgres.Need(t)
-	c := &Cluster{Engine: Postgres, t: t}
-	q := &quorum{Cluster: c}
-	c.kind = q
-	for i := range q.feeds {
-		q.feeds[i] = c.proxy("")
+	cluster := &Cluster{Engine: Postgres, t: t}
+	kind := &quorum{Cluster: cluster}
+	cluster.kind = kind
+	for i := range kind.feeds {
+		kind.feeds[i] = cluster.proxy("")
 	}
 	program, err := findPostgres() // never the oldest, which lacks wal_keep_size
 	Skip(t, err)
-	primary, err := Start(Postgres, program, q.args(0)...)
+	primary, err := Start(Postgres, program, kind.args(0)...)
 	require.NoError(t, err)
-	c.adopt(0, primary)
+	cluster.adopt(0, primary)
 	for _, node := range others(0) {
-		q.rejoin(node)
+		kind.rejoin(node)
 	}
-	c.AwaitMembers(clusterSize)
-	return c
+	cluster.AwaitMembers(clusterSize)
+	return cluster
 }
 
 func (q *quorum) args(node int) []string {
 	_, port, _ := net.SplitHostPort(q.feeds[node].Address())
+	primary := fmt.Sprintf("host=127.0.0.1 port=%s user=postgres sslmode=disable gssencmode=disable", port)
 	return []string{
-		"-c", "synchronous_standby_names=ANY 1 (node0, node1, node2)", "-c", "wal_retrieve_retry_interval=100ms",
-		"-c", fmt.Sprintf("primary_conninfo=host=127.0.0.1 port=%s user=postgres sslmode=disable gssencmode=disable application_name=node%d", port, node),
+		"-c", "synchronous_standby_names=ANY 1 (node0, node1, node2)",
+		"-c", "wal_retrieve_retry_interval=100ms",
+		"-c", fmt.Sprintf("primary_conninfo=%s application_name=node%d", primary, node),
 		"-c", "wal_keep_size=1GB",
 	}
 }
@@ -66,9 +68,11 @@ func (q *quorum) elect(former int) (chosen int) {
 		position, err := strconv.ParseInt(answer, 10, 64)
 		require.NoError(q.t, err)
 		if position > furthest {
-			chosen, furthest = node, position
+			chosen = node
+			furthest = position
 		}
 	}
+
 	q.exec(chosen, `SELECT pg_promote(wait => false)`)
 	q.await(chosen, `SELECT pg_is_in_recovery()`, "false")
 	for _, node := range others(former) {
@@ -87,7 +91,8 @@ func (q *quorum) follow(node, primary int) {
 
 // rejoin makes the node anew from a copy of the primary, since its own past may have commits that nobody else saw.
 func (q *quorum) rejoin(node int) {
-	if former := q.Nodes[node]; former != nil {
+	former := q.Nodes[node]
+	if former != nil {
 		former.Close()
 	}
 	q.follow(node, q.writer)

@@ -38,7 +38,7 @@ func NewProcess() (*Process, error) {
 		return nil, err
 	}
 	_, port, _ := net.SplitHostPort(address)
-	return &Process{Dir: dir, Port: port, Address: address}, handOver(dir)
+	return &Process{Dir: dir, Port: port, Address: address}, giveToServerUser(dir)
 }
 
 // issued has the addresses that FreeAddress has returned. A server may bind one late, or only now and then.
@@ -46,16 +46,18 @@ var issued sync.Map
 
 // FreeAddress returns a loopback address that nothing listens on. Its port is
 // below the ephemeral range, so no client takes it while a server restarts.
-func FreeAddress() (address string, err error) {
+func FreeAddress() (string, error) {
+	var err error
 	for range 100 {
-		address = "127.0.0.1:" + strconv.Itoa(12000+rand.IntN(20000))
+		address := "127.0.0.1:" + strconv.Itoa(12000+rand.IntN(20000))
 		if _, taken := issued.LoadOrStore(address, true); taken {
-			err = fmt.Errorf("%s is spoken for", address)
+			err = fmt.Errorf("%s has already been issued", address)
 			continue
 		}
-		var l net.Listener
-		if l, err = new(net.ListenConfig).Listen(context.Background(), "tcp", address); err == nil {
-			return address, l.Close()
+		var listener net.Listener
+		listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+		if err == nil {
+			return address, listener.Close()
 		}
 	}
 	return "", err
@@ -63,7 +65,8 @@ func FreeAddress() (address string, err error) {
 
 func (p *Process) command(program string, args []string) *exec.Cmd {
 	cmd := exec.CommandContext(context.Background(), program, args...)
-	cmd.Dir, cmd.SysProcAttr = p.Dir, serverAttributes()
+	cmd.Dir = p.Dir
+	cmd.SysProcAttr = serverAttributes()
 	return cmd
 }
 
@@ -79,7 +82,9 @@ func (p *Process) Run(program string, args ...string) error {
 
 // Serve starts the server, and waits until ready returns nil.
 func (p *Process) Serve(ready func() error, program string, args ...string) error {
-	p.ready, p.program, p.args = ready, program, args
+	p.ready = ready
+	p.program = program
+	p.args = args
 	return p.Restart()
 }
 
@@ -90,32 +95,43 @@ func (p *Process) Restart() error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	cmd, exited, started := p.command(p.program, p.args), make(chan struct{}), make(chan error)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd := p.command(p.program, p.args)
+	exited := make(chan struct{})
+	started := make(chan error)
+	cmd.Stdout = log
+	cmd.Stderr = log
 	go func() {
 		defer close(exited)
 		runtime.LockOSThread() // the server dies with the thread that started it
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait()
 		}
 	}()
+
 	if err := <-started; err != nil {
 		return err
 	}
-	p.cmd, p.exited = cmd, exited
-	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
-		if err = p.ready(); err == nil {
+	p.cmd = cmd
+	p.exited = exited
+	return p.awaitReady()
+}
+
+// awaitReady polls the server until it answers, has exited, or has had two minutes.
+func (p *Process) awaitReady() error {
+	deadline := time.Now().Add(2 * time.Minute)
+	for {
+		err := p.ready()
+		if err == nil {
 			return nil
 		}
-		select {
-		case <-exited:
-			deadline = time.Time{}
-		case <-time.After(25 * time.Millisecond):
+		if p.Exited() || time.Now().After(deadline) {
+			return fmt.Errorf("%s did not start: %w\n%s", p.program, err, p.log())
 		}
+		time.Sleep(25 * time.Millisecond)
 	}
-	return fmt.Errorf("%s did not start: %w\n%s", p.program, err, p.log())
 }
 
 // log returns what the server has printed since it last started.
@@ -139,14 +155,16 @@ func (p *Process) Exited() bool {
 
 // Kill ends the server with no chance to save anything.
 func (p *Process) Kill() {
-	if p.cmd != nil {
-		// On SIGQUIT Postgres takes its children with it, and recovers as from a crash.
-		if filepath.Base(p.program) != "postgres" || p.cmd.Process.Signal(syscall.SIGQUIT) != nil {
-			_ = p.cmd.Process.Kill()
-		}
-		<-p.exited
-		p.cmd = nil
+	if p.cmd == nil {
+		return
 	}
+	// On SIGQUIT Postgres takes its children with it, and recovers as from a crash.
+	quit := filepath.Base(p.program) == "postgres" && p.cmd.Process.Signal(syscall.SIGQUIT) == nil
+	if !quit {
+		_ = p.cmd.Process.Kill()
+	}
+	<-p.exited
+	p.cmd = nil
 }
 
 // Close ends the server and removes its folder.

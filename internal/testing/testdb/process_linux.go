@@ -8,7 +8,7 @@ import (
 // Postgres refuses to run as root, so root's servers run as nobody.
 const nobody = 65534
 
-func handOver(dir string) error {
+func giveToServerUser(dir string) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}

@@ -4,7 +4,7 @@ package testdb
 
 import "syscall"
 
-func handOver(string) error { return nil }
+func giveToServerUser(string) error { return nil }
 
 func serverAttributes() *syscall.SysProcAttr { return nil }
 

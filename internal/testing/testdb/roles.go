@@ -14,9 +14,11 @@ func (d Database) WithoutDDL(t testing.TB) (user string, limited Database) {
 	t.Helper()
 	const password = "p@ss/w%rd?#"
 	user = "app_" + strings.ToLower(rand.Text()[:8])
-	create, drop := `CREATE USER `+user+` IDENTIFIED BY '`+password+`'`, `DROP USER `+user
+	create := `CREATE USER ` + user + ` IDENTIFIED BY '` + password + `'`
+	drop := `DROP USER ` + user
 	if d.Engine == Postgres {
-		create, drop = `CREATE USER `+user+` PASSWORD '`+password+`'`, `DROP OWNED BY `+user+`; `+drop
+		create = `CREATE USER ` + user + ` PASSWORD '` + password + `'`
+		drop = `DROP OWNED BY ` + user + `; ` + drop
 	}
 	require.NoError(t, d.Exec(create))
 	t.Cleanup(func() { require.NoError(t, d.Exec(drop)) })

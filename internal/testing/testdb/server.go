@@ -15,7 +15,8 @@ import (
 // ErrNotInstalled means that a server's program was not found.
 var ErrNotInstalled = errors.New("not installed (see scripts/install-servers)")
 
-// Find returns the first program that is there and that accept, if not nil, accepts. A candidate is a name on the PATH, or a pattern.
+// Find returns the first program that exists and that passes accept, which may be nil.
+// A candidate is a name on the PATH, or a pattern.
 func Find(accept func(path string) bool, candidates ...string) (string, error) {
 	for _, candidate := range candidates {
 		paths, _ := filepath.Glob(candidate)
@@ -62,7 +63,11 @@ func LatestPostgres() (string, error) { return Find(nil, home()+"/postgres-lates
 
 // Oldest returns the path of the oldest Postgres or MySQL that is installed for the tests.
 func (e Engine) Oldest() (string, error) {
-	return Find(nil, home()+"/"+string(e)+"-oldest/bin/"+map[Engine]string{Postgres: "postgres", MySQL: "mysqld"}[e])
+	program := "mysqld"
+	if e == Postgres {
+		program = "postgres"
+	}
+	return Find(nil, home()+"/"+string(e)+"-oldest/bin/"+program)
 }
 
 // A Server is a throwaway database server with full durability.
@@ -73,78 +78,111 @@ type Server struct {
 }
 
 // Start starts a server, from program if that is not empty, with extra arguments.
-func Start(e Engine, program string, args ...string) (server *Server, err error) {
+func Start(engine Engine, program string, args ...string) (*Server, error) {
 	if program == "" {
-		if program, err = e.Program(); err != nil {
+		var err error
+		program, err = engine.Program()
+		if err != nil {
 			return nil, err
 		}
 	}
-	p, err := NewProcess()
+	process, err := NewProcess()
 	if err != nil {
 		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			p.Close()
-		}
-	}()
-	if e == Postgres {
-		err = p.Run(filepath.Join(filepath.Dir(program), "initdb"), "-D", p.data(), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
-		if err != nil {
-			return nil, err
-		}
-		// Every other user needs a password.
-		rules := "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
-		if err := os.WriteFile(filepath.Join(p.data(), "pg_hba.conf"), []byte(rules), 0o600); err != nil {
-			return nil, err
-		}
-		return startPostgres(p, program, args)
 	}
 
-	common := []string{"--no-defaults", "--datadir=" + p.data(), "--tmpdir=" + p.Dir}
-	if e == MySQL {
-		err = p.Run(program, append(common, "--initialize-insecure")...)
-		args = append([]string{"--mysqlx=OFF", "--performance-schema=OFF"}, args...)
+	var server *Server
+	if engine == Postgres {
+		server, err = createPostgres(process, program, args)
 	} else {
-		var install string
-		if install, err = Find(nil, "mariadb-install-db"); err == nil {
-			err = p.Run(install, append(common, "--auth-root-authentication-method=normal", "--skip-test-db")...)
-		}
+		server, err = createMySQL(engine, process, program, args)
 	}
+	if err != nil {
+		process.Close()
+	}
+	return server, err
+}
+
+// createPostgres makes a new data folder, and starts Postgres on it.
+func createPostgres(process *Process, program string, args []string) (*Server, error) {
+	initdb := filepath.Join(filepath.Dir(program), "initdb")
+	err := process.Run(initdb, "-D", process.data(), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
 	if err != nil {
 		return nil, err
 	}
-	root := Database{e, string(e) + "://root@" + p.Address + "/mysql"}
-	err = p.Serve(func() error { return root.Exec("CREATE DATABASE IF NOT EXISTS app") }, program, slices.Concat(common, []string{
-		"--bind-address=127.0.0.1", "--port=" + p.Port, "--socket=" + p.Dir + "/socket", "--max-connections=600", "--innodb-buffer-pool-size=512M",
-	}, args)...)
-	return &Server{p, strings.TrimSuffix(root.URL, "mysql") + "app"}, err
+
+	// Every user but postgres needs a password.
+	rules := "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+	if err := os.WriteFile(filepath.Join(process.data(), "pg_hba.conf"), []byte(rules), 0o600); err != nil {
+		return nil, err
+	}
+	return startPostgres(process, program, args)
+}
+
+// createMySQL makes a new data folder, and starts MySQL or MariaDB on it.
+func createMySQL(engine Engine, process *Process, program string, args []string) (*Server, error) {
+	folderArgs := []string{"--no-defaults", "--datadir=" + process.data(), "--tmpdir=" + process.Dir}
+	if err := initializeMySQL(engine, process, program, folderArgs); err != nil {
+		return nil, err
+	}
+
+	defaults := []string{
+		"--bind-address=127.0.0.1",
+		"--port=" + process.Port,
+		"--socket=" + process.Dir + "/socket",
+		"--max-connections=600",
+		"--innodb-buffer-pool-size=512M",
+	}
+
+	if engine == MySQL {
+		defaults = append(defaults, "--mysqlx=OFF", "--performance-schema=OFF")
+	}
+	address := string(engine) + "://root@" + process.Address
+	root := Database{engine, address + "/mysql"}
+	ready := func() error { return root.Exec("CREATE DATABASE IF NOT EXISTS app") }
+	err := process.Serve(ready, program, slices.Concat(folderArgs, defaults, args)...)
+	return &Server{process, address + "/app"}, err
+}
+
+func initializeMySQL(engine Engine, process *Process, program string, folderArgs []string) error {
+	if engine == MySQL {
+		return process.Run(program, append(folderArgs, "--initialize-insecure")...)
+	}
+	install, err := Find(nil, "mariadb-install-db")
+	if err != nil {
+		return err
+	}
+	return process.Run(install, append(folderArgs, "--auth-root-authentication-method=normal", "--skip-test-db")...)
 }
 
 func (p *Process) data() string { return filepath.Join(p.Dir, "data") }
 
-func startPostgres(p *Process, program string, args []string) (*Server, error) {
-	root := Database{Postgres, "postgres://postgres@" + p.Address + "/postgres?sslmode=disable"}
-	return &Server{p, root.URL}, p.Serve(func() error { return root.Exec() }, program, append([]string{
-		"-D", p.data(), "-h", "127.0.0.1", "-p", p.Port, "-k", "", "-N", "600", "-B", "512MB",
+// startPostgres starts Postgres on a data folder that exists.
+func startPostgres(process *Process, program string, args []string) (*Server, error) {
+	root := Database{Postgres, "postgres://postgres@" + process.Address + "/postgres?sslmode=disable"}
+	defaults := []string{
+		"-D", process.data(), "-h", "127.0.0.1", "-p", process.Port, "-k", "", "-N", "600", "-B", "512MB",
 		"-c", "max_prepared_transactions=200",
 		"-c", "password_encryption=scram-sha-256", // before 14 the default is one that pg_hba.conf would refuse
-	}, args...)...)
+	}
+	err := process.Serve(func() error { return root.Exec() }, program, append(defaults, args...)...)
+	return &Server{process, root.URL}, err
 }
 
 // Standby starts a streaming replica of a Postgres server, with extra arguments.
 func (s *Server) Standby(args ...string) (*Server, error) {
-	p, err := NewProcess()
+	process, err := NewProcess()
 	if err != nil {
 		return nil, err
 	}
 	var standby *Server
-	err = p.Run(filepath.Join(filepath.Dir(s.program), "pg_basebackup"), "-d", s.URL, "-D", p.data(), "-R", "-c", "fast", "--no-sync")
+	backup := filepath.Join(filepath.Dir(s.program), "pg_basebackup")
+	err = process.Run(backup, "-d", s.URL, "-D", process.data(), "-R", "-c", "fast", "--no-sync")
 	if err == nil {
-		standby, err = startPostgres(p, s.program, args)
+		standby, err = startPostgres(process, s.program, args)
 	}
 	if err != nil {
-		p.Close()
+		process.Close()
 	}
 	return standby, err
 }
@@ -155,12 +193,12 @@ func (s *Server) PgBouncer() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := NewProcess()
+	process, err := NewProcess()
 	if err != nil {
 		return nil, err
 	}
-	config := filepath.Join(p.Dir, "pgbouncer.ini")
-	pooled := Database{Postgres, s.URL}.Via(p.Address)
+	config := filepath.Join(process.Dir, "pgbouncer.ini")
+	pooled := Database{Postgres, s.URL}.Via(process.Address)
 	err = os.WriteFile(config, fmt.Appendf(nil, `[databases]
 * = host=127.0.0.1 port=%s user=postgres
 [pgbouncer]
@@ -172,12 +210,13 @@ pool_mode = transaction
 default_pool_size = 8
 max_client_conn = 500
 ignore_startup_parameters = extra_float_digits
-`, s.Port, p.Port), 0o644)
+`, s.Port, process.Port), 0o644)
+
 	if err == nil {
-		err = p.Serve(func() error { return pooled.Exec() }, program, config)
+		err = process.Serve(func() error { return pooled.Exec() }, program, config)
 	}
 	if err != nil {
-		p.Close()
+		process.Close()
 	}
-	return &Server{p, pooled.URL}, err
+	return &Server{process, pooled.URL}, err
 }

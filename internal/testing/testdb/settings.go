@@ -57,6 +57,7 @@ func (d Database) Variants() []Database {
 			d.With("time_zone", "'+05:30'"),
 		)
 	}
+
 	if d.Engine == MariaDB {
 		variants = append(variants, d.With("sql_mode", "'SIMULTANEOUS_ASSIGNMENT'").With("clientFoundRows", "true"))
 	}

@@ -29,7 +29,8 @@ import (
 	"github.com/dblock/dblock/dialect"
 )
 
-var shared sync.Map // Engine to func() (*Server, error)
+// shared has the servers that a package's tests share. It maps an Engine to a function that starts its server once.
+var shared sync.Map
 
 // StopShared stops the servers that New started. Call it from TestMain.
 func StopShared() {
@@ -60,6 +61,7 @@ func (e Engine) New(t testing.TB) Database {
 		require.NoError(t, err)
 		admin = server.URL
 	}
+
 	root := Database{e, admin}
 	name := "dblock_" + strings.ToLower(rand.Text()[:12])
 	require.NoError(t, root.Exec("CREATE DATABASE "+name))
@@ -177,4 +179,5 @@ func (d Database) Script(script string) error {
 	return d.Exec(script)
 }
 
+// home returns the folder in which scripts/install-servers puts things.
 func home() string { return cmp.Or(os.Getenv("DBLOCK_SERVERS"), "/opt/dblock") }
