@@ -18,7 +18,8 @@ import (
 
 // These tests count statements and rows, so that a cost which should be flat stays so.
 
-// insertTickets adds 10^digits ticket rows that stay for good, behind whatever has the name's key row. They are all in one state and of one kind.
+// insertTickets adds 10^digits ticket rows that stay for good, behind whatever has the name's key row.
+// They are all in one state and of one kind.
 func insertTickets(env *harness.Env, name string, digits, state, capacity int) {
 	counter := env.Number(`SELECT counter FROM dblock_locks WHERE name = ? AND slot = 0`, []byte(name))
 	env.Exec(fmt.Sprintf(`INSERT INTO dblock_locks (space, name, slot, token, state, fence, expires, weight, capacity)
@@ -27,6 +28,7 @@ func insertTickets(env *harness.Env, name string, digits, state, capacity int) {
 	env.Exec(`UPDATE dblock_locks SET queued = 1, counter = counter + 100000 WHERE name = ? AND slot = 0`, []byte(name))
 }
 
+// A waiter stands behind a thousand tickets, and each of its polls must read few of them.
 func TestLoadAWaiterInALongLineReadsOnlyTheRowsNearIt(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -108,6 +110,7 @@ func TestLoadOneMoreReaderDoesNotReadTheOthers(t *testing.T) {
 	})
 }
 
+// Five hundred repeats of one request wait in one store. They must share a claim, rather than each take the lock.
 func TestLoadDuplicatesLeaveTogether(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -168,6 +171,7 @@ func TestACallerDoesNotWaitOutTheLineForARunThatHasFinished(t *testing.T) {
 	})
 }
 
+// Callers of one run share a claim in their store, but each keeps its own MaxWait and context.
 func TestDuplicatesKeepTheirOwnLimits(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -205,7 +209,8 @@ func TestLoadALongHistoryIsNotRead(t *testing.T) {
 		env.DB = meter.DB // Postgres would count another connection's reads late
 		env.Exec(env.Engine.InsertRuns("dblock_", "job", 4))
 		env.Exec(env.Engine.InsertRuns("dblock_", "", 4))
-		env.Exec(`INSERT INTO dblock_records (name, version, expires, writer, value) SELECT name, 1, expires, name, name FROM dblock_runs WHERE space = 1`)
+		env.Exec(`INSERT INTO dblock_records (name, version, expires, writer, value)
+			SELECT name, 1, expires, name, name FROM dblock_runs WHERE space = 1`)
 		store := env.StoreOn(meter.DB)
 		for _, analyzed := range []bool{false, true} {
 			// Postgres needs statistics to choose among the indexes, and gathers them by itself within a minute.
@@ -277,6 +282,8 @@ func TestLoadManyJobsShareTheirReads(t *testing.T) {
 	})
 }
 
+// Two waiters of one store share their reads. The tap orders things so that a read has the second's row before that waiter asks
+// for it.
 func TestAWaiterWhoseRowWasReadBeforeItJoinedKeepsItsPlace(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
 func TestFirstComeFirstServed(t *testing.T) {
@@ -42,6 +43,7 @@ func TestFirstComeFirstServed(t *testing.T) {
 	})
 }
 
+// A holder releases and at once acquires again. The waiter must be served in between.
 func TestALoopDoesNotPassAWaiter(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -83,7 +85,9 @@ func TestAWaiterThatGivesUpLeaves(t *testing.T) {
 	})
 }
 
+// A waiter's row has a short lease, which is renewed while it waits, and becomes the full TTL with the grant.
 func TestAWinnerGetsAFullLeaseAndKeepsItsPlace(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -193,6 +197,7 @@ func TestLoadRacingTriesFillThePermits(t *testing.T) {
 	})
 }
 
+// Sixty-four readers take a shared lock without a break. A long-lived reader must keep its lease, and a writer must get in.
 func TestLoadReadersStarveNobody(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -239,6 +244,7 @@ func TestLoadReadersStarveNobody(t *testing.T) {
 	})
 }
 
+// The waiters of one store must poll together, whether they wait for one name or for many.
 func TestLoadAThousandWaitersShareTheirQueries(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -399,6 +405,7 @@ func (m *modelMachine) check(t *rapid.T) {
 	require.Equal(t, want, got)
 }
 
+// Random acquires, releases, expiries and reaps go to two stores and to a model, whose wait queues must stay the same.
 func TestLoadStoresAgreeWithAModel(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()

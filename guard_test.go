@@ -45,6 +45,7 @@ func TestGuard(t *testing.T) {
 	})
 }
 
+// The old holder's rows are all deleted while it believes that it holds the lock. Its fence must still be refused.
 func TestGuardRefusesAPausedHolderWhoseRowWasReaped(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -62,6 +63,8 @@ func TestGuardRefusesAPausedHolderWhoseRowWasReaped(t *testing.T) {
 	})
 }
 
+// Another process ends the claim, so the old holder's lease still looks good to it. The successor's guard row must outlive that
+// lease.
 func TestGuardOutlastsAClaimRemovedFromElsewhere(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -84,6 +87,8 @@ func TestGuardOutlastsAClaimRemovedFromElsewhere(t *testing.T) {
 	})
 }
 
+// The old holder has passed its guard and not yet committed. The successor's guard must wait, and then see the old holder's
+// write.
 func TestALaterGuardWaitsForAnEarlierTransaction(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

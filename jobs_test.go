@@ -14,6 +14,7 @@ import (
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/testing/faults"
 	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
 type job = func(context.Context, *dblock.Attempt) error
@@ -42,7 +43,7 @@ func requireLastRun(env *harness.Env, state dblock.RunState, attempts int) {
 }
 
 // loseLock ends an attempt's lease, and has the runner find that out.
-func loseLock(env *harness.Env, _ context.Context, attempt *dblock.Attempt) error {
+func loseLock(env *harness.Env, attempt *dblock.Attempt) error {
 	expireClaim(env, attempt.Lock)
 	env.ErrorIs(attempt.Lock.Renew(env.Ctx), dblock.ErrLost)
 	return nil
@@ -50,7 +51,7 @@ func loseLock(env *harness.Env, _ context.Context, attempt *dblock.Attempt) erro
 
 // crashing returns loseLock as a job.
 func crashing(env *harness.Env) job {
-	return func(ctx context.Context, a *dblock.Attempt) error { return loseLock(env, ctx, a) }
+	return func(_ context.Context, a *dblock.Attempt) error { return loseLock(env, a) }
 }
 
 // writeAndComplete writes a row and records success, in one transaction.
@@ -94,6 +95,7 @@ func TestAQuickJobIsNotRepeatedByALateNode(t *testing.T) {
 }
 
 func TestOtherCallersWaitForTheRun(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -195,6 +197,7 @@ func TestRetries(t *testing.T) {
 	})
 }
 
+// Three runners lose their lock and a fourth panics, after which the run has failed for good.
 func TestThreeTakeoversAndNoMore(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -285,6 +288,7 @@ func TestComplete(t *testing.T) {
 	})
 }
 
+// A run takes four commits. The tap drops the reply to each in turn, and the job must still run exactly once.
 func TestARunSurvivesALostReplyAtEachStep(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -346,12 +350,13 @@ func TestLoadFiftyIdempotentCalls(t *testing.T) {
 	})
 }
 
+// While the first runner is still going, it loses its lock, and the key is used for a different request.
 func TestARunnerThatWasOvertakenGetsNoOtherRequestsResponse(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		_, _, err := env.A.Idempotent(env.Ctx, "key", []byte("mine"), func(ctx context.Context, attempt *dblock.Attempt) ([]byte, error) {
-			env.NoError(loseLock(env, ctx, attempt))
+		_, _, err := env.A.Idempotent(env.Ctx, "key", []byte("mine"), func(_ context.Context, attempt *dblock.Attempt) ([]byte, error) {
+			env.NoError(loseLock(env, attempt))
 			_, _, err := env.B.Idempotent(env.Ctx, "key", []byte("mine"), func(context.Context, *dblock.Attempt) ([]byte, error) {
 				return nil, errBoom
 			})
@@ -444,7 +449,9 @@ func TestIdempotent(t *testing.T) {
 
 // The next tests check that the record of a run is true.
 
+// The function calls Complete and returns with no commit. A repeat may get the response only if the transaction commits later.
 func TestOnlyItsCommitRecordsSuccessAfterComplete(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -496,6 +503,7 @@ func TestAResponseThatCompleteDropsIsWarnedOf(t *testing.T) {
 	})
 }
 
+// Eight callers wait for one failing run. The retry delay must hold whichever of them makes the next attempt.
 func TestEveryCallerKeepsThePauseBeforeARetry(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -544,6 +552,7 @@ func TestAContextThatEndsBeforeTheStartSpendsNothing(t *testing.T) {
 	})
 }
 
+// The reply to ForgetRun is lost, and the run is made again before ForgetRun repeats its request. The new record must stay.
 func TestForgettingAfterALostReplySparesTheNextRun(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -654,9 +663,9 @@ func TestARunWhoseRunnerDiedIsNotRunning(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		expectOnce(env, env.A, "1", func(ctx context.Context, attempt *dblock.Attempt) error {
+		expectOnce(env, env.A, "1", func(_ context.Context, attempt *dblock.Attempt) error {
 			requireLastRun(env, dblock.RunRunning, 1)
-			return loseLock(env, ctx, attempt)
+			return loseLock(env, attempt)
 		}, true, dblock.ErrLost)
 		requireLastRun(env, dblock.RunInterrupted, 1)
 		env.MustAcquire(env.A, "job")
@@ -664,6 +673,7 @@ func TestARunWhoseRunnerDiedIsNotRunning(t *testing.T) {
 	})
 }
 
+// The job is old, but its cron spec is new. Ticks of the new spec from before the change are not owed.
 func TestANewSpecCatchesUpNothingFromBeforeIt(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

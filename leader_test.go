@@ -116,6 +116,7 @@ func TestFollowersLearnOfEachLeader(t *testing.T) {
 	})
 }
 
+// The leader is cut off until it has lost the lock and failed to campaign. It must be elected again once the database is back.
 func TestLeadOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

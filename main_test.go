@@ -42,7 +42,7 @@ func ageRows(env *harness.Env, d time.Duration) {
 }
 
 // awaitCause waits for a context to end, and returns its cause.
-func awaitCause(env *harness.Env, ctx context.Context) error {
+func awaitCause(ctx context.Context, env *harness.Env) error {
 	env.T.Helper()
 	harness.Await(env, ctx.Done())
 	return context.Cause(ctx)

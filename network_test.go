@@ -82,6 +82,7 @@ func TestALostRequestOrReplyIsRepeated(t *testing.T) {
 	})
 }
 
+// The holder is cut off from the database. Its context must have ended by the time that another store is granted the lock.
 func TestAHungHolderEndsBeforeTheNextBegins(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -111,7 +112,10 @@ func TestAHungHolderEndsBeforeTheNextBegins(t *testing.T) {
 	})
 }
 
+// The reply to the acquire is late. The holder must count its lease from when it asked, or it would overlap with the next
+// holder.
 func TestTheDeadlineCountsFromTheRequest(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -128,6 +132,7 @@ func TestTheDeadlineCountsFromTheRequest(t *testing.T) {
 }
 
 func TestAShortOutageCostsNothing(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -168,6 +173,8 @@ func TestAnExhaustedPoolIsNamed(t *testing.T) {
 	})
 }
 
+// Another transaction locks the rows of a held name and of a released one. Requests that share a statement with those must not
+// suffer.
 func TestLoadAnOutsideTransactionOnOneRowSparesTheOthers(t *testing.T) {
 	// SQLite has no row locks: see TestAnOpenGuardDelaysNothingElse.
 	harness.LoadOn(t, func(env *harness.Env) {
@@ -214,6 +221,7 @@ func TestLoadAnOutsideTransactionOnOneRowSparesTheOthers(t *testing.T) {
 	}, testdb.Postgres, testdb.MySQL, testdb.MariaDB)
 }
 
+// The database rejects the name "13". The other names that were sent in the same statement must still be granted.
 func TestOneRejectedNameSparesItsGroup(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -274,6 +282,7 @@ func TestLoadAReadOnlyServerIsAnErrorAndNotContention(t *testing.T) {
 	})
 }
 
+// On an application's pool, a store must change no session setting, repeat no DDL, and keep no connection or transaction open.
 func TestAGoodGuest(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

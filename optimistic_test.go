@@ -93,6 +93,7 @@ func TestValuesComeBackWhole(t *testing.T) {
 	})
 }
 
+// Ten stores swap from the same version, on a record that is absent, then present, and then deleted.
 func TestOneOfTenSwapsWins(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -319,6 +320,8 @@ func TestAVersionThatIsNullCountsAsZero(t *testing.T) {
 	})
 }
 
+// The row changes after the transaction has read it. Each engine reports that in its own way, and each must count as
+// ErrConflict.
 func TestAStaleSnapshotIsAConflict(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

@@ -54,6 +54,7 @@ func TestAcquireAndRelease(t *testing.T) {
 	})
 }
 
+// A fence is normally the time. Here the row's counter is an hour ahead, as after the database's clock was set back.
 func TestFencesRiseWhenTheCounterIsAheadOfTheClock(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -74,6 +75,7 @@ func TestFencesRiseWhenTheCounterIsAheadOfTheClock(t *testing.T) {
 	})
 }
 
+// The first holder does not know that its lease has ended, and tries to renew, or to release, after another has the lock.
 func TestAnExpiredOwnerCannotTouchItsSuccessor(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -131,6 +133,7 @@ func TestOneOfManyTriesWins(t *testing.T) {
 	})
 }
 
+// Three stores try sixty names at once, so that each store sends its requests in groups.
 func TestLoadGroupsOfTriesHaveOneWinnerForEachName(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -175,6 +178,7 @@ func TestDriverAndSessionSettings(t *testing.T) {
 	})
 }
 
+// Two stores have sessions far apart in time zone. Each must wait out the whole lease of the other.
 func TestTimeZonesChangeNothing(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -205,6 +209,7 @@ func TestTimeZonesChangeNothing(t *testing.T) {
 }
 
 func TestTheAcquireContextBoundsOnlyTheWait(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -247,6 +252,7 @@ func TestRunningOutOfWaitOrOfContext(t *testing.T) {
 	})
 }
 
+// Callers give up at random moments of an acquire, on a free name and on one with a holder. No claim of theirs may remain.
 func TestLoadACancelledAcquireLeavesNothing(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -281,6 +287,7 @@ func TestLoadACancelledAcquireLeavesNothing(t *testing.T) {
 	})
 }
 
+// The tap holds a renewal back until the release has finished. The late renewal must not revive the claim.
 func TestReleaseWhileARenewalIsInFlight(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -381,6 +388,7 @@ func TestBadInputIsRefusedAndWritesNothing(t *testing.T) {
 }
 
 func TestAPoolOfOneConnectionRenewsEverything(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -448,6 +456,7 @@ func TestUncontendedLockingIsOneStatementEachWay(t *testing.T) {
 	})
 }
 
+// Alone, 400 callers would need 800 commits. The tap makes each commit as slow as on a real disk.
 func TestLoadRequestsThatArriveTogetherShareCommits(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -516,7 +525,7 @@ func TestDo(t *testing.T) {
 
 		env.ErrorIs(env.A.Do(env.Ctx, "x", func(ctx context.Context, lock *dblock.Lock) error {
 			expireClaim(env, lock)
-			env.ErrorIs(awaitCause(env, ctx), dblock.ErrLost)
+			env.ErrorIs(awaitCause(ctx, env), dblock.ErrLost)
 			return nil
 		}, dblock.TTL(time.Second)), dblock.ErrLost)
 
@@ -609,7 +618,9 @@ func TestResume(t *testing.T) {
 	})
 }
 
+// The lock is resumed with four seconds of its lease left, and must not count a whole TTL from then.
 func TestAResumedLockEndsWithItsRow(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -632,7 +643,7 @@ func TestForceRelease(t *testing.T) {
 		env.MustRefuse(env.B, "x")
 		env.NoError(env.B.ForceRelease(env.Ctx, "x", lock.Fence()))
 		env.Greater(env.MustAcquire(env.B, "x").Fence(), lock.Fence())
-		env.ErrorIs(awaitCause(env, lock.Context()), dblock.ErrLost)
+		env.ErrorIs(awaitCause(lock.Context(), env), dblock.ErrLost)
 		env.ErrorIs(env.B.ForceRelease(env.Ctx, "x", lock.Fence()), dblock.ErrNotFound)
 	})
 }
@@ -664,6 +675,7 @@ func blockableStore(env *harness.Env) (store *dblock.Store, block func() (restor
 	}
 }
 
+// The database hangs, and the callers' contexts never end. The store's own time limits must free them.
 func TestACallerThatCannotCancelIsNotLeftWaiting(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -853,6 +865,7 @@ func TestReleasesThatGoTogetherEachReportALoss(t *testing.T) {
 	})
 }
 
+// A trigger makes every insert fail with MySQL's error 1467. Acquire must report that, and not retry for ever.
 func TestAnAutoIncrementThatHasRunOutIsAnError(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {

@@ -206,6 +206,7 @@ func storeOnPoolOf(env *harness.Env, n int, opts ...dblock.Option) (*sql.DB, *db
 }
 
 func TestAReservedConnectionKeepsLocksInAPoolThatIsUsedUp(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -277,7 +278,7 @@ func TestAPoolThatIsUsedUpHoldsNobodyPastTheirBounds(t *testing.T) {
 			env.Assert().Equal(i == 2, errors.Is(err, context.DeadlineExceeded))
 			return ctx.Err()
 		}))
-		env.ErrorContains(awaitCause(env, short.Context()), "WithReservedConnection")
+		env.ErrorContains(awaitCause(short.Context(), env), "WithReservedConnection")
 
 		ctx, cancel = context.WithTimeout(env.Ctx, 9*time.Second)
 		defer cancel()
@@ -291,6 +292,8 @@ func TestAPoolThatIsUsedUpHoldsNobodyPastTheirBounds(t *testing.T) {
 	})
 }
 
+// A driver closes its connection when a statement is cancelled. Callers cancel in mid-statement here, and few statements may be
+// cut.
 func TestCallersThatLeaveDoNotChurnThePool(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -353,6 +356,7 @@ func TestCallersThatLeaveDoNotCostTheReservedConnection(t *testing.T) {
 	})
 }
 
+// Statements are so slow that requests with a short TTL run out of time. The requests that share their statement must succeed.
 func TestAShortTTLDoesNotFailItsGroup(t *testing.T) {
 	t.Parallel()
 	harness.Servers(t, func(env *harness.Env) {
@@ -445,6 +449,7 @@ func TestAStoreListensOnlyWhileItHasWaiters(t *testing.T) {
 	}, testdb.Postgres)
 }
 
+// Anybody who can connect can LISTEN. The test listens, and must hear neither an idempotency key nor another schema's locks.
 func TestNoNotificationCarriesAKeyOrCrossesSchemas(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
@@ -462,7 +467,7 @@ func TestNoNotificationCarriesAKeyOrCrossesSchemas(t *testing.T) {
 				for env.Number(`SELECT MAX(queued) FROM dblock_locks`) == 0 && env.Ctx.Err() == nil {
 					time.Sleep(time.Millisecond)
 				}
-				return nil, errBoom // so that each has its turn
+				return nil, errBoom // so that each caller runs, and announces its release
 			})
 			return err
 		}), errBoom)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
 // holdProgram NAME TTL takes a lock, and keeps it until it is killed.
@@ -106,7 +107,9 @@ func TestAKilledHolderFreesTheLock(t *testing.T) {
 	})
 }
 
+// The killed process asked for an hour's TTL, but as a waiter it has only a short lease, and so delays the next waiter briefly.
 func TestAKilledWaiterLeavesTheLine(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()

@@ -10,6 +10,7 @@ import (
 	"github.com/dblock/dblock/internal/testing/harness"
 )
 
+// A process is stopped while it holds the lock, and resumes after another has written. Its guarded write must fail.
 func TestAStoppedHolderIsFencedOut(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

@@ -53,6 +53,7 @@ func TestTheReaperRunsByItself(t *testing.T) {
 	})
 }
 
+// A dead row is acquired again between the reaper's read and its delete.
 func TestARowRetakenMidSweepSurvives(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -77,6 +78,7 @@ func TestARowRetakenMidSweepSurvives(t *testing.T) {
 	})
 }
 
+// Three reapers delete a large table of dead rows while 32 workers acquire some of those names. No new claim may be deleted.
 func TestLoadReapersAndWorkersTogether(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -135,6 +137,7 @@ func TestLoadRowsWithOneExpiryAreAllReaped(t *testing.T) {
 	})
 }
 
+// Ten stores reap at one interval. Between them they should sweep the tables about once in each interval.
 func TestStoresTakeTurnsToReap(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

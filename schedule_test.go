@@ -19,6 +19,7 @@ import (
 	"github.com/dblock/dblock/internal/jobs/cronspec"
 	"github.com/dblock/dblock/internal/testing/faults"
 	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
 // startScheduler runs the job "job" until stop is called.
@@ -61,6 +62,7 @@ func TestScheduleRunsEachTickOnce(t *testing.T) {
 }
 
 func TestTicksDuringARunAreSkipped(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -78,6 +80,7 @@ func TestTicksDuringARunAreSkipped(t *testing.T) {
 	})
 }
 
+// The job's horizon is the time from which ticks are owed. The test moves it back to play an outage of four hours.
 func TestCatchUp(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -214,6 +217,8 @@ var schedulerProgram = harness.NewProgram("schedule", func(child *harness.ChildE
 	}, dblock.CatchUp(time.Hour), dblock.Retries(10), dblock.TTL(1500*time.Millisecond))
 })
 
+// Schedulers are killed at random points of their runs, and lose replies. Each tick must be written once, and runs must not
+// overlap.
 func TestLoadFiveProcessesShareASchedule(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -435,6 +440,7 @@ func TestAnOperatorHasAFailedRunMadeAgain(t *testing.T) {
 	})
 }
 
+// Two releases of an application schedule one job, one on even hours and one on odd hours, as during a deploy and its rollback.
 func TestSpecsThatComeAndGo(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -484,6 +490,7 @@ func TestSpecsThatComeAndGo(t *testing.T) {
 }
 
 func TestJitterDelaysEachRunAlikeOnEveryNode(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()

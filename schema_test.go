@@ -93,6 +93,7 @@ func TestPrefixes(t *testing.T) {
 	})
 }
 
+// A store accepts tables that a later release has upgraded, and reports ErrSchema for tables that are too old or missing.
 func TestSchemaVersions(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -173,6 +174,7 @@ func TestAnApplicationsOwnGooseIsUntouched(t *testing.T) {
 	})
 }
 
+// Each round stops the migration one write later than the last did, until a migration runs to its end.
 func TestLoadAMigrationCutShortAtAnyPointIsFinishedByTheNext(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -340,6 +342,8 @@ func schemaLevel(env *harness.Env) int {
 	return int(env.Number(`SELECT MAX(version_id) FROM dblock_migrations`))
 }
 
+// Indexing a large table blocks writers. The migration must wait while some node holds a lease that is too short to outlast
+// that.
 func TestLoadAnIndexThatCouldCostLocksIsPutOff(t *testing.T) {
 	harness.LoadOn(t, func(env *harness.Env) {
 		env.OpenStores()

@@ -258,6 +258,8 @@ func setDefaultSchema(env *harness.Env, db *sql.DB, schema string) {
 	env.NoError(err)
 }
 
+// The application switches the pool's one connection to another schema, which has dblock tables too. The store must stay with
+// its own.
 func TestPointingTheSessionElsewhereMovesNothing(t *testing.T) {
 	t.Parallel()
 	harness.Servers(t, func(env *harness.Env) {
@@ -388,7 +390,7 @@ func TestAHolderNoticesThatItsFileWasReplaced(t *testing.T) {
 		}
 		env.ErrorIs(asked.Renew(env.Ctx), dblock.ErrLost)
 		env.Store()
-		env.ErrorContains(awaitCause(env, renewed.Context()), "deleted or replaced")
+		env.ErrorContains(awaitCause(renewed.Context(), env), "deleted or replaced")
 		_, err := env.A.Acquire(env.Ctx, "z")
 		env.ErrorContains(err, "deleted or replaced")
 	}, testdb.SQLite)

@@ -95,6 +95,7 @@ func TestTheBarrierAnswersByItsTable(t *testing.T) {
 	})
 }
 
+// Each case leaves one call uncommitted and makes a second on the same key, which must wait and then answer by the outcome.
 func TestTheBarrierWaitsForAnOpenTransaction(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -130,6 +131,8 @@ func TestTheBarrierWaitsForAnOpenTransaction(t *testing.T) {
 	})
 }
 
+// Cancels, and in every other round tries, race on a few keys. Each try that does its work must be matched by a cancel that
+// does.
 func TestLoadTheBarrierDoesNotDeadlock(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()

@@ -24,6 +24,7 @@ func claimStorage(env *harness.Env) storage.Claims {
 	return d.Tables(db).Claims
 }
 
+// A copy of the request that gave a waiter its ticket arrives after that waiter has held the lock and been forced out.
 func TestALateDrawDoesNotReviveAForcedOutHolder(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -46,6 +47,7 @@ func TestALateDrawDoesNotReviveAForcedOutHolder(t *testing.T) {
 	})
 }
 
+// The network may repeat any request, or deliver it late. The test sends such copies straight to the claim storage.
 func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -364,6 +366,7 @@ func TestAReleaseIsAnnouncedOnlyIfSomebodyWaits(t *testing.T) {
 	}, testdb.Postgres)
 }
 
+// LISTEN takes a connection of the pool, and must give it up when the application needs it.
 func TestAListenerGivesWayToTheApplication(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {

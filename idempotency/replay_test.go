@@ -88,6 +88,7 @@ func TestARepeatedRequestGetsTheStoredResponse(t *testing.T) {
 	})
 }
 
+// The test hands the handler its behaviour for each call through steps. A request that is replayed takes none.
 func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -134,6 +135,8 @@ func TestARequestThatFailsOrIsUnderWayIsNotReplayed(t *testing.T) {
 	})
 }
 
+// The first call rolls back but writes a success, and the second commits but writes an error. The client must get what
+// committed.
 func TestAResponseCommitsWithItsHandlersWrites(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

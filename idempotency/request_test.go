@@ -80,10 +80,11 @@ func TestWhichRequestsAreTheSame(t *testing.T) {
 				return call(guarded, r).Code
 			}
 			env.Equal(http.StatusOK, serveRequest(test.first))
-			env.Equal(map[bool]int{
-				true:  http.StatusOK,
-				false: http.StatusUnprocessableEntity,
-			}[test.same], serveRequest(test.second), "%+v", test)
+			want := http.StatusUnprocessableEntity
+			if test.same {
+				want = http.StatusOK
+			}
+			env.Equal(want, serveRequest(test.second), "%+v", test)
 		}
 	})
 }

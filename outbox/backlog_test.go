@@ -21,6 +21,7 @@ import (
 
 // These tests are of messages that wait: what they cost, and that they last.
 
+// The cost of delivering a few messages is measured on a small table, and again with 40,000 messages that wait.
 func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -126,6 +127,7 @@ func TestLoadMessagesBehindADeadOneAreMovedOutOfTheWay(t *testing.T) {
 	})
 }
 
+// There are workers for all forty messages of 1 MiB, but a consumer takes only 32 MiB at a time.
 func TestLoadAConsumerHoldsOnlySoManyBytes(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()

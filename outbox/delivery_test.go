@@ -26,7 +26,7 @@ import (
 // These tests are of what becomes of a delivery that fails, is completed, or is cut short.
 
 // writeAndComplete writes a row and completes the delivery, in db.
-func writeAndComplete(env *harness.Env, ctx context.Context, db *sql.DB, delivery *outbox.Delivery) error {
+func writeAndComplete(ctx context.Context, db *sql.DB, delivery *outbox.Delivery) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -41,6 +41,7 @@ func writeAndComplete(env *harness.Env, ctx context.Context, db *sql.DB, deliver
 	return tx.Commit()
 }
 
+// Each message's ID says how its handler fails.
 func TestEveryKindOfFailureUsesAnAttemptAndIsRecorded(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -164,6 +165,7 @@ func TestAKeyWaitsForAHandlerThatHasTimedOut(t *testing.T) {
 }
 
 func TestAHandlerMayTakeManyTTLs(t *testing.T) {
+	testdb.Slow(t)
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -218,6 +220,7 @@ func TestOneOfTenProcessesMakesARetry(t *testing.T) {
 	})
 }
 
+// Each message's ID says what happens to the transaction that calls Complete. Each must leave exactly one row.
 func TestCompleteMakesAnEffectOnce(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -236,20 +239,20 @@ func TestCompleteMakesAnEffectOnce(t *testing.T) {
 			starts.Store(delivery.ID, delivery.Attempt)
 			switch {
 			case delivery.ID == "k/twice":
-				err := harness.Concurrently(4, func(int) error { return writeAndComplete(env, ctx, env.DB, delivery) })
+				err := harness.Concurrently(4, func(int) error { return writeAndComplete(ctx, env.DB, delivery) })
 				problems <- err
 				return err
 			case delivery.ID == "k/reply lost":
 				tap.Once(faults.DropReply)
-				return writeAndComplete(env, ctx, lossy, delivery)
+				return writeAndComplete(ctx, lossy, delivery)
 			case delivery.ID == "k/rolled back" && delivery.Attempt == 1:
 				kept <- delivery
 				_ = env.Transact(func(tx *sql.Tx) error { return errors.Join(delivery.Complete(ctx, tx), errBoom) })
 				return nil
 			case delivery.ID == "k/rolled back":
-				problems <- writeAndComplete(env, ctx, env.DB, <-kept)
+				problems <- writeAndComplete(ctx, env.DB, <-kept)
 			}
-			return errors.Join(writeAndComplete(env, ctx, env.DB, delivery), dblock.Permanent(errBoom))
+			return errors.Join(writeAndComplete(ctx, env.DB, delivery), dblock.Permanent(errBoom))
 		}, outbox.Backoff(0))
 
 		publish(env, box, "k/twice", "k/reply lost", "k/rolled back", "k/error after")
@@ -264,6 +267,8 @@ func TestCompleteMakesAnEffectOnce(t *testing.T) {
 	})
 }
 
+// The handler calls Complete and returns with its transaction open. The key must wait for the commit or the rollback, and other
+// keys must not.
 func TestATransactionThatOutlivesItsHandlerDecides(t *testing.T) {
 	t.Parallel()
 	// SQLite has one writer.
@@ -300,6 +305,7 @@ func TestATransactionThatOutlivesItsHandlerDecides(t *testing.T) {
 	})
 }
 
+// The first consumer is cut off, and a second completes the message. The first handler then goes on, and must change nothing.
 func TestDoneStaysDoneWhenAnEarlierHandlerWakes(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -312,7 +318,7 @@ func TestDoneStaysDoneWhenAnEarlierHandlerWakes(t *testing.T) {
 		stop := subscribeAndConsume(env, open(env, store), func(ctx context.Context, delivery *outbox.Delivery) error {
 			started <- ctx
 			<-wake
-			late <- writeAndComplete(env, env.Ctx, env.DB, delivery)
+			late <- writeAndComplete(env.Ctx, env.DB, delivery)
 			return dblock.Permanent(errBoom)
 		}, outbox.TTL(time.Second))
 
@@ -323,7 +329,7 @@ func TestDoneStaysDoneWhenAnEarlierHandlerWakes(t *testing.T) {
 		overlapped := make(chan bool, 1)
 		subscribeAndConsume(env, box, func(ctx context.Context, delivery *outbox.Delivery) error {
 			overlapped <- first.Err() == nil
-			return writeAndComplete(env, ctx, env.DB, delivery)
+			return writeAndComplete(ctx, env.DB, delivery)
 		})
 		env.False(harness.Await(env, overlapped), "a context ends before anybody else is given its work")
 		awaitBacklog(env, box, "g", 0, 0)
@@ -337,6 +343,7 @@ func TestDoneStaysDoneWhenAnEarlierHandlerWakes(t *testing.T) {
 	})
 }
 
+// The reply to every third queue transaction is lost. What those claimed must be delivered, with no attempt spent.
 func TestATurnWhoseReplyIsLostStrandsNothing(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -408,6 +415,8 @@ var consumerProgram = harness.NewProgram("consume", func(child *harness.ChildEnv
 	}, outbox.TTL(time.Second), outbox.Backoff())
 })
 
+// A consumer process is restarted for as long as the message "poison" kills it. The messages that ran beside it must not be
+// blamed.
 func TestAMessageThatKillsItsProcessEndsUpDeadAlone(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -475,6 +484,7 @@ func TestAConsumerReportsATableThatIsMissing(t *testing.T) {
 	})
 }
 
+// The handler closes the store, so that its Complete fails, and then returns nil.
 func TestAHandlerThatIgnoresACompleteThatFailedHasNotSucceeded(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -483,7 +493,7 @@ func TestAHandlerThatIgnoresACompleteThatFailedHasNotSucceeded(t *testing.T) {
 		store := env.Store()
 		stop := subscribeAndConsume(env, open(env, store), func(_ context.Context, delivery *outbox.Delivery) error {
 			_ = store.Close()
-			env.Assert().ErrorIs(writeAndComplete(env, env.Ctx, env.DB, delivery), dblock.ErrLost)
+			env.Assert().ErrorIs(writeAndComplete(env.Ctx, env.DB, delivery), dblock.ErrLost)
 			return nil
 		})
 

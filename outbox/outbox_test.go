@@ -59,6 +59,7 @@ func TestAMessageExistsExactlyWhenItsTransactionCommits(t *testing.T) {
 	})
 }
 
+// A message with a lower id commits an hour after those with higher ids. It must neither delay them nor be skipped.
 func TestAnOpenTransactionDelaysNoOtherMessage(t *testing.T) {
 	t.Parallel()
 	// SQLite has one writer.

@@ -126,6 +126,7 @@ func TestARelayOutlastsItsBrokerAndKeepsOrder(t *testing.T) {
 	})
 }
 
+// One bad message fails its whole batch. The relay must find which one it was, so that only that one becomes a dead letter.
 func TestARelayTriesARefusedBatchSingly(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

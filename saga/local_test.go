@@ -181,6 +181,7 @@ func TestLocalStepsLeaveRoomInThePoolForTheirLocks(t *testing.T) {
 }
 
 func TestLocalStepsOnSQLiteLetRenewalsGoFirst(t *testing.T) {
+	testdb.Slow(t)
 	harness.On(t, func(env *harness.Env) {
 		store := env.Store()
 		unrelated, err := store.Acquire(env.Ctx, "unrelated", dblock.TTL(2*time.Second))

@@ -71,11 +71,12 @@ func awaitOrder(env *harness.Env, inspector *saga.Inspector, id string, standing
 	return info
 }
 
-// awaitIdle waits until a process has driven a saga, and has put it down with nothing due.
+// awaitIdle waits until a process has driven a saga, and has released it with nothing due.
 func awaitIdle(env *harness.Env, id string) {
 	env.T.Helper()
 	env.Until("the saga "+id+" rests", func() bool {
-		return env.Number(`SELECT COUNT(*) FROM dblock_sagas WHERE id = ? AND version > 0 AND holder = 0 AND (state <> 0 OR due > created + 30000000)`,
+		return env.Number(`SELECT COUNT(*) FROM dblock_sagas
+			WHERE id = ? AND version > 0 AND holder = 0 AND (state <> 0 OR due > created + 30000000)`,
 			[]byte(id)) == 1
 	})
 }

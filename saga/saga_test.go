@@ -26,54 +26,86 @@ func TestASagaEndsOneOfTwoWays(t *testing.T) {
 			steps  []string
 			script *callScript
 			want   string
-			cause  string
+			cause  string // empty if the saga succeeds
 		}{
-			{[]string{"a", "b"}, new(callScript).fails("do b", errBoom, nil), "do a, do b, do b", ""},
-			{[]string{"a confirm", "b", "c confirm"}, new(callScript), "do a, do b, do c, confirm a, confirm c", ""},
-			{
-				[]string{"a confirm", "b", "c"},
-				new(callScript).fails("do c", errRefused),
-				"do a, do b, do c, undo b, undo a",
-				`step "c": no`,
+			{ // A failure is retried.
+				steps:  []string{"a", "b"},
+				script: new(callScript).fails("do b", errBoom, nil),
+				want:   "do a, do b, do b",
 			},
-			{[]string{"a", "b"}, new(callScript).fails("do b", errBoom, errRefused), "do a, do b, do b, undo b, undo a", "no"},
-			{[]string{"a", "b"}, new(callScript).fails("do b", errBoom), "do a, do b, do b, undo b, undo a", "boom"},
-			{[]string{"a", "b"}, new(callScript).fails("do b", dblock.Permanent(errBoom)), "do a, do b, undo b, undo a", "boom"},
-			{[]string{"a local", "b local"}, new(callScript).fails("do b", errBoom), "do a, do b, do b, undo a", "boom"},
-			{
-				[]string{"a"},
-				new(callScript).on("do a", func(context.Context, *sagaCall) error { panic("ouch") }),
-				"do a, do a, undo a",
-				"ouch",
+			{ // Confirmations follow the last step.
+				steps:  []string{"a confirm", "b", "c confirm"},
+				script: new(callScript),
+				want:   "do a, do b, do c, confirm a, confirm c",
 			},
-			{
-				[]string{"a", "b"},
-				new(callScript).fails("do b", errRefused).fails("undo a", errRefused, dblock.Permanent(errBoom), errBoom, nil),
-				"do a, do b, undo a, undo a, undo a, undo a",
-				"no",
+			{ // A step that refuses at once has had no effect, and is not undone.
+				steps:  []string{"a confirm", "b", "c"},
+				script: new(callScript).fails("do c", errRefused),
+				want:   "do a, do b, do c, undo b, undo a",
+				cause:  `step "c": no`,
 			},
-			{
-				[]string{"a confirm"},
-				new(callScript).fails("confirm a", errRefused, errBoom, errBoom, nil),
-				"do a, confirm a, confirm a, confirm a, confirm a",
-				"",
+			{ // An earlier attempt that failed may have had an effect.
+				steps:  []string{"a", "b"},
+				script: new(callScript).fails("do b", errBoom, errRefused),
+				want:   "do a, do b, do b, undo b, undo a",
+				cause:  "no",
 			},
-			{
-				[]string{"a", "b pivot"},
-				new(callScript).fails("do b", errBoom, errBoom, errBoom, errRefused),
-				"do a, do b, do b, do b, do b, undo a",
-				"no",
+			{ // The attempts run out.
+				steps:  []string{"a", "b"},
+				script: new(callScript).fails("do b", errBoom),
+				want:   "do a, do b, do b, undo b, undo a",
+				cause:  "boom",
 			},
-			{
-				[]string{"a pivot", "b"},
-				new(callScript).fails("do b", errRefused, errRefused, errRefused, nil),
-				"do a, do b, do b, do b, do b",
-				"",
+			{ // A permanent error is not retried.
+				steps:  []string{"a", "b"},
+				script: new(callScript).fails("do b", dblock.Permanent(errBoom)),
+				want:   "do a, do b, undo b, undo a",
+				cause:  "boom",
 			},
-			{[]string{"a"}, new(callScript).on("do a", func(_ context.Context, call *sagaCall) error {
-				call.State.Calls = []string{strings.Repeat("x", 1<<20)}
-				return nil
-			}), "do a, undo a", "the limit is 1048576"},
+			{ // A local step that fails is rolled back by its transaction.
+				steps:  []string{"a local", "b local"},
+				script: new(callScript).fails("do b", errBoom),
+				want:   "do a, do b, do b, undo a",
+				cause:  "boom",
+			},
+			{ // A panic is a failure.
+				steps:  []string{"a"},
+				script: new(callScript).on("do a", func(context.Context, *sagaCall) error { panic("ouch") }),
+				want:   "do a, do a, undo a",
+				cause:  "ouch",
+			},
+			{ // A compensation is retried whatever it returns.
+				steps: []string{"a", "b"},
+				script: new(callScript).fails("do b", errRefused).
+					fails("undo a", errRefused, dblock.Permanent(errBoom), errBoom, nil),
+				want:  "do a, do b, undo a, undo a, undo a, undo a",
+				cause: "no",
+			},
+			{ // So is a confirmation.
+				steps:  []string{"a confirm"},
+				script: new(callScript).fails("confirm a", errRefused, errBoom, errBoom, nil),
+				want:   "do a, confirm a, confirm a, confirm a, confirm a",
+			},
+			{ // A pivot is retried until it succeeds or refuses.
+				steps:  []string{"a", "b pivot"},
+				script: new(callScript).fails("do b", errBoom, errBoom, errBoom, errRefused),
+				want:   "do a, do b, do b, do b, do b, undo a",
+				cause:  "no",
+			},
+			{ // After a pivot, even a refusal is retried.
+				steps:  []string{"a pivot", "b"},
+				script: new(callScript).fails("do b", errRefused, errRefused, errRefused, nil),
+				want:   "do a, do b, do b, do b, do b",
+			},
+			{ // A state that is too large to store rolls the saga back.
+				steps: []string{"a"},
+				script: new(callScript).on("do a", func(_ context.Context, call *sagaCall) error {
+					call.State.Calls = []string{strings.Repeat("x", 1<<20)}
+					return nil
+				}),
+				want:  "do a, undo a",
+				cause: "the limit is 1048576",
+			},
 		} {
 			state, err := openTrips(env, env.A, test.script.steps(test.steps...)).Run(env.Ctx, fmt.Sprint(i), trip{})
 			env.Equal(test.want, test.script.made())
@@ -89,6 +121,7 @@ func TestASagaEndsOneOfTwoWays(t *testing.T) {
 	})
 }
 
+// The saga runs twice under one ID, and is reaped in between. A step and its Undo share a key, and no other calls do.
 func TestAStepThatTimesOutButSucceededIsUndone(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -103,7 +136,8 @@ func TestAStepThatTimesOutButSucceededIsUndone(t *testing.T) {
 		}
 
 		steps := new(callScript).on("do a", note).on("do b", note).on("undo b", note).steps("a", "b")
-		steps[1].Timeout, steps[1].Backoff = 200*time.Millisecond, []time.Duration{}
+		steps[1].Timeout = 200 * time.Millisecond
+		steps[1].Backoff = []time.Duration{}
 		trips := openTrips(env, env.B, steps, saga.KeepFor(time.Hour))
 		var all []string
 		for range 2 {
@@ -126,8 +160,9 @@ func TestAnIDStartsOnce(t *testing.T) {
 		script := new(callScript)
 		tripsA := openTrips(env, env.A, script.steps("a", "b"))
 		tripsB := openTrips(env, env.B, script.steps("a", "b"))
+		both := []*saga.Saga[trip]{tripsA, tripsB}
 		env.NoError(harness.Concurrently(12, func(i int) error {
-			state, err := []*saga.Saga[trip]{tripsA, tripsB}[i%2].Run(env.Ctx, "1", trip{})
+			state, err := both[i%2].Run(env.Ctx, "1", trip{})
 			if len(state.Calls) != 2 {
 				return fmt.Errorf("the state is %v: %w", state, err)
 			}
@@ -291,6 +326,8 @@ func TestAbortIsHeededUntilAPivotOrAConfirmIsCalled(t *testing.T) {
 	})
 }
 
+// Each saga gets its signal and its abort at different moments around its timeout. What each call reports must agree with the
+// ending.
 func TestLoadASignalATimeoutAndAnAbortHaveOneOutcome(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -387,8 +424,13 @@ func TestAnUndoThatFailsForHoursIsStuckUntilItIsMended(t *testing.T) {
 		for _, entry := range history {
 			timeline += fmt.Sprintf("%s|%s|%s|%d|%s\n", entry.Action, entry.Step, entry.Outcome, entry.Attempts, entry.Detail)
 		}
-		env.Equal("do|a|succeeded|1|\ndo|b|refused|1|no\n||rolling back|0|step \"b\": no\nundo|a|failed|4|boom\nundo|a|marked done|1|b\n||rolled back|0|\n",
-			timeline)
+		env.Equal(`do|a|succeeded|1|
+do|b|refused|1|no
+||rolling back|0|step "b": no
+undo|a|failed|4|boom
+undo|a|marked done|1|b
+||rolled back|0|
+`, timeline)
 
 		script.on("undo a", nil)
 		env.NoError(inspector.Retry(env.Ctx, "trip", "retried"))
@@ -436,6 +478,7 @@ func TestAnotherProcessFinishesASagaWhoseOwnHasDied(t *testing.T) {
 	})
 }
 
+// The first process is cut off inside a step. It wakes with a refusal while a second process is running that same step.
 func TestALateWriteFromAnEarlierDriverChangesNothing(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -473,6 +516,7 @@ func TestALateWriteFromAnEarlierDriverChangesNothing(t *testing.T) {
 	})
 }
 
+// Of every three commits of the saga's row, one loses its reply and one its request.
 func TestALocalStepHasItsEffectOnceWhateverIsLost(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -511,6 +555,7 @@ func TestALocalStepHasItsEffectOnceWhateverIsLost(t *testing.T) {
 	})
 }
 
+// Sagas start under one list of steps, and are driven by processes whose lists are reordered or renamed.
 func TestADeployRunsNoStepUnderAnothersName(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

@@ -59,7 +59,7 @@ func (sc *callScript) made() string {
 func (sc *callScript) steps(specs ...string) (steps []saga.Step[trip]) {
 	for _, spec := range specs {
 		words := strings.Fields(spec)
-		fn := func(action string) func(context.Context, *sagaCall) error {
+		scripted := func(action string) func(context.Context, *sagaCall) error {
 			return func(ctx context.Context, c *sagaCall) error {
 				call := action + " " + words[0]
 				sc.mu.Lock()
@@ -76,7 +76,7 @@ func (sc *callScript) steps(specs ...string) (steps []saga.Step[trip]) {
 
 		step := saga.Step[trip]{
 			Name:    words[0],
-			Do:      fn("do"),
+			Do:      scripted("do"),
 			Backoff: []time.Duration{time.Millisecond},
 			Local:   slices.Contains(words, "local"),
 			Pivot:   slices.Contains(words, "pivot"),
@@ -84,10 +84,10 @@ func (sc *callScript) steps(specs ...string) (steps []saga.Step[trip]) {
 		}
 
 		if !step.Pivot {
-			step.Undo = fn("undo")
+			step.Undo = scripted("undo")
 		}
 		if slices.Contains(words, "confirm") {
-			step.Confirm = fn("confirm")
+			step.Confirm = scripted("confirm")
 		}
 		if slices.Contains(words, "slow") {
 			step.Backoff = []time.Duration{time.Minute, time.Hour}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/internal/testing/testdb"
 	"github.com/dblock/dblock/webhook"
 )
 
@@ -27,6 +28,7 @@ func (h *queueingHost) handle(_ http.ResponseWriter, r *http.Request) {
 }
 
 func TestAHostOfManyEndpointsIsSentNoMoreThanItAnswers(t *testing.T) {
+	testdb.Slow(t)
 	harness.Each(t, func(env *harness.Env) {
 		const endpoints = 400 // four seconds of the host's work, which is twice the timeout
 		sender := open(env, env.Store())

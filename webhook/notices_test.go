@@ -53,6 +53,7 @@ func awaitDead(env *harness.Env, sender *webhook.Sender, endpoint, id string) we
 	return awaitStatus(env, sender, endpoint, id, func(st webhook.Status) bool { return st.Dead })
 }
 
+// The receiver checks both signatures with the Standard Webhooks library, and fails the first two attempts.
 func TestEveryAttemptAtANoticeVerifiesUnderOneID(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -101,6 +102,7 @@ func TestEveryAttemptAtANoticeVerifiesUnderOneID(t *testing.T) {
 	})
 }
 
+// Each endpoint's name says what goes wrong with it. The word "private" marks what must stay out of errors and logs.
 func TestANoticeThatCannotBeDeliveredStaysWithItsCause(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -213,6 +215,7 @@ func TestAnAddressThatIsNotPublicIsRefused(t *testing.T) {
 	})
 }
 
+// One endpoint has a huge backlog and never answers, and another never ends its response. A healthy one must still be served.
 func TestLoadASlowReceiverDoesNotHoldUpTheOthers(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -257,6 +260,7 @@ func TestLoadASlowReceiverDoesNotHoldUpTheOthers(t *testing.T) {
 	})
 }
 
+// Sending a notice again locks its row until the sender's transaction ends. The one worker must pass over that row.
 func TestARepeatedSendThatStaysOpenDelaysNoOtherNotice(t *testing.T) {
 	t.Parallel()
 	// SQLite has one writer.
@@ -336,6 +340,7 @@ func TestARepeatedSendOfAParkedNoticeDelaysNoOtherEndpoint(t *testing.T) {
 	})
 }
 
+// The first attempt is cut off from the database until its lease is lost, and then never returns.
 func TestNoticesGoOnWhenAnAttemptOutlastsItsLock(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

@@ -132,7 +132,8 @@ func at(pattern *regexp.Regexp, hook func(faults.Statement) error) func(faults.S
 	}
 }
 
-// leaveHalfCommitted has a process make a transfer that commits in b and stays prepared in a. The process cannot mend that, and lives until its store is closed.
+// leaveHalfCommitted has a process make a transfer that commits in b and stays prepared in a.
+// The process cannot repair that, and lives until its store is closed.
 func leaveHalfCommitted(env *harness.Env, id int, bankA, bankB bank) *dblock.Store {
 	store := env.Store()
 	pool, tap := bankA.tapped()

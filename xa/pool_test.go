@@ -116,22 +116,22 @@ func TestTransactionsDoNotDeadlockThroughTheStore(t *testing.T) {
 		twoProcesses bool
 	}
 	reserved := []dblock.Option{dblock.WithReservedConnection()}
-	for _, s := range []setup{{size: 1}, {size: 2}, {size: 2, opts: reserved}, {size: 4, twoProcesses: true}} {
-		t.Run(fmt.Sprint("a pool of ", s.size, " with ", len(s.opts), " options"), func(t *testing.T) {
+	for _, test := range []setup{{size: 1}, {size: 2}, {size: 2, opts: reserved}, {size: 4, twoProcesses: true}} {
+		t.Run(fmt.Sprint("a pool of ", test.size, " with ", len(test.opts), " options"), func(t *testing.T) {
 			harness.Each(t, func(env *harness.Env) {
 				bankA := bankOn(env, env.Database)
 				bankB := newBank(env)
-				c := newBank(env)
+				bankC := newBank(env)
 				env.NoError(bankB.Exec(insert(0)))
 				process := func() (*dblock.Store, *xa.Coordinator) {
-					pool := bankA.poolOf(s.size)
-					store := env.StoreOn(pool, s.opts...)
-					return store, open(env, store, pools{"a": pool, "b": bankB.pool(), "c": c.pool()})
+					pool := bankA.poolOf(test.size)
+					store := env.StoreOn(pool, test.opts...)
+					return store, open(env, store, pools{"a": pool, "b": bankB.pool(), "c": bankC.pool()})
 				}
 
 				store, first := process()
 				second := first
-				if s.twoProcesses {
+				if test.twoProcesses {
 					_, second = process()
 				}
 				unrelated, err := store.Acquire(env.Ctx, "unrelated", dblock.TTL(10*time.Second))
@@ -139,8 +139,8 @@ func TestTransactionsDoNotDeadlockThroughTheStore(t *testing.T) {
 
 				firstErr, secondErr := cross(env, first, second)
 				env.NoError(secondErr)
-				env.Equal([]int{2}, c.transfers())
-				if env.Engine == testdb.SQLite || s.size == 1 {
+				env.Equal([]int{2}, bankC.transfers())
+				if env.Engine == testdb.SQLite || test.size == 1 {
 					env.ErrorContains(firstErr, "the store's only writer")
 					env.Empty(bankA.transfers())
 				} else {
@@ -157,10 +157,10 @@ func TestBranchesLeaveASmallPoolAConnectionForDecisions(t *testing.T) {
 	harness.Servers(t, func(env *harness.Env) {
 		bankA := bankOn(env, env.Database)
 		bankB := newBank(env)
-		c := newBank(env)
+		bankC := newBank(env)
 		env.NoError(bankB.Exec(insert(0)))
 		pool := bankA.poolOf(3)
-		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": bankB.pool(), "c": c.pool()}, xa.Timeout(hang))
+		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": bankB.pool(), "c": bankC.pool()}, xa.Timeout(hang))
 		var all []<-chan error
 		for id := 1; id <= 12; id++ {
 			other := []string{"a", "a", "c"}[id%3]
@@ -203,9 +203,9 @@ func TestASlowStatementIsNoDeadlockEvenWhileAnotherTransactionNeedsTheStore(t *t
 		_, private := testdb.Postgres.Private(env.T)
 		bankA := bankOn(env, env.Database)
 		bankB := bankOn(env, private)
-		c := newBank(env)
+		bankC := newBank(env)
 		pool := bankA.pool()
-		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": bankB.pool(), "c": c.pool()})
+		coordinator := open(env, env.StoreOn(pool), pools{"a": pool, "b": bankB.pool(), "c": bankC.pool()})
 		var other <-chan error
 		env.NoError(coordinator.Do(env.Ctx, func(ctx context.Context, tx *xa.Tx) error {
 			env.NoError(transfer(1, "a")(ctx, tx))
@@ -239,7 +239,8 @@ func TestRecoveryDoesNotWaitForAFrozenCoordinatorOnTheReservedConnection(t *test
 		env.NoError(err)
 		coordinator := open(env, store, pools{"a": pool, "b": bankB.pool()})
 		requests := fill(env.Ctx, env, pool)
-		for began := time.Now(); time.Since(began) < ttl; {
+		began := time.Now()
+		for time.Since(began) < ttl {
 			_, err := coordinator.Recover(env.Ctx)
 			env.Error(err, "the decision cannot be read yet")
 		}

@@ -106,6 +106,7 @@ func atStep(pattern *regexp.Regexp, hook func(faults.Statement) error) func(faul
 	}
 }
 
+// The participants are on two engines, then on one, and then one of them is the store's own database.
 func TestEveryBranchCommitsOrNoneDoes(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -183,6 +184,7 @@ func TestAnErrorThatFnIgnoresDoesNotHalfCommit(t *testing.T) {
 	})
 }
 
+// Two transactions lock the same row in two databases, in opposite orders. Neither database can see that deadlock.
 func TestTheTimeoutEndsADeadlockBetweenTwoDatabases(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -219,6 +221,8 @@ func TestTheTimeoutEndsADeadlockBetweenTwoDatabases(t *testing.T) {
 	})
 }
 
+// The protocol has five statements: two prepares, the decision and two commits. Transfer n loses the request or the reply of
+// statement n/2.
 func TestLoadEachRequestAndReplyOfTheProtocolMayBeLost(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -264,6 +268,7 @@ func TestLoadEachRequestAndReplyOfTheProtocolMayBeLost(t *testing.T) {
 	})
 }
 
+// A proxy breaks the connection but delivers the prepare later, so the branch appears after its coordinator has given up.
 func TestAPrepareThatLandsAfterTheRollbackIsEnded(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -295,6 +300,8 @@ func TestAPrepareThatLandsAfterTheRollbackIsEnded(t *testing.T) {
 	})
 }
 
+// The coordinator cannot tell whether its decision was stored. The recoverer's abort must stay recorded while that write could
+// still land.
 func TestAnAbortOutlastsADecisionThatIsOnItsWay(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -335,6 +342,7 @@ func leaveInDoubt(env *harness.Env, id int, bankA, bankB participant, opts ...db
 	env.NoError(store.Close())
 }
 
+// The participants have prepared branches of another store, and one that is not dblock's at all.
 func TestRecoveryTouchesOnlyItsOwn(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
@@ -366,6 +374,7 @@ func TestRecoveryTouchesOnlyItsOwn(t *testing.T) {
 	})
 }
 
+// A recoverer has the name "b" pointing at the wrong database. Finding no branch there must not make it delete the decision.
 func TestADecisionOutlastsARecovererWithTheWrongDatabase(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {

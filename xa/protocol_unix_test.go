@@ -77,6 +77,7 @@ var coordinatorProgram = harness.NewProgram("xa", func(child *harness.ChildEnv) 
 	return nil
 })
 
+// A child process is killed, and then another is stopped, at each point of the protocol. Both banks must always agree.
 func TestLoadTheCoordinatorDiesOrIsPausedAtEveryStep(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()

@@ -51,7 +51,8 @@ func loseCommit(env *harness.Env, id int, bankA, bankB bank) {
 	tap.Intercept(at(commits, func(statement faults.Statement) error {
 		closeConnection()
 		err := statement.Run()
-		for began := time.Now(); err != nil && time.Since(began) < time.Second; {
+		began := time.Now()
+		for err != nil && time.Since(began) < time.Second {
 			err = statement.Run()
 		}
 		return err
