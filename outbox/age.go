@@ -3,8 +3,8 @@ package outbox
 import (
 	"strconv"
 
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // A message's age counts from when it first fell due. One that waits behind another of its key

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // Subscribe has a group get a topic's messages from now on, whether or not it has a consumer running. That

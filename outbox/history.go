@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // A topic keeps a history for its first ten minutes, counted from its first group's subscription. Groups that are meant to

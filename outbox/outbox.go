@@ -25,8 +25,8 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 	"github.com/dblock/dblock/migrations"
 )
 

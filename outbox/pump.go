@@ -7,8 +7,8 @@ import (
 
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/errs"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // tidyAfter is how soon a store with no consumer of a topic gives out what it has published. Nothing waits

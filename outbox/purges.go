@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // On a busy topic a group has new messages as soon as Purge has returned. Purge therefore

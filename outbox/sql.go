@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/dblock/dblock/internal/errs"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 var tables = work.Tables{

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/loop"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // abandoned has the sagas whose callers have left Run before the end. The process goes on driving them, since there may be no Work anywhere.

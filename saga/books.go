@@ -15,9 +15,9 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/loop"
 	"github.com/dblock/dblock/internal/optin"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
-	"github.com/dblock/dblock/internal/work"
 	"github.com/dblock/dblock/migrations"
 )
 

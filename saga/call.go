@@ -13,7 +13,7 @@ import (
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
-	"github.com/dblock/dblock/internal/work"
+	work "github.com/dblock/dblock/internal/queue"
 )
 
 // An ending is a call that has been made.

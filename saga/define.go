@@ -13,8 +13,8 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/roundtrip"
-	"github.com/dblock/dblock/internal/work"
 )
 
 const maxSteps = 100

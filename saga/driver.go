@@ -12,8 +12,8 @@ import (
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/loop"
 	"github.com/dblock/dblock/internal/optin"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // A driver takes one saga as far as it can go for now. It makes no call until the progress that

@@ -12,8 +12,8 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // A Standing is how a saga stands. More may be added.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/optin"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // A Local step runs in a transaction that also stores the saga's progress. The step can end that transaction, by Commit, by a statement

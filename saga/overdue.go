@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // A process that hangs, or is not there at all, cannot store that a saga is stuck. So whoever reads the row works that out from its times.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // This file has a saga's transitions. They do no I/O, and change nothing in place.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/loop"
-	"github.com/dblock/dblock/internal/work"
+	work "github.com/dblock/dblock/internal/queue"
 )
 
 const (

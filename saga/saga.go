@@ -25,7 +25,7 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
-	"github.com/dblock/dblock/internal/work"
+	work "github.com/dblock/dblock/internal/queue"
 )
 
 // A Step is one part of a saga whose state is an S.

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/dblock/dblock/internal/errs"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // The engine gives a driver only the id, since that has to read the row in any case.

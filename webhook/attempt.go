@@ -9,7 +9,7 @@ import (
 
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
-	"github.com/dblock/dblock/internal/work"
+	work "github.com/dblock/dblock/internal/queue"
 )
 
 // A deliverer makes the attempts of one call of Deliver.

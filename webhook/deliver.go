@@ -9,7 +9,7 @@ import (
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/work"
+	work "github.com/dblock/dblock/internal/queue"
 )
 
 // defaultPauses add up to about three days, so that a notice outlasts a receiver that is down for a weekend.

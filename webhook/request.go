@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/work"
+	work "github.com/dblock/dblock/internal/queue"
 )
 
 const (

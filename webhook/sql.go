@@ -5,8 +5,8 @@ import (
 	"database/sql"
 
 	"github.com/dblock/dblock/internal/optin"
+	work "github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/work"
 )
 
 // All notices are in one queue, and an endpoint is a key in it.

@@ -1,4 +1,4 @@
-// Package work is the engine for work that falls due: an outbox's deliveries, a webhook's notices, and sagas.
+// Package queue is the engine for work that falls due: an outbox's deliveries, a webhook's notices, and sagas.
 //
 // A piece of work is a row in a queue. A worker holds one lock, and marks the rows that it takes with that
 // lock's number, so no row needs renewing. It takes and settles rows in turns: transactions that go one at a time for each queue.
@@ -10,7 +10,7 @@
 //	         │ │ └────────── redriven ─────────── Dead ◀─────┼─┘
 //	         ▼ │ its key is free                             │
 //	        Parked ──────────────────────────────────────────┘
-package work
+package queue
 
 import (
 	"crypto/sha256"
