@@ -3,28 +3,27 @@ package saga
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/optin"
-	work "github.com/dblock/dblock/internal/queue"
-	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/sagas"
+	"github.com/dblock/dblock/internal/sagas/progress"
 )
 
-// A Standing is how a saga stands. More may be added.
+// A Standing sums up where a saga is. More may be added.
 type Standing string
 
 // The standings.
 const (
-	// Stuck needs a person: a call that must finish has run out of pauses, or a process cannot drive the saga. It is still tried. A saga
-	// is also stuck once it has been due for 15 minutes with no process taking it, or one call has lasted that long and is past any Timeout.
+	// Stuck needs a person: a call that must finish has run out of retries, or a process cannot drive the saga.
+	// The saga is still tried. It is also stuck once it has been due for 15 minutes with no process taking it,
+	// or once one call has lasted that long and is past any Timeout.
 	Stuck Standing = "stuck"
-	// Running is going forward, or is in a pause between attempts. Waiting is for a signal.
+	// Running is going forward, or is waiting to retry a call. Waiting means that a step awaits its signal.
 	Running Standing = "running"
 	Waiting Standing = "waiting"
 	Undoing Standing = "undoing"
@@ -33,11 +32,18 @@ const (
 	Aborted Standing = "aborted"
 )
 
-// standings is in the order of listings. A standing is stored as its index.
-var standings = []Standing{Stuck, Running, Waiting, Undoing, Done, Aborted}
+// standings has each standing at the index of its stored number, which is also the order of listings.
+var standings = []Standing{
+	progress.StandingStuck:   Stuck,
+	progress.StandingRunning: Running,
+	progress.StandingWaiting: Waiting,
+	progress.StandingUndoing: Undoing,
+	progress.StandingDone:    Done,
+	progress.StandingAborted: Aborted,
+}
 
 // An Inspector shows and steers the sagas of every name. It needs none of their code.
-type Inspector struct{ books *books }
+type Inspector struct{ client *sagas.Client }
 
 // An InspectOption shapes [Inspect]. There is none yet.
 type InspectOption interface{ inspect() }
@@ -47,11 +53,11 @@ func Inspect(ctx context.Context, store *dblock.Store, opts ...InspectOption) (*
 	if len(opts) > 0 {
 		return nil, errs.ErrNilOption
 	}
-	b, err := openBooks(ctx, store)
+	client, err := sagas.Open(ctx, store)
 	if err != nil {
 		return nil, err
 	}
-	return &Inspector{b}, nil
+	return &Inspector{client: client}, nil
 }
 
 // Info is one saga, without its state.
@@ -62,10 +68,10 @@ type Info struct {
 	Step     string
 	Action   Action
 	Attempts int
-	// Error is why it is stuck, or else why it is rolled back, or is about to be.
+	// Error is why the saga is stuck, or else why it is rolled back, or is about to be.
 	Error   string
 	Started time.Time
-	// Next is when it falls due, if no process has it and it waits for nothing but time.
+	// Next is when the saga falls due, if no process has it and it waits for nothing but time.
 	Next time.Time
 	// Holder is the owner of the store whose process has the saga, and is empty if that process has died.
 	// Since is when its call began, to within a minute. Neither is set while no process has the saga.
@@ -73,60 +79,39 @@ type Info struct {
 	Since  time.Time
 }
 
-func (r record) trouble() string {
-	if r.damage != nil {
-		return r.damage.Error()
+func infoOf(status sagas.Status) Info {
+	row := status.Row
+	info := Info{
+		Name:     row.Name,
+		ID:       row.ID,
+		Standing: standings[status.Standing],
+		Error:    status.Trouble,
+		Started:  row.Started.UTC(),
 	}
-	return cmp.Or(r.obstacle, r.progress.Stuck, r.progress.Cause)
-}
+	if row.Progress.InStep() {
+		info.Step = row.Progress.Current().Name
+		info.Action = Action(row.Progress.Action())
+		info.Attempts = row.Progress.Calls
+	}
+	if row.Progress.Awaiting() {
+		info.Action = Await
+	}
 
-// info describes the saga at the time now. owners has the owner of each holder that is alive.
-func (r record) info(now sqldb.Time, owners map[int64]string) Info {
-	info := Info{Name: r.name, ID: r.id, Standing: r.standing(), Error: r.trouble(), Started: r.started.UTC()}
-	if p := r.progress; p.inStep() {
-		info.Step, info.Action, info.Attempts = p.Steps[p.At].Name, p.action(), p.Calls
-		if p.awaiting() {
-			info.Action = Await
-		}
-	}
-	switch r.slot {
-	case work.Ready:
-		info.Next = r.due.UTC()
-	case work.Running:
-		info.Holder, info.Since = owners[r.holder], r.due.UTC()
+	switch row.State {
+	case store.Ready:
+		info.Next = row.Due.UTC()
+	case store.Running:
+		info.Holder = status.Owner
+		info.Since = row.Due.UTC()
 	default:
 	}
-	if r.overdue(now) && info.Standing != Stuck {
-		_, alive := owners[r.holder]
-		info.Standing, info.Error = Stuck, r.whyOverdue(now, alive)
-	}
-	if r.progress.unaccounted() {
-		info.Error += ": mark the call as done if its writes stand, and retry only if they do not"
-	}
-	if r.aborted && r.progress.Phase == doing {
-		info.Error = strings.TrimPrefix(info.Error+"; it has been aborted, and has yet to start its rollback", "; ")
-	}
 	return info
-}
-
-// describe returns the infos of records, at the time now.
-func (b *books) describe(ctx context.Context, now sqldb.Time, records ...record) (infos []Info, err error) {
-	var owners map[int64]string
-	if slices.ContainsFunc(records, func(r record) bool { return r.slot == work.Running }) {
-		if owners, err = b.engine.Owners(ctx); err != nil {
-			return nil, err
-		}
-	}
-	for _, r := range records {
-		infos = append(infos, r.info(now, owners))
-	}
-	return infos, nil
 }
 
 // List returns up to limit sagas, with the stuck ones first. An empty name or standing stands for all. Those of
 // one name and standing come oldest first, or newest first if they have ended.
 func (i *Inspector) List(ctx context.Context, name string, standing Standing, limit int) ([]Info, error) {
-	if err := cmp.Or(check.Text("saga's name", name, check.MaxName), i.books.engine.Host.Err()); err != nil {
+	if err := cmp.Or(check.Text("saga's name", name, check.MaxName), i.client.Err()); err != nil {
 		return nil, err
 	}
 	if standing != "" && !slices.Contains(standings, standing) {
@@ -135,25 +120,22 @@ func (i *Inspector) List(ctx context.Context, name string, standing Standing, li
 	if limit < 1 {
 		return nil, errs.Invalid("the limit is %d: it must be at least 1", limit)
 	}
-	clock, err := i.books.clock.Start(ctx)
+
+	var wanted []progress.Standing
+	for number, candidate := range standings {
+		if standing == "" || candidate == standing {
+			wanted = append(wanted, progress.Standing(number))
+		}
+	}
+	statuses, err := i.client.List(ctx, name, wanted, limit)
 	if err != nil {
 		return nil, errs.Wrap(err, "listing sagas")
 	}
-	now := clock()
-	var all []record
-	for _, s := range standings {
-		if standing != "" && s != standing || len(all) == limit {
-			continue
-		}
-		room := limit - len(all)
-		records, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]record, error) { return i.books.list(ctx, name, s, room, now) })
-		if err != nil {
-			return nil, errs.Wrap(err, "listing sagas")
-		}
-		all = append(all, records...)
+	var infos []Info
+	for _, status := range statuses {
+		infos = append(infos, infoOf(status))
 	}
-	infos, err := i.books.describe(ctx, now, all...)
-	return infos, errs.Wrap(err, "listing sagas")
+	return infos, nil
 }
 
 // Stats is the sagas of one name that have one standing.
@@ -167,81 +149,44 @@ type Stats struct {
 
 // Stats counts the sagas that have not ended, in order of name. It reads every one of those.
 func (i *Inspector) Stats(ctx context.Context) ([]Stats, error) {
-	if err := i.books.engine.Host.Err(); err != nil {
+	if err := i.client.Err(); err != nil {
 		return nil, err
 	}
-	now, err := i.books.clock.Start(ctx)
+	counts, err := i.client.Counts(ctx)
 	if err != nil {
 		return nil, errs.Wrap(err, "counting sagas")
 	}
-	stats, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]Stats, error) { return i.books.stats(ctx, now()) })
-	return stats, errs.Wrap(err, "counting sagas")
+	var stats []Stats
+	for _, count := range counts {
+		stats = append(stats, Stats{Name: count.Name, Standing: standings[count.Standing], Count: count.Count, Oldest: count.Oldest.UTC()})
+	}
+	return stats, nil
 }
 
-// History returns a saga and what has happened to it, oldest first. Like the methods below, it gives [dblock.ErrNotFound] for an unknown one.
+// History returns a saga and what has happened to it, oldest first.
+// Like the methods below, it gives [dblock.ErrNotFound] for an unknown one.
 func (i *Inspector) History(ctx context.Context, name, id string) (Info, []Entry, error) {
-	if err := i.books.check(name, id); err != nil {
+	status, err := i.client.Status(ctx, name, id)
+	if err != nil {
 		return Info{}, nil, err
 	}
-	r, err := fetch(ctx, &i.books.records, refOf(name, id))
-	if err != nil || !r.exists {
-		return Info{}, nil, cmp.Or(errs.Wrap(err, "reading the saga"), errNoSaga(name, id))
-	}
-	now, err := i.books.clock.Start(ctx)
-	if err != nil {
-		return Info{}, nil, errs.Wrap(err, "reading the saga")
-	}
-	infos, err := i.books.describe(ctx, now(), r)
-	if err != nil {
-		return Info{}, nil, errs.Wrap(err, "reading the saga")
-	}
-	return infos[0], r.progress.entries(), nil
+	return infoOf(status), historyOf(status.Row.Progress), nil
 }
 
 // Abort is [Saga.Abort].
 func (i *Inspector) Abort(ctx context.Context, name, id string) error {
-	return i.books.abort(ctx, name, id)
+	return i.client.Abort(ctx, name, id)
 }
 
-// Retry ends a saga's pause, so that its next call is made now. It gives [dblock.ErrConflict] if the saga has ended, or
+// Retry ends a saga's retry delay, so that its next call is made now. It gives [dblock.ErrConflict] if the saga has ended, or
 // if its Local step has committed its own transaction, and [dblock.ErrHeld] if it is stuck in a call that has not returned.
 func (i *Inspector) Retry(ctx context.Context, name, id string) error {
-	return i.books.post(ctx, name, id, func(_ *sqldb.Session, r *record, now sqldb.Time) (bool, error) {
-		switch {
-		case r.progress.over():
-			return false, fmt.Errorf("%w: the saga %q has ended", errs.ErrConflict, id)
-		case r.hangs(now):
-			return false, r.errHangs()
-		case r.slot == work.Running, r.overdue(now): // it is due already, and a write would only hide for how long
-			return false, nil
-		case r.progress.committedItself():
-			return false, fmt.Errorf("%w: another attempt would repeat what the saga %q has committed: mark the call as done, or abort the saga", errs.ErrConflict, id)
-		case r.progress.Due > now:
-			r.progress, r.version = r.progress.note(r.progress.action(), Retried, i.books.engine.Host.Owner(), now), r.version+1
-			r.progress.Due = 0
-		}
-		return true, nil
-	})
+	return i.client.Retry(ctx, name, id)
 }
 
 // MarkDone records that a person has done by hand what the saga's next call is for, so that it goes on as if that had succeeded.
 // The history says so, with the store's owner. It gives [dblock.ErrConflict] unless that call is
 // the given action of the given step, and [dblock.ErrHeld] while a process has the saga.
 func (i *Inspector) MarkDone(ctx context.Context, name, id, step string, action Action) error {
-	if err := i.books.check(name, id); err != nil {
-		return err
-	}
-	mark := func(_ *sqldb.Session, r *record, now sqldb.Time) (bool, error) {
-		switch p := r.progress; {
-		case !p.inStep() || p.Steps[p.At].Name != step || p.action() != action:
-			return false, fmt.Errorf("%w: the next call of the saga %q is not the %s of %q", errs.ErrConflict, id, action, step)
-		case r.aborted && p.Phase == doing && p.Steps[p.At].Pivot:
-			return false, fmt.Errorf("%w: the saga %q has been aborted", errs.ErrConflict, id)
-		case r.slot == work.Running:
-			return false, fmt.Errorf("%w: a process has the saga %q: try again when its call has ended", errs.ErrHeld, id)
-		}
-		r.progress, r.version, r.crashes = r.progress.after(result{outcome: MarkedDone, text: i.books.engine.Host.Owner()}, nil, now), r.version+1, 0
-		return true, nil
-	}
-	return errs.Wrap(optin.Once(ctx, func(ctx context.Context) error { return i.books.amend(ctx, name, id, mark) }), "changing the saga")
+	return i.client.MarkDone(ctx, name, id, step, progress.Action(action))
 }

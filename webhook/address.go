@@ -12,17 +12,29 @@ import (
 
 var errNotPublic = errors.New("the endpoint's address is not public: see AllowPrivate")
 
-// newTransport judges an address once it has been resolved, so a name that changes what it points to gains nothing.
-func newTransport(allowPrivate bool) *http.Transport {
-	dialer := &net.Dialer{Timeout: 30 * time.Second, Control: func(_, address string, _ syscall.RawConn) error {
-		if to, err := netip.ParseAddrPort(address); !allowPrivate && (err != nil || !public(to.Addr())) {
-			return errNotPublic
-		}
-		return nil
-	}}
+// A dialCheck may refuse a connection that is about to be made.
+type dialCheck func(network, address string, conn syscall.RawConn) error
+
+// refusePrivate judges an address once it has been resolved, so a name that changes what it points to gains nothing.
+func refusePrivate(_, address string, _ syscall.RawConn) error {
+	target, err := netip.ParseAddrPort(address)
+	if err != nil || !public(target.Addr()) {
+		return errNotPublic
+	}
+	return nil
+}
+
+func newTransport(check dialCheck) *http.Transport {
+	dialer := &net.Dialer{Timeout: 30 * time.Second, Control: check}
 	return &http.Transport{
-		DialContext: dialer.DialContext, TLSHandshakeTimeout: 30 * time.Second, ForceAttemptHTTP2: true, DisableCompression: true,
-		MaxIdleConns: 100, MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: 64 << 10,
+		DialContext:            dialer.DialContext,
+		TLSHandshakeTimeout:    30 * time.Second,
+		ForceAttemptHTTP2:      true,
+		DisableCompression:     true,
+		MaxIdleConns:           100,
+		MaxIdleConnsPerHost:    16,
+		IdleConnTimeout:        30 * time.Second,
+		MaxResponseHeaderBytes: 64 << 10,
 	}
 }
 
@@ -49,11 +61,19 @@ var (
 )
 
 // public reports whether an address is one of the internet's.
-func public(a netip.Addr) bool {
-	if a = a.Unmap(); nat64.Contains(a) {
-		bytes := a.As16()
-		a = netip.AddrFrom4([4]byte(bytes[12:]))
+func public(address netip.Addr) bool {
+	// An IPv6 address that carries an IPv4 address is judged by that one.
+	address = address.Unmap()
+	if nat64.Contains(address) {
+		bytes := address.As16()
+		address = netip.AddrFrom4([4]byte(bytes[12:]))
 	}
-	return a.IsGlobalUnicast() && !a.IsPrivate() && (a.Is4() || globalIPv6.Contains(a)) &&
-		!slices.ContainsFunc(special, func(p netip.Prefix) bool { return p.Contains(a) })
+
+	if !address.IsGlobalUnicast() || address.IsPrivate() {
+		return false
+	}
+	if !address.Is4() && !globalIPv6.Contains(address) {
+		return false
+	}
+	return !slices.ContainsFunc(special, func(prefix netip.Prefix) bool { return prefix.Contains(address) })
 }

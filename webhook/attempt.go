@@ -9,24 +9,25 @@ import (
 
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
-	work "github.com/dblock/dblock/internal/queue"
+	"github.com/dblock/dblock/internal/queue"
 )
 
 // A deliverer makes the attempts of one call of Deliver.
 type deliverer struct {
-	worker *work.Worker
-	lookup func(ctx context.Context, endpoint string) (Endpoint, error)
-	client *watchedClient
+	timeout time.Duration
+	lookup  func(ctx context.Context, endpoint string) (Endpoint, error)
+	client  *watchedClient
 	// hosts is nil if the user has set a strict limit on requests.
 	hosts *hostLimiter
 	// stopping ends when the store starts to shut down.
 	stopping context.Context
 }
 
-// attempt sends one notice, and returns the reply's status. The lookup and the request share the timeout. A wait for the host is no part of it.
-func (d *deliverer) attempt(ctx context.Context, job *work.Job) (status int, err error) {
+// attempt sends one notice, and returns the reply's status.
+// The lookup and the request share the timeout. A wait for the host is no part of it.
+func (d *deliverer) attempt(ctx context.Context, job *queue.Job) (status int, err error) {
 	began := time.Now()
-	lookupCtx, cancel := optin.Bind(ctx, d.worker.Timeout)
+	lookupCtx, cancel := optin.CallContext(ctx, d.timeout)
 	defer cancel()
 	endpoint, err := d.lookup(lookupCtx, job.Key)
 	if err != nil {
@@ -36,9 +37,9 @@ func (d *deliverer) attempt(ctx context.Context, job *work.Job) (status int, err
 	if err != nil {
 		return 0, err
 	}
-	timeLeft := d.worker.Timeout - time.Since(began)
+	timeLeft := d.timeout - time.Since(began)
 
-	done := d.worker.AwaitReceiver(job)
+	done := job.AwaitReceiver()
 	defer done()
 	if d.hosts != nil {
 		slot, err := d.awaitHost(ctx, address.Host)
@@ -61,10 +62,14 @@ func (d *deliverer) awaitHost(ctx context.Context, host string) (*slot, error) {
 	return d.hosts.enter(ctx, host)
 }
 
-// parseURL has nothing of the URL in its error, since that is stored.
+// parseURL keeps the URL out of its error, since errors are stored and a URL may hold a secret.
 func parseURL(text string) (*url.URL, error) {
 	address, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || address.Hostname() == "" || address.Scheme != "https" && address.Scheme != "http" {
+	if err != nil {
+		return nil, errMalformedURL
+	}
+	isHTTP := address.Scheme == "https" || address.Scheme == "http"
+	if !isHTTP || address.Hostname() == "" {
 		return nil, errMalformedURL
 	}
 	return address, nil

@@ -16,17 +16,20 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
-	work "github.com/dblock/dblock/internal/queue"
+	"github.com/dblock/dblock/internal/retry"
 )
 
 const (
 	// Of a reply's body, replyBytes are read within replyTime, and only so that its connection can be used again.
-	replyBytes, replyTime = 16 << 10, 250 * time.Millisecond
-	longestRetryAfter     = 2 * time.Hour
+	replyBytes = 16 << 10
+	replyTime  = 250 * time.Millisecond
+
+	longestRetryAfter = 2 * time.Hour
 )
 
-// post makes one attempt, and returns the reply's status. Its error is stored, so it has nothing of the URL, the secrets or the reply's body.
-func post(ctx context.Context, client *watchedClient, to *url.URL, secrets []string, id string, body []byte) (code int, _ error) {
+// post makes one attempt, and returns the reply's status.
+// Its error is stored, so it has nothing of the URL, the secrets or the reply's body.
+func post(ctx context.Context, client *watchedClient, to *url.URL, secrets []string, id string, body []byte) (status int, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, to.String(), bytes.NewReader(body))
@@ -39,38 +42,52 @@ func post(ctx context.Context, client *watchedClient, to *url.URL, secrets []str
 		return 0, err
 	}
 	request.Header = http.Header{
-		"Content-Type": {"application/json"}, "User-Agent": {"dblock"},
-		"Webhook-Id": {id}, "Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)}, "Webhook-Signature": {signatures},
+		"Content-Type":      {"application/json"},
+		"User-Agent":        {"dblock"},
+		"Webhook-Id":        {id},
+		"Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)},
+		"Webhook-Signature": {signatures},
 	}
+
 	reply, err := client.do(request)
 	if err != nil {
 		return 0, fmt.Errorf("the request failed: %w", withoutAddress(err))
 	}
 	defer func() { _ = reply.Body.Close() }()
-	defer time.AfterFunc(replyTime, cancel).Stop()
+	bodyTimer := time.AfterFunc(replyTime, cancel)
+	defer bodyTimer.Stop()
 	_, _ = io.CopyN(io.Discard, reply.Body, replyBytes)
-	return reply.StatusCode, judge(reply.StatusCode, reply.Header.Get("Retry-After"), time.Now())
+	return reply.StatusCode, errorOfReply(reply.StatusCode, reply.Header.Get("Retry-After"), time.Now())
 }
 
-// judge returns the error that a reply stands for.
-func judge(code int, retryAfter string, now time.Time) error {
-	if code/100 == 2 {
+// errorOfReply returns the error that a reply stands for, which is nil for a success.
+func errorOfReply(status int, retryAfter string, now time.Time) error {
+	if status/100 == 2 {
 		return nil
 	}
-	err := errors.New(strings.TrimSpace(fmt.Sprint("the receiver answered ", code, " ", http.StatusText(code))))
-	if code == http.StatusGone {
+	text := fmt.Sprint("the receiver answered ", status, " ", http.StatusText(status))
+	err := errors.New(strings.TrimSpace(text))
+	if status == http.StatusGone {
 		return errs.Permanent(err)
 	}
-	pause := time.Duration(0)
-	if seconds, failure := strconv.ParseUint(retryAfter, 10, 32); failure == nil || errors.Is(failure, strconv.ErrRange) {
-		pause = time.Duration(seconds) * time.Second
-	} else if at, failure := http.ParseTime(retryAfter); failure == nil {
-		pause = at.Sub(now)
-	} else {
-		return err
+	if delay, ok := parseRetryAfter(retryAfter, now); ok {
+		return retry.NotBefore(min(delay, longestRetryAfter), err)
 	}
-	return work.NotBefore(min(pause, longestRetryAfter), err)
+	return err
 }
+
+// parseRetryAfter reads a number of seconds, or a date. A number that is too large counts as the largest.
+func parseRetryAfter(header string, now time.Time) (time.Duration, bool) {
+	seconds, err := strconv.ParseUint(header, 10, 32)
+	if err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second, true
+	}
+	date, err := http.ParseTime(header)
+	return date.Sub(now), err == nil
+}
+
+// plainErrors have texts that say nothing of the request.
+var plainErrors = []error{errNotPublic, context.DeadlineExceeded, context.Canceled, io.EOF, io.ErrUnexpectedEOF, http.ErrSchemeMismatch}
 
 // withoutAddress returns a request's error in words that quote no URL, no host and nothing of the reply.
 func withoutAddress(err error) error {
@@ -83,7 +100,7 @@ func withoutAddress(err error) error {
 		}
 		return e
 	}
-	for _, plain := range []error{errNotPublic, context.DeadlineExceeded, context.Canceled, io.EOF, io.ErrUnexpectedEOF, http.ErrSchemeMismatch} {
+	for _, plain := range plainErrors {
 		if errors.Is(err, plain) {
 			return plain
 		}

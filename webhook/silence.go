@@ -52,7 +52,8 @@ func (c *watchedClient) do(request *http.Request) (*http.Response, error) {
 	request.Close = c.takeRetirement(host)
 
 	reply, err := c.client.Do(request)
-	if silent := c.end(&u, host, err); silent != nil {
+	silent := c.end(&u, host, err)
+	if silent != nil {
 		// Closing the TLS connection itself would first write to it, which may block.
 		_ = silent.NetConn().Close()
 	}

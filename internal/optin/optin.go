@@ -1,12 +1,15 @@
-// Package optin has what every opt-in package does with a store, and with its caller's transaction.
+// Package optin has what the opt-in packages have in common: opening their tables in a store, working
+// in their caller's transaction, the leases by which their workers show that they are alive, and the database's clock.
 package optin
 
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/host"
 	"github.com/dblock/dblock/internal/migrate"
@@ -14,20 +17,23 @@ import (
 	"github.com/dblock/dblock/migrations"
 )
 
-// A Host is what a store lends.
+// DefaultKeepFor is how long finished work is remembered, unless the user says otherwise.
+const DefaultKeepFor = 30 * 24 * time.Hour
+
+// A Host is a store as an opt-in package sees it.
 type Host = host.Host[*dblock.Lock, dblock.LockOption, dblock.Claim, dblock.Event]
 
-// Lend brings a line's tables up to date, and returns what store lends.
-func Lend(ctx context.Context, store *dblock.Store, line migrations.Line) (Host, error) {
+// Lend brings the tables of a migration set up to date, and returns the store's Host.
+func Lend(ctx context.Context, store *dblock.Store, set migrations.Line) (Host, error) {
 	if store == nil {
 		return nil, errs.Invalid("the store is nil")
 	}
 	h := host.Of(store)
-	return h, h.Migrate(ctx, migrate.Handle(line).Line())
+	return h, h.Migrate(ctx, migrate.Handle(set).Line())
 }
 
-// RollbackOnError calls fn, which works in the caller's transaction, and rolls that back on any error.
-// MySQL may already have ended it, and would commit the caller's next statements one by one.
+// RollbackOnError calls fn, which works in the caller's transaction, and rolls that transaction back on any error.
+// MySQL may already have ended it, and would then commit the caller's next statements one by one.
 func RollbackOnError(tx dblock.Tx, fn func() error) error {
 	if tx == nil {
 		return errs.ErrNilTx
@@ -39,18 +45,27 @@ func RollbackOnError(tx dblock.Tx, fn func() error) error {
 	return err
 }
 
-// Once retries a write that must not be repeated, until it may have happened. That gives ErrUnknownOutcome.
-func Once(ctx context.Context, write func(context.Context) error) error {
+// WriteOnce is for a write that must not be repeated. It retries as long as the write is known
+// not to have happened, and gives ErrUnknownOutcome as soon as it may have.
+func WriteOnce(ctx context.Context, write func(context.Context) error) error {
 	var doubt error
 	err := sqldb.Retry(ctx, func() error {
-		_, err := sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) (struct{}, error) { return struct{}{}, write(ctx) })
+		_, err := sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) (struct{}, error) {
+			return struct{}{}, write(ctx)
+		})
 		if sqldb.KindOf(err).InDoubt() {
-			doubt, err = fmt.Errorf("%w: %s", errs.ErrUnknownOutcome, err.Error()), nil
+			doubt = fmt.Errorf("%w: %s", errs.ErrUnknownOutcome, err.Error())
+			return nil // which ends the retries
 		}
 		return err
 	})
 	return errs.Join(doubt, err)
 }
 
-// DefaultKeepFor is how long finished work is remembered, unless the user says otherwise.
-const DefaultKeepFor = 30 * 24 * time.Hour
+// ErrorText returns a handler's error in a form that any row and any terminal can take.
+func ErrorText(err error) string {
+	const limit = 1024
+	text := err.Error()
+	text = text[:min(len(text), limit)]
+	return check.Clip(strings.ReplaceAll(text, "\x00", `\0`), limit)
+}

@@ -1,120 +1,162 @@
 package queue
 
-import "slices"
+import (
+	"slices"
 
-// An appetite is what a worker can take in one turn.
-type appetite struct {
+	"github.com/dblock/dblock/internal/queue/store"
+)
+
+// fetchLimits say how much one queue transaction may claim.
+type fetchLimits struct {
 	rows  int
 	bytes int64
-	// empty is set if it holds nothing, and so may take one row of any size.
-	empty bool
-	// perKey is the most rows of one key that it may hold, where keys have no order. held counts those that it does.
-	perKey int
-	held   map[string]int
-	// hanging is the room for keys that are known to hang.
-	hanging hangingShare
-	// suspect says how a row that was in a crash may run now, if it may.
-	suspect func() (Solo, bool)
+	// idle is set while the worker holds nothing. It may then claim one row of any size.
+	idle bool
+
+	// perKey is the most rows of one key that the worker may hold, where keys have no order. heldPerKey counts those that it holds.
+	perKey     int
+	heldPerKey map[string]int
+
+	hanging  hangingShare
+	suspects suspectRule
 }
 
-// A plan is what a turn does with the rows that are due.
+// A suspect is a row whose last holder crashed. The row may have caused that, or may only have been beside the one that did.
+// So a suspect runs alone: once its worker has nothing else running, and its store has no other suspect.
+type suspectRule struct {
+	// enabled is [Policy.IsolateSuspects]. Without it a suspect is claimed like any row.
+	enabled    bool
+	workerIdle bool
+	// overdue is set once a suspect has waited a whole TTL. It then runs beside other rows, where a crash does not count against it.
+	overdue bool
+	// reserve takes the store's one place for a suspect, and reports whether the worker has that place now.
+	reserve func() bool
+}
+
+// admit reports whether a suspect may run now, and how.
+func (r suspectRule) admit() (store.Solo, bool) {
+	if r.workerIdle && r.reserve() {
+		return store.Alone, true
+	}
+	return store.Together, r.overdue
+}
+
+// A plan is what a queue transaction does with the rows that are due.
 type plan struct {
-	take, park, unpark, postpone []Row
-	// stalled is set if a suspect has to wait for the worker's other rows.
-	stalled bool
+	claim    []store.Row
+	park     []store.Row
+	unpark   []store.Row
+	postpone []store.Row
+	// suspectWaits is set if a suspect has to wait for other rows to end. No row behind it is claimed meanwhile.
+	suspectWaits bool
+
+	// room is what the claimed rows have left of the limits.
+	room fetchLimits
 }
 
-// choose goes through the rows that are due, in the order in which they are to be served. heads has
-// the first row of each key, and is nil where keys have no order. It does no I/O, and takes what it chooses off a.
-func choose(due []Row, heads map[string]int64, a *appetite) (p plan) {
-	mine := map[string]int{}
-	postponed := map[string]bool{}
-	for _, r := range due {
-		excluded := a.hanging.excludes(r)
+// makePlan goes through the rows that are due, in the order in which they are to be served.
+// heads has the first row of each key, and is nil where keys have no order.
+func makePlan(due []store.Row, heads map[string]int64, limits fetchLimits) plan {
+	p := plan{room: limits}
+	claimedPerKey := map[string]int{}
+	postponedKeys := map[string]bool{}
+
+	for _, row := range due {
+		heldOfKey := limits.heldPerKey[row.Key] + claimedPerKey[row.Key]
+		keyHangs := p.room.hanging.excludes(row)
+		var keyBusy bool
 		switch {
-		case excluded && !postponed[r.Key] && a.held[r.Key]+mine[r.Key] == 0:
-			// The key's other rows can be parked, since the end of this one will bring a turn to them.
-			postponed[r.Key] = true
-			p.postpone = append(p.postpone, r)
-		case excluded,
-			r.Key != "" && heads != nil && heads[r.Key] != r.Seq,
-			r.Key != "" && heads == nil && a.held[r.Key]+mine[r.Key] >= a.perKey:
-			if r.State != Parked {
-				p.park = append(p.park, r)
+		case row.Key == "":
+		case heads != nil:
+			keyBusy = heads[row.Key] != row.Seq
+		default:
+			keyBusy = heldOfKey >= limits.perKey
+		}
+
+		switch {
+		case keyHangs && heldOfKey == 0 && !postponedKeys[row.Key]:
+			// Parked rows need another row of their key to bring a transaction to them, so this one stays ready.
+			postponedKeys[row.Key] = true
+			p.postpone = append(p.postpone, row)
+		case keyHangs, keyBusy:
+			if row.State != store.Parked {
+				p.park = append(p.park, row)
 			}
-		case p.admit(r, a):
-			mine[r.Key]++
-			a.hanging.charge(r)
-		case r.State == Parked:
-			p.unpark = append(p.unpark, r)
+		case p.tryClaim(row):
+			claimedPerKey[row.Key]++
+			p.room.hanging.charge(row)
+		case row.State == store.Parked:
+			// The row's key is free, but this worker has no room. Any worker must now be able to find the row.
+			p.unpark = append(p.unpark, row)
 		}
 	}
 	return p
 }
 
-// admit takes r if it fits. Once one does not, no later one does, so that none is passed over for ever.
-func (p *plan) admit(r Row, a *appetite) bool {
-	if a.rows <= 0 || r.Size > a.bytes && !a.empty {
-		a.rows = 0
+// tryClaim claims a row if it fits. Once one row does not fit, no later one does, so that a large row is not passed over for ever.
+func (p *plan) tryClaim(row store.Row) bool {
+	tooLarge := row.Size > p.room.bytes && !p.room.idle
+	if p.room.rows <= 0 || tooLarge {
+		p.room.rows = 0
 		return false
 	}
-	if r.Crashes > 0 && a.suspect != nil {
-		solo, may := Together, false
-		if len(p.take) == 0 {
-			solo, may = a.suspect()
+
+	if row.Crashes > 0 && p.room.suspects.enabled {
+		// A suspect must be the transaction's first row, and its last.
+		p.room.rows = 0
+		solo := store.Together
+		admitted := false
+		if len(p.claim) == 0 {
+			solo, admitted = p.room.suspects.admit()
 		}
-		if a.rows, p.stalled = 0, !may; !may {
+		if !admitted {
+			p.suspectWaits = true
 			return false
 		}
-		r.Solo = max(r.Solo, solo)
+		row.Solo = max(row.Solo, solo)
 	}
-	a.rows, a.bytes, a.empty = a.rows-1, a.bytes-r.Size, false
-	p.take = append(p.take, r)
+
+	p.room.rows--
+	p.room.bytes -= row.Size
+	p.room.idle = false
+	p.claim = append(p.claim, row)
 	return true
 }
 
-// mayShare reports whether a row can be in one call with others.
-func mayShare(r Row) bool { return r.Solo == Together && r.Crashes == 0 }
-
-// extend takes the rows that follow head in its key, as far as they are due and fit into one call with it.
-func (p *plan) extend(head Row, followers []Row, a *appetite) {
+// claimRun claims the rows that follow head in its key, as far as they are due and fit into one call with head.
+func (p *plan) claimRun(head store.Row, followers []store.Row) {
 	size := head.Size
-	for _, r := range followers {
-		if size += r.Size; r.State != Ready && r.State != Parked || r.Due > r.Now || !mayShare(r) || size > callBytes || !p.admit(r, a) {
-			break
+	for _, row := range followers {
+		size += row.Size
+		pending := row.State == store.Ready || row.State == store.Parked
+		fitsCall := mayShareCall(row) && size <= callBytes
+		if !pending || row.Due > row.ReadAt || !fitsCall {
+			return
 		}
-		p.park = slices.DeleteFunc(p.park, func(parked Row) bool { return parked.Seq == r.Seq })
+		if !p.tryClaim(row) {
+			return
+		}
+		p.park = slices.DeleteFunc(p.park, func(parked store.Row) bool { return parked.Seq == row.Seq })
 	}
 }
 
-// callBytes bounds the rows of one call, unless it has only one.
-const callBytes = 4 << 20
+// mostRuns is how many keys one transaction claims several rows of, since each of those takes a statement.
+const mostRuns = 16
 
-// pack puts jobs into calls of up to size. A key's jobs, which come in order, all go into one.
-func pack(jobs []*Job, size int) (calls [][]*Job) {
-	var runs [][]*Job
-	index := map[string]int{}
-	for _, j := range jobs {
-		if i, seen := index[j.Key]; seen && j.Key != "" && size > 1 {
-			runs[i] = append(runs[i], j)
-		} else {
-			index[j.Key], runs = len(runs), append(runs, []*Job{j})
+// headsWithBacklog returns the claimed rows whose keys seem to have more rows that could go into the same call.
+// retrySize is the size of a call for rows that keep failing.
+func (p *plan) headsWithBacklog(retrySize int) []store.Row {
+	parkedKeys := map[string]bool{}
+	for _, row := range p.park {
+		parkedKeys[row.Key] = true
+	}
+	var heads []store.Row
+	for _, row := range p.claim {
+		goesSingly := !mayShareCall(row) || (keepsFailing(row) && retrySize == 1)
+		hasBacklog := parkedKeys[row.Key] || row.State == store.Parked
+		if hasBacklog && !goesSingly && len(heads) < mostRuns {
+			heads = append(heads, row)
 		}
 	}
-	open, bytes := -1, int64(0)
-	for _, run := range runs {
-		var more int64
-		for _, j := range run {
-			more += j.Size
-		}
-		switch {
-		case !mayShare(run[0].Row):
-			calls = append(calls, run)
-		case open < 0 || len(calls[open])+len(run) > size || bytes+more > callBytes:
-			open, bytes, calls = len(calls), more, append(calls, run)
-		default:
-			calls[open], bytes = append(calls[open], run...), bytes+more
-		}
-	}
-	return calls
+	return heads
 }

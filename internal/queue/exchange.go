@@ -1,0 +1,300 @@
+package queue
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/retry"
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+// A request is what a worker asks of one exchange. Nothing changes it, since an exchange that has timed out may still be running.
+type request struct {
+	policy Policy
+	holder int64
+	// results are to be recorded.
+	results []result
+	// goneHolders have lost their leases, so their rows are to be recovered.
+	goneHolders []int64
+	// knownClaims is nil unless the worker's claims are in doubt. It then has the claims that the worker knows of, by seq.
+	knownClaims map[int64]int64
+
+	// scanRows is how many due rows to read, and limits say how many of them to claim.
+	scanRows int
+	limits   fetchLimits
+	// callSize is the most jobs in one call, and retrySize the most of those that keep failing.
+	callSize  int
+	retrySize int
+	// isolating is set while a suspect of the worker is running alone.
+	isolating bool
+}
+
+// A reply is what an exchange has done.
+type reply struct {
+	recorded []recorded
+	// deferred are the results that are left for a later exchange, because their rows are locked.
+	deferred []result
+	// orphansLeft is set if some orphaned rows are left for a later exchange.
+	orphansLeft bool
+
+	jobs []*Job
+	scan scanSummary
+}
+
+// A scanSummary is what an exchange has learned from the rows that were due.
+type scanSummary struct {
+	// setAside counts the rows that were parked or postponed.
+	setAside     int
+	suspectWaits bool
+	// moreDue is set if the exchange has stopped short of rows that are due.
+	moreDue bool
+}
+
+// An exchange is a worker's one kind of queue transaction. It records the results of finished jobs, and claims more rows.
+type exchange struct {
+	tx     store.ReadWriter
+	tables store.Tables
+	request
+	reply reply
+}
+
+func runExchange(tx store.ReadWriter, tables store.Tables, req request) (reply, error) {
+	e := &exchange{tx: tx, tables: tables, request: req}
+	results, err := e.withOrphans(req.results)
+	if err != nil {
+		return reply{}, err
+	}
+	var unblocked []store.Row
+	if !tables.Ordered {
+		results, unblocked, err = e.parkedBehind(results)
+		if err != nil {
+			return reply{}, err
+		}
+	}
+	if err := e.record(results); err != nil {
+		return reply{}, err
+	}
+	if err := e.claim(unblocked); err != nil {
+		return reply{}, err
+	}
+	return e.reply, nil
+}
+
+// withOrphans adds a result for each orphan, which is a running row that nobody is working on.
+// Either its holder has gone, or this worker claimed it in an exchange whose reply was lost.
+func (e *exchange) withOrphans(results []result) ([]result, error) {
+	if len(e.goneHolders) == 0 && e.knownClaims == nil {
+		return results, nil
+	}
+	running, err := e.tx.Running()
+	if err != nil {
+		return nil, err
+	}
+
+	// The holder that has gone may be this worker under its last lease, and a real result is better than a crash.
+	type claimOfRow struct{ seq, claims int64 }
+	hasResult := map[claimOfRow]bool{}
+	for _, r := range results {
+		hasResult[claimOfRow{r.job.Seq, r.job.Claims}] = true
+	}
+
+	results = slices.Clone(results)
+	for _, row := range running {
+		orphan := result{job: &Job{Claimed: store.Claimed{Row: row}}, orphaned: true}
+		switch {
+		case row.Holder == e.holder && e.knownClaims != nil && e.knownClaims[row.Seq] != row.Claims:
+			orphan.ending = interrupted
+		case row.Holder == e.holder:
+			continue
+		case slices.Contains(e.goneHolders, row.Holder) && !hasResult[claimOfRow{row.Seq, row.Claims}]:
+			orphan.ending = crashed
+		default:
+			continue
+		}
+		if len(results) == sqldb.MostIDs {
+			e.reply.orphansLeft = true
+			break
+		}
+		results = append(results, orphan)
+	}
+	return results, nil
+}
+
+// putOff leaves a result for a later exchange. That exchange finds an orphan again by itself.
+func (e *exchange) putOff(r result) {
+	if r.orphaned {
+		e.reply.orphansLeft = true
+	} else {
+		e.reply.deferred = append(e.reply.deferred, r)
+	}
+}
+
+// record writes results to their rows.
+func (e *exchange) record(results []result) error {
+	var plainSuccesses sqldb.IDs
+	var others []result
+	for _, r := range results {
+		switch {
+		case r.ending == recordedByHandler:
+			e.reply.recorded = append(e.reply.recorded, recorded{result: r})
+		case e.isPlainSuccess(r):
+			plainSuccesses = append(plainSuccesses, r.job.Seq)
+			e.reply.recorded = append(e.reply.recorded, recorded{result: r, change: &store.Change{Action: store.Finish}})
+		default:
+			others = append(others, r)
+		}
+	}
+	if err := e.tx.DeleteHeld(plainSuccesses, e.holder); err != nil {
+		return err
+	}
+	return e.recordIfStillHeld(others)
+}
+
+// isPlainSuccess reports whether a result's row can be deleted without being read. Nobody else
+// can have locked such a row, and since its handler has succeeded, nothing that came between matters.
+func (e *exchange) isPlainSuccess(r result) bool {
+	stillHeld := e.knownClaims == nil && r.job.Holder == e.holder
+	return r.ending == succeeded && stillHeld && !e.tables.UniqueKey
+}
+
+// recordIfStillHeld locks the results' rows, and changes those that still have their jobs' claims.
+// A result that comes after its row has been recovered therefore changes nothing.
+func (e *exchange) recordIfStillHeld(results []result) error {
+	seqs := make(sqldb.IDs, len(results))
+	for i, r := range results {
+		seqs[i] = r.job.Seq
+	}
+	rows, busy, err := e.tx.TryLock(seqs)
+	if err != nil {
+		return err
+	}
+
+	// All rows get the same jitter, so that those which have failed alike share a statement.
+	random := rand.Float64()
+	changes := map[store.Change]sqldb.IDs{}
+	for _, r := range results {
+		if busy[r.job.Seq] {
+			e.putOff(r)
+			continue
+		}
+		row, exists := rows[r.job.Seq]
+		if !exists || row.Claim != r.job.Claim {
+			e.reply.recorded = append(e.reply.recorded, recorded{result: r})
+			continue
+		}
+
+		change := e.policy.decide(row, r, random)
+		changes[change] = append(changes[change], row.Seq)
+		e.reply.recorded = append(e.reply.recorded, recorded{result: r, change: &change})
+		if r.orphaned && change.Action == store.GiveUp { // the log names a dead letter, and an orphan has no body yet
+			r.job.ID, err = e.tx.ID(row.Seq)
+			if err != nil {
+				return err
+			}
+		}
+	}
+
+	for change, seqs := range changes {
+		if err := e.tx.Record(seqs, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finishedKeys returns the keys of the rows that this exchange has finished.
+func (e *exchange) finishedKeys() map[string]bool {
+	keys := map[string]bool{}
+	for _, r := range e.reply.recorded {
+		finished := r.change != nil && r.change.Action == store.Finish
+		if finished && r.job.Key != "" {
+			keys[r.job.Key] = true
+		}
+	}
+	return keys
+}
+
+// claim reads the rows that are due, plans what to do with them and with the unblocked ones, and does it.
+func (e *exchange) claim(unblocked []store.Row) error {
+	var due []store.Row
+	var err error
+	if e.scanRows > 0 {
+		due, err = e.tx.Due(e.scanRows)
+		if err != nil {
+			return err
+		}
+	}
+	scanWasFull := e.scanRows > 0 && len(due) == e.scanRows
+
+	due = append(due, unblocked...)
+	var heads map[string]int64
+	if e.tables.Ordered {
+		due, heads, err = withNewHeads(e.tx, due, e.finishedKeys())
+		if err != nil {
+			return err
+		}
+	}
+
+	p := makePlan(due, heads, e.limits)
+	if e.callSize > 1 {
+		if err := e.claimRuns(&p); err != nil {
+			return err
+		}
+	}
+	e.reply.scan = summarize(p, scanWasFull)
+	return e.carryOut(p)
+}
+
+func summarize(p plan, scanWasFull bool) scanSummary {
+	setAside := len(p.park) + len(p.postpone)
+	scanTooShort := scanWasFull && (setAside > 0 || p.room.rows > 0)
+	stoppedAtSuspect := len(p.claim) > 0 && (p.suspectWaits || p.claim[0].Crashes > 0)
+	statementFull := len(p.claim) == sqldb.MostIDs
+	return scanSummary{
+		setAside:     setAside,
+		suspectWaits: p.suspectWaits,
+		moreDue:      scanTooShort || stoppedAtSuspect || statementFull,
+	}
+}
+
+// claimRuns fills the room that is left with further rows of the keys that have a backlog. It shares that room among the keys.
+func (e *exchange) claimRuns(p *plan) error {
+	heads := p.headsWithBacklog(e.retrySize)
+	for i, head := range heads {
+		if p.room.rows <= 0 {
+			break
+		}
+		callSize := e.callSize
+		if keepsFailing(head) {
+			callSize = e.retrySize
+		}
+		fairShare := max(p.room.rows/(len(heads)-i), 1)
+		followers, err := e.tx.Backlog(head.Key, head.Seq, min(callSize-1, fairShare))
+		if err != nil {
+			return err
+		}
+		p.claimRun(head, followers)
+	}
+	return nil
+}
+
+func (e *exchange) carryOut(p plan) error {
+	if err := e.tx.Park(store.Seqs(p.park)); err != nil {
+		return err
+	}
+	if err := e.tx.Unpark(store.Seqs(p.unpark)); err != nil {
+		return err
+	}
+	if err := e.tx.Postpone(store.Seqs(p.postpone), retry.Jittered(e.limits.hanging.postponement)); err != nil {
+		return err
+	}
+	claimed, err := e.tx.Claim(p.claim, e.holder)
+	if err != nil {
+		return err
+	}
+	for _, row := range claimed {
+		e.reply.jobs = append(e.reply.jobs, &Job{Claimed: row})
+	}
+	return nil
+}

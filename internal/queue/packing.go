@@ -1,0 +1,82 @@
+package queue
+
+import "github.com/dblock/dblock/internal/queue/store"
+
+// callBytes bounds the bodies in one call, unless the call has only one.
+const callBytes = 4 << 20
+
+// mayShareCall reports whether a row can be in one call with other rows.
+func mayShareCall(row store.Row) bool {
+	return row.Solo == store.Together && row.Crashes == 0
+}
+
+// packCalls puts jobs into calls of up to callSize. Jobs that keep failing go into calls of their own, of up to retrySize.
+// A key's jobs come in order, and all go into one call, since two calls would run side by side.
+func packCalls(jobs []*Job, callSize, retrySize int) [][]*Job {
+	if callSize == 1 {
+		return pack(jobs, 1)
+	}
+	var fresh, retried []*Job
+	keyFails := map[string]bool{}
+	for _, job := range jobs {
+		fails, seen := keyFails[job.Key]
+		if !seen || job.Key == "" {
+			fails = job.keptFailing()
+			keyFails[job.Key] = fails
+		}
+		if fails {
+			retried = append(retried, job)
+		} else {
+			fresh = append(fresh, job)
+		}
+	}
+	return append(pack(fresh, callSize), pack(retried, retrySize)...)
+}
+
+// pack fills one call after another with whole runs.
+func pack(jobs []*Job, size int) [][]*Job {
+	var calls [][]*Job
+	open := -1 // the index of the call that is being filled
+	var openBytes int64
+
+	for _, run := range runsOf(jobs, size) {
+		runBytes := bytesOf(run)
+		fits := open >= 0 && len(calls[open])+len(run) <= size && openBytes+runBytes <= callBytes
+		switch {
+		case !mayShareCall(run[0].Row):
+			calls = append(calls, run)
+		case fits:
+			calls[open] = append(calls[open], run...)
+			openBytes += runBytes
+		default:
+			open = len(calls)
+			openBytes = runBytes
+			calls = append(calls, run)
+		}
+	}
+	return calls
+}
+
+// runsOf gathers each key's jobs into a run. A job without a key is a run by itself, and so is every job if calls have a size of 1.
+func runsOf(jobs []*Job, size int) [][]*Job {
+	var runs [][]*Job
+	runOfKey := map[string]int{}
+	for _, job := range jobs {
+		i, seen := runOfKey[job.Key]
+		if seen && job.Key != "" && size > 1 {
+			runs[i] = append(runs[i], job)
+			continue
+		}
+		runOfKey[job.Key] = len(runs)
+		runs = append(runs, []*Job{job})
+	}
+	return runs
+}
+
+func bytesOf(jobs []*Job) int64 {
+	var total int64
+	for _, job := range jobs {
+		total += job.Size
+	}
+	return total
+}

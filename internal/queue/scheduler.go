@@ -1,0 +1,332 @@
+package queue
+
+import (
+	"slices"
+	"time"
+
+	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+const (
+	// heldBytes bounds the bodies that a worker holds at once.
+	heldBytes = 32 << 20
+	// quickCall is the longest that a call may take for rows to be prefetched on the strength of it.
+	quickCall = 50 * time.Millisecond
+	// longestPrefetch is how long a prefetched row is kept from other workers before it is released.
+	longestPrefetch = 250 * time.Millisecond
+	// recheckAfter is the wait before something is tried again that gives no sign when it is over, such as a lock on a row.
+	recheckAfter = 20 * time.Millisecond
+	// forever is the wait of a worker that has nothing to do until it is woken.
+	forever = time.Hour
+)
+
+// A scheduler decides what a worker does next. It does no I/O and reads no clock: the worker's loop tells it each event,
+// and carries out the step that it returns. Only that loop's goroutine uses it.
+//
+// The events are beginSession, observe, exchanged, exchangeFailed and endRest.
+type scheduler struct {
+	policy  Policy
+	limits  Limits
+	timeout time.Duration
+	// ttl is that of the worker's lease.
+	ttl time.Duration
+	// reserveIsolation is passed on to each [suspectRule].
+	reserveIsolation func() bool
+
+	// holder is the number of the worker's present lease.
+	holder int64
+	// held has every job whose result has not been recorded. unrecorded has the results of those that have ended.
+	held       map[*Job]struct{}
+	unrecorded []result
+
+	supply supply
+	// claimsInDoubt is set after an exchange that failed. That exchange may have committed
+	// all the same, so the next one releases the rows that carry the worker's number and that it does not hold.
+	claimsInDoubt bool
+	lastScan      scanSummary
+	// recheckAt is when to try again what the last exchange had to leave.
+	recheckAt time.Time
+	// suspectWaitingSince is zero unless a suspect is waiting for the worker's other rows.
+	suspectWaitingSince time.Time
+
+	batches batchHealth
+	hanging hangingKeys
+}
+
+// supply is what a worker knows of the rows that it could claim.
+type supply int
+
+const (
+	// mayHaveRows: the worker claims rows as soon as it has room.
+	mayHaveRows supply = iota
+	// drained: the last exchange found fewer rows than it had room for. The worker waits to be told of more.
+	drained
+)
+
+// An observation is what has happened around the worker since its loop last looked.
+type observation struct {
+	now time.Time
+	poolStatus
+	news
+	// slowCalls and slowBytes are those of the calls that only wait for their receivers.
+	slowCalls int
+	slowBytes int64
+}
+
+// A step is what the worker's loop is to do: make an exchange if there is a reason to, and otherwise wait.
+type step struct {
+	reason  reason
+	request request
+	wait    time.Duration
+}
+
+// A reason says why a worker goes to the database.
+type reason int
+
+const (
+	noReason reason = iota
+	// jobsEnded: there are new results to record.
+	jobsEnded
+	// holdersGone: there are rows to recover from a crash.
+	holdersGone
+	// roomForRows: rows may be due, and the worker can start some.
+	roomForRows
+	// backlogToPark: a busy key's rows hide those of other keys, and are to be parked even while the worker has no room.
+	backlogToPark
+	// recheckDue: an earlier exchange has left something undone.
+	recheckDue
+)
+
+// beginSession takes in that the worker has a new lease. The jobs of an earlier lease stay until their results are recorded.
+func (s *scheduler) beginSession(holder int64, now time.Time) {
+	s.holder = holder
+	s.supply = mayHaveRows
+	s.recheckAt = now
+}
+
+// observe takes in what has happened, and returns the next step.
+func (s *scheduler) observe(seen observation) step {
+	s.unrecorded = append(s.unrecorded, seen.finished...)
+	if seen.notified || s.lastScan.moreDue {
+		s.supply = mayHaveRows
+	}
+	for _, r := range seen.finished {
+		s.learn(r, seen.now)
+	}
+
+	next := step{request: s.request(seen)}
+	next.reason = s.reasonToExchange(seen, next.request.limits)
+	if next.reason == noReason {
+		next.wait = s.wait(seen)
+	}
+	return next
+}
+
+// learn updates what the worker knows of its receivers.
+func (s *scheduler) learn(r result, now time.Time) {
+	if s.policy.Endless {
+		s.batches.learn(r, s.policy.Retry.Delay(1, 1), now)
+	}
+	if s.limits.PerKey > 0 {
+		s.hanging.learn(r, s.timeout)
+	}
+}
+
+func (s *scheduler) reasonToExchange(seen observation, limits fetchLimits) reason {
+	switch {
+	case len(seen.finished) > 0:
+		return jobsEnded
+	case len(seen.goneHolders) > 0:
+		return holdersGone
+	case s.supply == mayHaveRows && limits.rows > 0:
+		return roomForRows
+	case s.lastScan.moreDue && s.lastScan.setAside > 0:
+		return backlogToPark
+	case s.needsRecheck() && seen.now.After(s.recheckAt):
+		return recheckDue
+	}
+	return noReason
+}
+
+func (s *scheduler) needsRecheck() bool {
+	return s.owesWrites() || s.lastScan.suspectWaits
+}
+
+// owesWrites reports whether rows may carry the worker's number although it is not working on them.
+func (s *scheduler) owesWrites() bool {
+	return len(s.unrecorded) > 0 || s.claimsInDoubt
+}
+
+// wait returns how long the loop may sleep if nothing wakes it.
+func (s *scheduler) wait(seen observation) time.Duration {
+	switch {
+	case s.needsRecheck():
+		return s.recheckAt.Sub(seen.now)
+	case seen.anyWaiting: // prefetched rows must be released in time
+		return longestPrefetch / 4
+	case seen.now.Before(s.batches.restUntil):
+		return s.batches.restUntil.Sub(seen.now)
+	}
+	return forever
+}
+
+// exchanged takes in the reply to a request.
+func (s *scheduler) exchanged(asked request, answer reply, now time.Time) {
+	s.unrecorded = append(s.unrecorded[len(asked.results):], answer.deferred...)
+	s.claimsInDoubt = s.claimsInDoubt && answer.orphansLeft
+	for _, r := range answer.recorded {
+		delete(s.held, r.job)
+	}
+	for _, job := range answer.jobs {
+		s.held[job] = struct{}{}
+	}
+
+	s.supply = drained
+	if asked.limits.rows == 0 || len(answer.jobs) == asked.limits.rows {
+		s.supply = mayHaveRows
+	}
+	s.lastScan = answer.scan
+	s.recheckAt = now.Add(recheckAfter)
+	s.noteSuspectsWait(asked, answer, now)
+}
+
+// noteSuspectsWait keeps the time since which suspects have waited to run alone.
+func (s *scheduler) noteSuspectsWait(asked request, answer reply, now time.Time) {
+	ranBesideOthers := len(answer.jobs) > 0 && answer.jobs[0].Crashes > 0 && answer.jobs[0].Solo != store.Alone
+	switch {
+	case answer.scan.suspectWaits:
+		if s.suspectWaitingSince.IsZero() {
+			s.suspectWaitingSince = now
+		}
+	case asked.limits.rows == 0:
+		// The exchange could not have claimed a suspect, so it says nothing about one.
+	case ranBesideOthers:
+		// The wait is overdue, and stays so for the next suspect.
+	default:
+		s.suspectWaitingSince = time.Time{}
+	}
+}
+
+// exchangeFailed takes in that an exchange has got no reply. Its results stay unrecorded.
+func (s *scheduler) exchangeFailed(now time.Time) {
+	s.claimsInDoubt = true
+	s.supply = mayHaveRows
+	s.lastScan = scanSummary{}
+	s.recheckAt = now.Add(recheckAfter)
+}
+
+// endRest takes in that an operator has acted, or that a test has moved the time.
+func (s *scheduler) endRest() {
+	s.batches.restUntil = time.Time{}
+}
+
+// observeStopped is observe for a worker that has stopped. Its request records results, and claims nothing.
+func (s *scheduler) observeStopped(seen observation) request {
+	s.unrecorded = append(s.unrecorded, seen.finished...)
+	final := s.request(seen)
+	final.limits.rows = 0
+	final.scanRows = 0
+	return final
+}
+
+// request returns what the next exchange is to record, and how much it may claim.
+func (s *scheduler) request(seen observation) request {
+	req := request{
+		policy:      s.policy,
+		holder:      s.holder,
+		results:     slices.Clone(s.unrecorded[:min(len(s.unrecorded), sqldb.MostIDs)]),
+		goneHolders: seen.goneHolders,
+		callSize:    s.limits.CallSize,
+		retrySize:   s.batches.retrySize(s.limits.CallSize),
+		limits:      s.wholeLimits(seen),
+	}
+	if s.claimsInDoubt {
+		req.knownClaims = s.knownClaims()
+	}
+
+	ended := make(map[*Job]bool, len(req.results))
+	for _, r := range req.results {
+		ended[r.job] = true
+	}
+	for job := range s.held {
+		if ended[job] {
+			continue
+		}
+		req.isolating = req.isolating || job.Solo == store.Alone
+		req.limits.bytes -= job.Size
+		req.limits.hanging.charge(job.Row)
+		// The end of an earlier lease's job may not bring a transaction to its key, so no row may be parked behind it.
+		if s.limits.PerKey > 0 && job.Holder == s.holder {
+			req.limits.heldPerKey[job.Key]++
+		}
+	}
+
+	resting := !seen.now.After(s.batches.restUntil)
+	if !req.isolating && !resting {
+		req.limits.rows = s.freeRows(seen)
+	}
+	req.scanRows = s.scanRows(req.limits.rows)
+	return req
+}
+
+// wholeLimits returns the limits of a worker that holds nothing, but for the number of rows.
+func (s *scheduler) wholeLimits(seen observation) fetchLimits {
+	limits := fetchLimits{
+		bytes:      heldBytes,
+		idle:       seen.activeCalls == 0,
+		perKey:     s.limits.PerKey,
+		heldPerKey: map[string]int{},
+		hanging:    s.hanging.share(s.limits, s.timeout),
+		suspects: suspectRule{
+			enabled:    s.policy.IsolateSuspects,
+			workerIdle: seen.activeCalls == 0,
+			overdue:    !s.suspectWaitingSince.IsZero() && seen.now.Sub(s.suspectWaitingSince) > s.ttl,
+			reserve:    s.reserveIsolation,
+		},
+	}
+	if s.limits.SpareCalls > 0 {
+		limits.bytes += min(seen.slowBytes, spareBytes)
+		if seen.slowCalls > s.limits.SpareCalls/2 { // the rest of the spare calls then go round as many keys as they can
+			limits.perKey = 1
+		}
+	}
+	return limits
+}
+
+// knownClaims returns the latest claim that the worker holds of each row, under its present lease.
+func (s *scheduler) knownClaims() map[int64]int64 {
+	known := map[int64]int64{}
+	for job := range s.held {
+		if job.Holder == s.holder {
+			known[job.Seq] = max(known[job.Seq], job.Claims)
+		}
+	}
+	return known
+}
+
+// freeRows returns how many rows the worker has room for. It prefetches only as far as
+// the calls that have just ended say that the rows will soon be started.
+func (s *scheduler) freeRows(seen observation) int {
+	prefetch := 0
+	for _, r := range seen.finished {
+		if r.started && r.took < quickCall {
+			prefetch += 2
+		}
+	}
+	calls := s.limits.mostCalls(seen.slowCalls) + min(prefetch, s.limits.Prefetch)
+	freeCalls := max(calls-seen.activeCalls, 0)
+	return min(freeCalls*s.limits.CallSize, sqldb.MostIDs)
+}
+
+// scanRows returns how many due rows to read in order to claim so many.
+func (s *scheduler) scanRows(rows int) int {
+	if rows == 0 && s.lastScan.setAside == 0 {
+		return 0
+	}
+	// While rows are being parked, each scan reaches twice as far into the backlog as the last one did.
+	backlog := 2 * s.lastScan.setAside
+	// Where keys only limit, the scan looks further, so that one key's backlog is parked before the others need the room.
+	lookAhead := 8 * min(s.limits.PerKey, 4)
+	return min(rows+backlog+lookAhead, sqldb.MostIDs)
+}

@@ -1,0 +1,11 @@
+package store
+
+// mysql is also MariaDB. A write there locks every row that it reads, so each write names its index.
+type mysql struct{}
+
+func (mysql) indexedSeq() string { return "seq" }
+
+func (mysql) updateTarget(table, hint string) string { return table + " t" + hint }
+
+// deleteTarget uses the form for several tables, which is the only DELETE that takes a hint.
+func (mysql) deleteTarget(table, hint string) string { return "t FROM " + table + " t" + hint }

@@ -1,0 +1,158 @@
+package store
+
+import (
+	"database/sql"
+	"slices"
+
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+// Rows are found by state and time, and never by a cursor over seq, since rows commit out of that order.
+const (
+	selectDue = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {ready} AND due <= (SELECT {time})
+		ORDER BY due, {seq} LIMIT ? {skip_locked_by_users}`
+	selectRunning = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {running}`
+	selectLatest  = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = ? ORDER BY due DESC LIMIT ?`
+	selectParked  = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {parked} ORDER BY due DESC LIMIT 1`
+	selectBySeq   = `SELECT {row} FROM {work_by_seq} WHERE seq {among}`
+	lockBySeq     = `SELECT {row} FROM {work_by_seq} WHERE seq {among} LIMIT ? {skip_locked}`
+	selectID      = `SELECT id FROM {work} WHERE seq = ?`
+	selectPending = `SELECT 1 FROM {work_by_due} WHERE queue = ? AND completed = 0 LIMIT 1`
+)
+
+// backlogQueries read a key's backlog. The index by_key leaves out rows without a key, so each query repeats that condition.
+type backlogQueries struct {
+	// head is the selection for a list c of keys.
+	head  string
+	after string
+}
+
+var (
+	orderedBacklog = backlogQueries{
+		head: `c.wanted, (SELECT seq FROM {work_by_key} WHERE queue = ? AND work_key = c.wanted AND length(work_key) > 0
+			ORDER BY queue, work_key, {seq} LIMIT 1)`,
+		after: `SELECT {row} FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 AND {seq} > ?
+			ORDER BY queue, work_key, {seq} LIMIT ? {skip_locked_by_users}`,
+	}
+	parkedBacklog = backlogQueries{
+		head: `c.wanted, (SELECT seq FROM {work_by_key} WHERE queue = ? AND work_key = c.wanted AND length(work_key) > 0
+			AND state = {parked} ORDER BY queue, work_key, state, {seq} LIMIT 1)`,
+		after: `SELECT {row} FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 AND {seq} > ?
+			AND state = {parked} ORDER BY queue, work_key, state, {seq} LIMIT ? {skip_locked_by_users}`,
+	}
+)
+
+func (t Tx) backlogQueries() backlogQueries {
+	if t.store.Ordered {
+		return orderedBacklog
+	}
+	return parkedBacklog
+}
+
+func (t Tx) rows(template string, args ...any) ([]Row, error) {
+	return sqldb.All(t.Session, scanRow, t.store.SQL(template), args...)
+}
+
+// Due implements [Reader].
+func (t Tx) Due(limit int) ([]Row, error) {
+	return t.rows(selectDue, t.queue, int64(limit))
+}
+
+// Running implements [Reader].
+func (t Tx) Running() ([]Row, error) {
+	return t.rows(selectRunning, t.queue)
+}
+
+// AnyParked implements [Reader].
+func (t Tx) AnyParked() (bool, error) {
+	rows, err := t.rows(selectParked, t.queue)
+	return len(rows) > 0, err
+}
+
+// Latest returns the rows in a state that have the latest due times.
+func (t Tx) Latest(state State, limit int) ([]Row, error) {
+	return t.rows(selectLatest, t.queue, int64(state), int64(limit))
+}
+
+// Read implements [Reader].
+func (t Tx) Read(seqs sqldb.IDs) ([]Row, error) {
+	if len(seqs) == 0 {
+		return nil, nil
+	}
+	return t.rows(selectBySeq, seqs)
+}
+
+// TryLock implements [Reader].
+func (t Tx) TryLock(seqs sqldb.IDs) (map[int64]Row, map[int64]bool, error) {
+	if len(seqs) == 0 {
+		return nil, nil, nil
+	}
+	rows, err := t.rows(lockBySeq, seqs, int64(len(seqs)))
+	if err != nil {
+		return nil, nil, err
+	}
+	locked := make(map[int64]Row, len(rows))
+	for _, row := range rows {
+		locked[row.Seq] = row
+	}
+
+	// A row that was left out is either gone or locked by somebody else. A plain read sees only the latter.
+	var leftOut sqldb.IDs
+	for _, seq := range seqs {
+		if _, ok := locked[seq]; !ok {
+			leftOut = append(leftOut, seq)
+		}
+	}
+	rows, err = t.Read(leftOut)
+	if err != nil {
+		return nil, nil, err
+	}
+	busy := make(map[int64]bool, len(rows))
+	for _, row := range rows {
+		busy[row.Seq] = true
+	}
+	return locked, busy, nil
+}
+
+// Heads implements [Reader].
+func (t Tx) Heads(keys []string) (map[string]int64, error) {
+	heads := map[string]int64{}
+	scanHead := func(rows *sql.Rows) error {
+		var key string
+		var head sql.NullInt64
+		if err := rows.Scan(&key, &head); err != nil {
+			return err
+		}
+		if head.Valid {
+			heads[key] = head.Int64
+		}
+		return nil
+	}
+
+	selection := t.store.Expand(t.backlogQueries().head)
+	for page := range slices.Chunk(keys, sqldb.Page) {
+		wanted := sqldb.ListOf(page, "wanted", func(key string) []any { return []any{[]byte(key)} })
+		query, args := t.store.db.Over(wanted, selection, t.queue)
+		if err := t.Session.Each(query, args, scanHead); err != nil {
+			return nil, err
+		}
+	}
+	return heads, nil
+}
+
+// Backlog implements [Reader].
+func (t Tx) Backlog(key string, after int64, limit int) ([]Row, error) {
+	return t.rows(t.backlogQueries().after, t.queue, []byte(key), after, int64(limit))
+}
+
+// ID implements [Reader].
+func (t Tx) ID(seq int64) (string, error) {
+	var id string
+	_, err := t.Session.Row(t.store.SQL(selectID), []any{seq}, &id)
+	return id, err
+}
+
+// AnyPending reports whether the queue has a row that no handler has completed, in any state.
+func (t Tx) AnyPending() (bool, error) {
+	return t.Session.Row(t.store.SQL(selectPending), []any{t.queue}, new(int64))
+}

@@ -1,0 +1,120 @@
+// Package store is the storage of a queue. It holds all of the queue's SQL, and it alone writes the queue's columns.
+//
+// The outbox, the webhooks and the sagas each have a table of their own that has those columns, which [Tables] describes.
+// Each also has a table with one row for each queue. That row is the queue's lock.
+//
+//   - row.go has a row's states, and header.go their transitions.
+//   - [Reader] and [Writer] are the operations of a queue transaction, which read.go and write.go implement.
+//   - direct.go builds the statements that run outside a queue transaction: adding rows, and a holder's writes to its own row.
+//   - poll.go finds out which queues have work.
+//   - template.go gives names to the states and the indexes in SQL, and sqlite.go, postgres.go and mysql.go have each engine's differences.
+package store
+
+import (
+	"time"
+
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+// A Reader reads one queue's rows in a transaction. No operation waits for a row that another transaction has locked.
+type Reader interface {
+	// Due returns the first rows that are ready and due, in the order in which they are to be served.
+	Due(limit int) ([]Row, error)
+	// Running returns every row that has a holder.
+	Running() ([]Row, error)
+	// Read returns those of the rows that exist.
+	Read(seqs sqldb.IDs) ([]Row, error)
+	// TryLock locks the rows that it can, and returns them. It also returns those that another transaction has locked,
+	// as a handler's has after Complete. A row that is in neither no longer exists.
+	TryLock(seqs sqldb.IDs) (rows map[int64]Row, busy map[int64]bool, err error)
+	// AnyParked reports whether the queue has a parked row.
+	AnyParked() (bool, error)
+
+	// Heads returns the seq of the first row in each key's backlog, for the keys that have one.
+	// Where keys are ordered, a backlog is all of a key's rows. Elsewhere it is the parked ones.
+	Heads(keys []string) (map[string]int64, error)
+	// Backlog returns the rows of a key's backlog that come after a seq, and leaves out those that are locked.
+	Backlog(key string, after int64, limit int) ([]Row, error)
+
+	// ID returns the id that the user knows a row by.
+	ID(seq int64) (string, error)
+}
+
+// A Writer changes rows that the same transaction has read.
+type Writer interface {
+	// Claim makes rows the holder's, and returns them as they now are.
+	Claim(rows []Row, holder int64) ([]Claimed, error)
+	// Record ends the attempt at running rows.
+	Record(seqs sqldb.IDs, change Change) error
+	// DeleteHeld deletes the rows that the holder still has. They need not have been read.
+	DeleteHeld(seqs sqldb.IDs, holder int64) error
+	// Delete deletes rows in any state.
+	Delete(seqs sqldb.IDs) error
+
+	// Park takes rows out of the scan for due rows, and Unpark puts them back.
+	Park(seqs sqldb.IDs) error
+	Unpark(seqs sqldb.IDs) error
+	// Postpone makes rows ready, and due after a delay. It uses no attempt.
+	Postpone(seqs sqldb.IDs, delay time.Duration) error
+}
+
+// A ReadWriter is one queue in one transaction.
+type ReadWriter interface {
+	Reader
+	Writer
+}
+
+// Tables describes the tables of one package. Names and SQL are as in a template of [sqldb.DB.SQL].
+type Tables struct {
+	// Name is the package's name, and the namespace of its workers' leases.
+	Name string
+	// Work has the rows of every queue, and Queues has one row for each queue.
+	Work, Queues string
+	// Inflow, if it is set, has rows that have yet to be copied into the queues.
+	Inflow string
+	// Delays, if it is set, notes when a delayed row first fell due, before a failure overwrites its due time.
+	Delays string
+
+	// Body selects the four fields of a [Body].
+	Body string
+	// Ordered is set if a key's rows run one at a time, in order. Otherwise a key only limits how many run at once.
+	Ordered bool
+	// UniqueKey is set if the package finds rows by a unique key of its own, which on MySQL is then the primary key.
+	// A repeated insert locks the row that it meets, so the application's transactions may have any row locked.
+	UniqueKey bool
+	// RestoreQueues is set if a queue's row has only an id, and is never deleted on purpose. A missing one is then made again.
+	RestoreQueues bool
+	// KeepFor, if it is set, is how long a row that is done stays, without its payload.
+	// The table then has the columns "code" and "expires". Otherwise such a row is deleted.
+	KeepFor time.Duration
+}
+
+// A Store is one package's queues in one database. It is safe for concurrent use.
+type Store struct {
+	Tables
+	db        *sqldb.DB
+	dialect   dialect
+	templates templates
+}
+
+// New returns the store for these tables, which must exist.
+func New(db *sqldb.DB, tables Tables) *Store {
+	s := &Store{Tables: tables, db: db, dialect: dialects[db.Engine]}
+	s.templates.names = s.names()
+	return s
+}
+
+// A dialect has the SQL in which the engines differ.
+type dialect interface {
+	// indexedSeq returns the column seq as the secondary indexes have it.
+	indexedSeq() string
+	// updateTarget and deleteTarget return what follows the word UPDATE or DELETE, for rows that are found by an index hint.
+	updateTarget(table, hint string) string
+	deleteTarget(table, hint string) string
+}
+
+var dialects = map[sqldb.Engine]dialect{
+	sqldb.SQLite:   sqlite{},
+	sqldb.Postgres: postgres{},
+	sqldb.MySQL:    mysql{},
+}

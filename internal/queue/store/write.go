@@ -1,0 +1,107 @@
+package store
+
+import (
+	"database/sql"
+	"slices"
+	"time"
+
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+// The last argument of each of these statements is a list of seqs.
+const (
+	claimRows = `{update_work} SET state = {running}, holder = ?, claims = claims + 1, attempts = attempts + 1 WHERE seq {among}`
+	// claimAlone also stores that nothing runs beside the row, which the worker that finds it after a crash needs to know.
+	claimAlone = `{update_work} SET state = {running}, holder = ?, claims = claims + 1, attempts = attempts + 1, solo = ?
+		WHERE seq {among}`
+	selectBodies = `SELECT seq, {body} FROM {work_by_seq} WHERE seq {among}`
+
+	parkRows      = `{update_work} SET state = {parked} WHERE seq {among}`
+	unparkInPlace = `{update_work} SET state = {ready} WHERE seq {among}`
+	unparkAtBack  = `{update_work} SET state = {ready}, due = {time} WHERE seq {among}`
+	postponeRows  = `{update_work} SET state = {ready}, due = {time} + ? WHERE seq {among}`
+
+	deleteRows     = `{delete_work} WHERE seq {among}`
+	deleteHeldRows = `{delete_work} WHERE holder = ? AND seq {among}`
+)
+
+// execBySeq runs one of the statements above, as often as the number of rows requires.
+func (t Tx) execBySeq(template string, seqs sqldb.IDs, args ...any) error {
+	for some := range slices.Chunk(seqs, sqldb.MostIDs) {
+		allArgs := append(slices.Clip(args), some)
+		if _, err := t.Session.Exec(t.store.SQL(template), allArgs...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Claim implements [Writer]. A row that is to run [Alone] must be the only one.
+func (t Tx) Claim(rows []Row, holder int64) ([]Claimed, error) {
+	if len(rows) == 0 {
+		return nil, nil
+	}
+	seqs := Seqs(rows)
+	var err error
+	if rows[0].Solo == Alone {
+		err = t.execBySeq(claimAlone, seqs, holder, int64(Alone))
+	} else {
+		err = t.execBySeq(claimRows, seqs, holder)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	claimed := make([]Claimed, len(rows))
+	bodies := make(map[int64]*Body, len(rows))
+	for i, row := range rows {
+		row.Header = row.ClaimedBy(holder)
+		row.Attempts++
+		claimed[i].Row = row
+		bodies[row.Seq] = &claimed[i].Body
+	}
+	err = t.Session.Each(t.store.SQL(selectBodies), []any{seqs}, func(rows *sql.Rows) error {
+		var seq int64
+		var body Body
+		if err := rows.Scan(&seq, &body.ID, &body.Headers, &body.Payload, (*int64)(&body.Created)); err != nil {
+			return err
+		}
+		*bodies[seq] = body
+		return nil
+	})
+	return claimed, err
+}
+
+// Park implements [Writer].
+func (t Tx) Park(seqs sqldb.IDs) error {
+	return t.execBySeq(parkRows, seqs)
+}
+
+// Unpark implements [Writer]. Where keys have no order the rows go to the back, so that every key gets its share.
+func (t Tx) Unpark(seqs sqldb.IDs) error {
+	if t.store.Ordered {
+		return t.execBySeq(unparkInPlace, seqs)
+	}
+	return t.execBySeq(unparkAtBack, seqs)
+}
+
+// Postpone implements [Writer].
+func (t Tx) Postpone(seqs sqldb.IDs, delay time.Duration) error {
+	return t.execBySeq(postponeRows, seqs, delay.Microseconds())
+}
+
+// Delete implements [Writer].
+func (t Tx) Delete(seqs sqldb.IDs) error {
+	return t.execBySeq(deleteRows, seqs)
+}
+
+// DeleteHeld implements [Writer].
+func (t Tx) DeleteHeld(seqs sqldb.IDs, holder int64) error {
+	return t.execBySeq(deleteHeldRows, seqs, holder)
+}
+
+// DeleteAll deletes every row of the queue, and waits for those that are locked.
+func (t Tx) DeleteAll() error {
+	_, err := t.Session.Exec(t.store.SQL(`DELETE FROM {work} WHERE queue = ?`), t.queue)
+	return err
+}

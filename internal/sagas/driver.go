@@ -1,0 +1,190 @@
+package sagas
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/dblock/dblock/internal/async"
+	"github.com/dblock/dblock/internal/loop"
+	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/sagas/progress"
+	"github.com/dblock/dblock/internal/sagas/sagastore"
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+// A driver takes one claimed saga as far as it can go for now. Two rules make that safe:
+//
+//   - It makes no call until the progress that leads to the call is stored. So its successor knows which call may have been made.
+//   - Each of its writes is conditional on the row being as it last saw it. So a driver that has been replaced stores
+//     nothing, and a signal or an abort that has come meanwhile is never overwritten.
+type driver struct {
+	*Runner
+	// leaseCtx is the context of calls. writeCtx outlasts it a little, so that a driver that is stopped can store how far it came.
+	leaseCtx context.Context
+	writeCtx context.Context
+
+	// row is as it is stored. signals has at least the signals that the row's amendments count.
+	row     sagastore.Record
+	signals map[string][]byte
+	// unsaved is the last call, until its result has been stored.
+	unsaved *finishedCall
+	// crash is nil unless the last driver has died, and this one has yet to store that the current call may have been made.
+	crash *progress.Crash
+
+	// codeFits is set once this process is known to have the code that the saga needs.
+	codeFits bool
+	// warnedOf is the path of the last value of the state that was reported as lost.
+	warnedOf *string
+}
+
+// lastWriteTime is how long a driver that has been stopped goes on trying to store its progress.
+const lastWriteTime = 2 * time.Second
+
+var errTakenOver = errors.New("another driver has the saga")
+
+func (r *Runner) newDriver(leaseCtx context.Context) (*driver, context.CancelFunc) {
+	writeCtx, cancel := async.Linger(leaseCtx, lastWriteTime)
+	return &driver{Runner: r, leaseCtx: leaseCtx, writeCtx: writeCtx}, cancel
+}
+
+// drive alternates between storing and calling. It returns nil once it has given the row up, for good or until the saga is next due.
+func (d *driver) drive() error {
+	if d.row.Crashes > 0 {
+		d.crash = &progress.Crash{Count: d.row.Crashes}
+	}
+	for d.row.State == store.Running {
+		now, err := retryOnOutage(d, func() (optin.Now, error) { return d.clock.Start(d.writeCtx) })
+		if err != nil {
+			return err
+		}
+		if d.crash != nil && d.row.Progress.InLocalStep() {
+			d.crash.Committed, err = d.markerCommitted(d.row.Progress)
+			if err != nil {
+				return err
+			}
+		}
+
+		next := d.plan(d.unsaved, now())
+		if d.mayCall(next) {
+			err = d.call(next.Progress, now)
+		} else {
+			err = d.save(sagastore.Replacing(d.row, next))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mayCall reports whether a call comes next, and the stored row already says all that it must before that call.
+func (d *driver) mayCall(next sagastore.Record) bool {
+	somethingToStore := d.unsaved != nil || d.crash != nil || d.row.Obstacle != ""
+	if next.State != store.Running || somethingToStore {
+		return false
+	}
+	return next.Progress.SameCall(d.row.Progress) && d.row.TimesFit(next)
+}
+
+// save writes the row. If the row has changed meanwhile, save takes in the row as it now is, and the driver plans again from there.
+func (d *driver) save(save sagastore.Save) error {
+	applied, err := retryOnOutage(d, func() (bool, error) {
+		applied, err := d.store.Save(save)
+		save.Alone = err != nil
+		return applied, err
+	})
+	if err != nil {
+		return err
+	}
+	if !applied {
+		stored, err := d.read()
+		if err != nil {
+			return err
+		}
+		if !isResultOf(stored, save) {
+			return d.adopt(stored)
+		}
+	}
+	d.saved(save.To)
+	return nil
+}
+
+// isResultOf reports whether a row is what a save has written. An earlier copy of the save may have applied, although it got no answer.
+//
+// The stamp alone does not tell, since a Local call that got no answer leaves the same stamp, with other progress.
+// Amendments that have come since are ignored here: they make the driver's next write fail, and are read then.
+func isResultOf(stored sagastore.Record, save sagastore.Save) bool {
+	sent := save.To.Stamp()
+	sent.Amendments = stored.Amendments
+	return stored.Stamp() == sent && stored.Nonce == save.To.Nonce && reflect.DeepEqual(stored.Progress, save.To.Progress)
+}
+
+// saved takes in a write that has applied.
+func (d *driver) saved(row sagastore.Record) {
+	before := d.row
+	call := d.unsaved
+	d.row = row
+	d.unsaved = nil
+	d.crash = nil
+
+	d.report(before, row, call)
+	if row.State != store.Running {
+		d.changes.notify(row.Key())
+	}
+}
+
+// reload takes in the row as it is now, if it is still this driver's.
+func (d *driver) reload() error {
+	stored, err := d.read()
+	if err != nil {
+		return err
+	}
+	return d.adopt(stored)
+}
+
+// read returns the row as it is now. It also reads the signals, if there may be new ones.
+func (d *driver) read() (sagastore.Record, error) {
+	return retryOnOutage(d, func() (sagastore.Record, error) {
+		stored, err := d.store.Record(d.writeCtx, d.row.Key())
+		if err != nil || stored.Amendments == 0 {
+			return stored, err
+		}
+		if d.signals == nil || stored.Amendments != d.row.Amendments {
+			d.signals, err = d.store.Signals(d.writeCtx, stored.Nonce)
+		}
+		return stored, err
+	})
+}
+
+// adopt makes a row that has just been read the driver's own, or gives errTakenOver.
+func (d *driver) adopt(stored sagastore.Record) error {
+	if stored.Claim != d.row.Claim {
+		return errTakenOver
+	}
+	if stored.Version != d.row.Version { // a write has applied, although it got no answer
+		d.unsaved = nil
+		d.crash = nil
+	}
+	d.row = stored
+	return nil
+}
+
+// retryOnOutage calls op until it succeeds, its error will not pass, or the driver's time for writes is over.
+func retryOnOutage[T any](d *driver, op func() (T, error)) (T, error) {
+	backoff := loop.OutagePauses()
+	for attempt := 1; ; attempt++ {
+		value, err := op()
+		if err == nil || sqldb.IsBadSetup(err) {
+			return value, err
+		}
+		if !backoff.Sleep(d.writeCtx) {
+			return value, err
+		}
+		if attempt == 1 && !sqldb.KindOf(err).Contention() {
+			d.pacer.Warn("dblock: the database failed, and will be tried again", "name", d.def.Name, "error", err)
+		}
+	}
+}

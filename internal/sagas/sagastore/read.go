@@ -1,0 +1,114 @@
+package sagastore
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+
+	"github.com/dblock/dblock/internal/sagas/progress"
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+const (
+	summaryColumns = `t.ref, t.state, t.holder, t.claims, t.due, t.crashes, t.version, t.mail`
+	// infoColumns are all that a Record has but the user's state.
+	infoColumns = summaryColumns +
+		`, t.name, t.id, t.nonce, t.first_hash, t.created, t.aborted, t.obstacle, t.blocked, t.expires, t.progress`
+	recordColumns = infoColumns + `, t.payload`
+
+	selectRecord = `SELECT ` + recordColumns + ` FROM {sagas} t WHERE ref = ?`
+)
+
+// scanSummary scans summaryColumns, and any columns that follow them into more.
+func scanSummary(rows *sql.Rows, more ...any) (Key, Summary, error) {
+	var ref []byte
+	s := Summary{Exists: true}
+	into := []any{&ref, (*int64)(&s.State), &s.Holder, &s.Claims, (*int64)(&s.Due), &s.Crashes, &s.Version, &s.Amendments}
+	if err := rows.Scan(append(into, more...)...); err != nil {
+		return Key{}, Summary{}, err
+	}
+	var key Key
+	copy(key[:], ref)
+	return key, s, nil
+}
+
+// scanRecord keeps a row whose progress is damaged, so that one such row hides no others and loses nothing.
+func scanRecord(rows *sql.Rows) (Record, error) {
+	var r Record
+	var encoded []byte
+	_, summary, err := scanSummary(rows,
+		&r.Name, &r.ID, &r.Nonce, &r.FirstHash, &r.Started, &r.Aborted, &r.Obstacle, &r.Blocked, &r.Expires, &encoded, &r.StateJSON)
+	if err != nil {
+		return Record{}, err
+	}
+	r.Summary = summary
+	if err := json.Unmarshal(encoded, &r.Progress); err != nil {
+		r.Progress = progress.Progress{}
+		r.Damage = fmt.Errorf("the saga's stored progress is damaged: %w", err)
+		r.damaged = encoded
+	}
+	return r, nil
+}
+
+func lookup(columns string, keys []Key) sqldb.Lookup {
+	return sqldb.Lookup{
+		Select: columns,
+		Table:  "{sagas}",
+		Keys:   sqldb.ListOf(keys, "ref", func(key Key) []any { return []any{key[:]} }),
+	}
+}
+
+// Summary reads the summary of one saga. It is the zero value if there is no such saga.
+func (s *Store) Summary(ctx context.Context, key Key) (Summary, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) (Summary, error) {
+		return s.summaries.Get(ctx, key)
+	})
+}
+
+// Summaries reads the summaries of those of the sagas that exist.
+func (s *Store) Summaries(ctx context.Context, keys []Key) (map[Key]Summary, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) (map[Key]Summary, error) {
+		return s.readSummaries(ctx, keys)
+	})
+}
+
+// Record reads one saga. The result is the zero value if there is no such saga.
+func (s *Store) Record(ctx context.Context, key Key) (Record, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) (Record, error) {
+		return s.records.Get(ctx, key)
+	})
+}
+
+func (s *Store) readSummaries(ctx context.Context, keys []Key) (map[Key]Summary, error) {
+	found := map[Key]Summary{}
+	collect := func(rows *sql.Rows) (Key, error) {
+		key, summary, err := scanSummary(rows)
+		found[key] = summary
+		return key, err
+	}
+	_, err := sqldb.Find(ctx, s.db, collect, lookup(summaryColumns, keys))
+	return found, err
+}
+
+func (s *Store) readRecords(ctx context.Context, keys []Key) (map[Key]Record, error) {
+	records, err := sqldb.Find(ctx, s.db, scanRecord, lookup(recordColumns, keys))
+	found := make(map[Key]Record, len(records))
+	for _, record := range records {
+		found[record.Key()] = record
+	}
+	return found, err
+}
+
+// Lock reads a saga in a transaction, and keeps its row from changing. The result is the zero value if there is no such saga.
+func (s *Store) Lock(session *sqldb.Session, key Key) (Record, error) {
+	// As the transaction's first statement, this write also leaves SQLite no read lock to upgrade.
+	if _, err := session.Exec(s.db.SQL(s.queues.Touch(`ref = ?`)), key[:]); err != nil {
+		return Record{}, err
+	}
+	found, err := sqldb.All(session, scanRecord, s.db.SQL(selectRecord), key[:])
+	if err != nil || len(found) == 0 {
+		return Record{}, err
+	}
+	return found[0], nil
+}

@@ -1,0 +1,131 @@
+package sagas
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/sagas/progress"
+	"github.com/dblock/dblock/internal/sagas/sagastore"
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+// A Status is a saga as an operator sees it.
+type Status struct {
+	Row sagastore.Record
+	// Standing is stuck if the saga is overdue, whatever the row says.
+	Standing progress.Standing
+	// Trouble says why the saga is stuck, or else why it is rolled back, or is about to be.
+	Trouble string
+	// Owner is that of the store which is driving the saga. It is empty if there is none, or its process has died.
+	Owner string
+}
+
+// List returns up to limit sagas that have one of the standings, in the order of those. An empty name stands for all names.
+func (c *Client) List(ctx context.Context, name string, standings []progress.Standing, limit int) ([]Status, error) {
+	clock, err := c.clock.Start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	now := clock()
+	var all []sagastore.Record
+	for _, standing := range standings {
+		if len(all) == limit {
+			break
+		}
+		rows, err := c.store.List(ctx, sagastore.Filter{Name: name, Standing: standing, Limit: limit - len(all), Now: now})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, rows...)
+	}
+	return c.statusesOf(ctx, all, now)
+}
+
+// Status returns one saga.
+func (c *Client) Status(ctx context.Context, name, id string) (Status, error) {
+	if err := c.Check(name, id); err != nil {
+		return Status{}, err
+	}
+	const doing = "reading the saga"
+	row, err := c.store.Record(ctx, sagastore.KeyOf(name, id))
+	if err != nil {
+		return Status{}, errs.Wrap(err, doing)
+	}
+	if !row.Exists {
+		return Status{}, errNoSaga(name, id)
+	}
+	now, err := c.clock.Start(ctx)
+	if err != nil {
+		return Status{}, errs.Wrap(err, doing)
+	}
+	statuses, err := c.statusesOf(ctx, []sagastore.Record{row}, now())
+	if err != nil {
+		return Status{}, errs.Wrap(err, doing)
+	}
+	return statuses[0], nil
+}
+
+// Counts counts the sagas that have not ended.
+func (c *Client) Counts(ctx context.Context) ([]sagastore.Count, error) {
+	now, err := c.clock.Start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.store.Counts(ctx, now())
+}
+
+// Err gives ErrClosed once the store is closed.
+func (c *Client) Err() error { return c.host.Err() }
+
+func (c *Client) statusesOf(ctx context.Context, rows []sagastore.Record, now sqldb.Time) ([]Status, error) {
+	var owners map[int64]string
+	if slices.ContainsFunc(rows, func(row sagastore.Record) bool { return row.State == store.Running }) {
+		var err error
+		owners, err = c.queues.Leases.Owners(ctx)
+		if err != nil {
+			return nil, err
+		}
+	}
+	statuses := make([]Status, len(rows))
+	for i, row := range rows {
+		statuses[i] = statusOf(row, owners, now)
+	}
+	return statuses, nil
+}
+
+// statusOf describes a saga. owners has the owner of each holder that is alive.
+func statusOf(row sagastore.Record, owners map[int64]string, now sqldb.Time) Status {
+	owner, alive := owners[row.Holder]
+	status := Status{Row: row, Standing: row.Standing(), Trouble: row.Trouble(), Owner: owner}
+
+	if row.Overdue(now) && status.Standing != progress.StandingStuck {
+		status.Standing = progress.StandingStuck
+		late := now.Sub(row.Due)
+		if alive && row.Progress.InStep() {
+			status.Trouble = hangText(row.Progress.Current().Name, late)
+		} else {
+			status.Trouble = neglectText(late)
+		}
+	}
+	if row.Progress.Unaccounted() {
+		status.Trouble += ": mark the call as done if its writes stand, and retry only if they do not"
+	}
+	if row.Aborted && row.Progress.Phase == progress.Doing {
+		status.Trouble = strings.TrimPrefix(status.Trouble+"; it has been aborted, and has yet to start its rollback", "; ")
+	}
+	return status
+}
+
+func hangText(step string, lasted time.Duration) string {
+	return fmt.Sprintf("step %q: its call has not returned in %v", step, lasted.Truncate(time.Minute))
+}
+
+func neglectText(late time.Duration) string {
+	const cure = "check that one calls Work for this name, with enough Workers"
+	return fmt.Sprintf("no process has driven it for %v: %s", late.Truncate(time.Minute), cure)
+}

@@ -1,0 +1,80 @@
+package outbox
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/dblock/dblock/internal/check"
+	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/retry"
+)
+
+// A Message is something to be published.
+type Message struct {
+	// Topic, and Key and ID if they are set, are up to 512 bytes of UTF-8 without NUL.
+	Topic string
+	// Key is optional. Messages that share one are delivered in order.
+	Key string
+	// ID is by default a new UUIDv7. It is the same at every attempt. Publish does not dedupe by it.
+	ID string
+	// Payload is up to 1 MiB, and is never logged.
+	Payload []byte
+	// Headers are up to 64 KiB of text in all.
+	Headers map[string]string
+	// Delay is the least time from the call that publishes the message until it is delivered, up to 100 years.
+	// A negative one makes the message due at once. It is 0 in a delivery.
+	Delay time.Duration
+}
+
+const maxHeaders = 64 << 10
+
+// check gives ErrInvalid for a message that is past a limit.
+func (m Message) check() error {
+	err := cmp.Or(
+		check.Name("topic", m.Topic),
+		check.Text("message's key", m.Key, check.MaxName),
+		check.Text("message's ID", m.ID, check.MaxName),
+		check.Value("payload", m.Payload),
+	)
+	if err != nil {
+		return err
+	}
+	if m.Delay > retry.LongestDelay {
+		return errs.Invalid("the Delay is %v: the limit is 100 years", m.Delay)
+	}
+
+	size := 0
+	for name, value := range m.Headers {
+		if err := cmp.Or(check.Name("header's name", name), check.Text("header's value", value, maxHeaders)); err != nil {
+			return err
+		}
+		size += len(name) + len(value)
+	}
+	if size > maxHeaders {
+		return errs.Invalid("the headers are %d bytes long: the limit is %d (64 KiB)", size, maxHeaders)
+	}
+	return nil
+}
+
+// encodeHeaders returns the headers as they are stored.
+func (m Message) encodeHeaders() ([]byte, error) {
+	if len(m.Headers) == 0 {
+		return []byte{}, nil
+	}
+	return json.Marshal(m.Headers)
+}
+
+// decodeMessage turns a row back into what was published. With an error, the message lacks only its headers.
+func decodeMessage(topic, key string, body store.Body) (Message, error) {
+	message := Message{Topic: topic, Key: key, ID: body.ID, Payload: body.Payload}
+	if len(body.Headers) == 0 {
+		return message, nil
+	}
+	if err := json.Unmarshal(body.Headers, &message.Headers); err != nil {
+		return message, errs.Permanent(fmt.Errorf("the stored headers are damaged: %w", err))
+	}
+	return message, nil
+}

@@ -1,0 +1,141 @@
+package outbox
+
+import (
+	"context"
+	"time"
+
+	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+// Published messages wait in {outbox} until they are dispatched. Each group is a queue, whose rows are in {outbox_deliveries}.
+var tables = store.Tables{
+	Name:    "outbox",
+	Work:    "{outbox_deliveries}",
+	Queues:  "{outbox_groups}",
+	Inflow:  "{outbox}",
+	Delays:  "{outbox_delays}",
+	Body:    "id, headers, payload, created",
+	Ordered: true,
+}
+
+// sweeps are what the store's reaper deletes.
+var sweeps = []sqldb.Sweep{
+	// A history goes once it has ended, unless a group is still being given it.
+	// The grace covers a join that began just before the end, and has yet to commit.
+	{
+		Table:  "{outbox_history}",
+		Key:    []string{"seq"},
+		Stamps: []string{"expires"},
+		Expiry: "expires",
+		Grace:  time.Minute,
+		Dead:   `NOT EXISTS (SELECT 1 FROM {outbox_joins} j WHERE j.queue = t.queue AND j.copied IS NOT NULL)`,
+	},
+	{
+		Table:  "{outbox_joins}",
+		Key:    []string{"queue", "id"},
+		Stamps: []string{"expires"},
+		Dead:   `t.copied IS NULL AND t.expires < {time}`,
+	},
+	{
+		Table:  "{outbox_purges}",
+		Key:    []string{"id"},
+		Stamps: []string{"expires"},
+		Dead:   `t.expires < {time}`,
+	},
+	// The note of when a delivery first fell due goes once the delivery is gone.
+	{
+		Table:  "{outbox_delays}",
+		Key:    []string{"seq"},
+		Stamps: []string{"due"},
+		Dead:   `NOT EXISTS (SELECT 1 FROM {outbox_deliveries} d WHERE d.seq = t.seq)`,
+	},
+}
+
+// groupID returns the id of a group's queue.
+func groupID(topic, group string) int64 { return store.QueueID(topic, group) }
+
+// topicID returns the id of the topic's own row among the groups, which has an empty name. A topic has that row for
+// as long as it has any group. Whoever dispatches the topic's messages, or changes its groups, holds the row as a queue's lock.
+func topicID(topic string) int64 { return groupID(topic, "") }
+
+// storage has the outbox's SQL. Its templates may use the names of [store.Store.Expand].
+type storage struct {
+	db     *sqldb.DB
+	queues *store.Store
+}
+
+const (
+	insertGroup = `{insert_new} INTO {outbox_groups} (id, topic, name) VALUES (?, ?, ?) {if_absent}`
+	selectGroup = `SELECT 1 FROM {outbox_groups} WHERE id = ?`
+	selectNames = `SELECT name FROM {outbox_groups} WHERE topic = ? AND length(name) > 0 ORDER BY name LIMIT 10`
+
+	selectTopicWithMessages = `SELECT 1 FROM {outbox_groups} q WHERE q.id = ? AND
+		(SELECT seq FROM {outbox} {index by_topic} WHERE queue = q.id ORDER BY queue, {seq} LIMIT 1) IS NOT NULL`
+
+	insertPurge = `INSERT INTO {outbox_purges} (id, expires) VALUES (?, {time} + ?)`
+	deletePurge = `DELETE FROM {outbox_purges} WHERE id = ?`
+)
+
+// An encodedMessage is a message that is ready to be stored.
+type encodedMessage struct {
+	Message
+	headers []byte
+}
+
+// insertionOf returns the insertion that publishes messages.
+func insertionOf(messages []encodedMessage) sqldb.Insertion {
+	rows := sqldb.ListOf(messages, "queue, delay, size, topic, work_key, id, headers, payload", func(m encodedMessage) []any {
+		return []any{
+			topicID(m.Topic), max(m.Delay, 0).Microseconds(), int64(len(m.headers) + len(m.Payload)),
+			[]byte(m.Topic), []byte(m.Key), []byte(m.ID), m.headers, sqldb.Blob(m.Payload),
+		}
+	})
+	return sqldb.Insertion{Table: "{outbox}", Rows: rows, Stamped: []string{"created"}}
+}
+
+func (s storage) exists(ctx context.Context, template string, id int64) (bool, error) {
+	found, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]int64, error) {
+		return sqldb.Query(ctx, s.db, sqldb.Scalar[int64], s.queues.SQL(template), id)
+	})
+	return len(found) > 0, err
+}
+
+func (s storage) isSubscribed(ctx context.Context, topic, group string) (bool, error) {
+	return s.exists(ctx, selectGroup, groupID(topic, group))
+}
+
+func (s storage) hasMessagesAndGroups(ctx context.Context, topic string) (bool, error) {
+	return s.exists(ctx, selectTopicWithMessages, topicID(topic))
+}
+
+// someGroups returns the names of a topic's first few groups.
+func (s storage) someGroups(ctx context.Context, topic string) ([]string, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) ([]string, error) {
+		return sqldb.Query(ctx, s.db, sqldb.Scalar[string], s.queues.SQL(selectNames), []byte(topic))
+	})
+}
+
+// addTopic makes the topic's own row, unless it exists.
+func (s storage) addTopic(ctx context.Context, topic string) error {
+	_, err := sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
+		return s.db.Exec(ctx, s.queues.SQL(insertGroup), topicID(topic), []byte(topic), []byte{})
+	})
+	return err
+}
+
+// markPurged notes for the given time that a group has been purged.
+func (s storage) markPurged(ctx context.Context, group int64, span time.Duration) error {
+	_, err := store.RetryWithQueueLock(ctx, s.queues, group, func(tx store.Tx) (int64, error) {
+		if err := s.forgetPurge(tx, group); err != nil {
+			return 0, err
+		}
+		return tx.Session.Exec(s.queues.SQL(insertPurge), group, span.Microseconds())
+	})
+	return err
+}
+
+func (s storage) forgetPurge(tx store.Tx, group int64) error {
+	_, err := tx.Session.Exec(s.queues.SQL(deletePurge), group)
+	return err
+}

@@ -1,0 +1,113 @@
+package webhook
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/sqldb"
+)
+
+// queueID names the one queue that has all notices. An endpoint is a key in it.
+const queueID int64 = 0
+
+var tables = store.Tables{
+	Name:          "webhook",
+	Work:          "{webhooks}",
+	Queues:        "{webhook_queues}",
+	Body:          "id, NULL, payload, created",
+	UniqueKey:     true,
+	RestoreQueues: true,
+	KeepFor:       optin.DefaultKeepFor,
+}
+
+// uniqueKey is a notice's endpoint and id.
+var uniqueKey = []string{"work_key", "id"}
+
+// sweep forgets the notices that were delivered long ago.
+var sweep = sqldb.Sweep{
+	Table:  "{webhooks}",
+	Key:    uniqueKey,
+	Stamps: []string{"expires"},
+	Bytes:  uniqueKey,
+	Dead:   "true",
+	Expiry: "expires",
+}
+
+const (
+	selectStatus = `SELECT state, due, attempts, code, failure FROM {webhooks} WHERE work_key = ? AND id = ?`
+	selectAnyOf  = `SELECT 1 FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 LIMIT 1`
+	// selectStats counts the pending notices and the dead ones. The pending states have the lowest numbers, and done has the highest.
+	selectStats = `SELECT work_key, COUNT(NULLIF(state, {dead})), COUNT(*) - COUNT(NULLIF(state, {dead})),
+			COALESCE(MIN(CASE WHEN state < {dead} THEN created END), 0)
+		FROM {work_by_due} WHERE queue = 0 AND state < {done} GROUP BY work_key ORDER BY work_key`
+)
+
+// storage has the webhooks' SQL. Its templates may use the names of [store.Store.Expand].
+type storage struct {
+	db     *sqldb.DB
+	queues *store.Store
+}
+
+// insert adds notices in the caller's transaction, and leaves out those that are there already.
+func (s storage) insert(ctx context.Context, tx sqldb.Execer, notices []Notice) error {
+	if len(notices) == 0 {
+		return nil
+	}
+	rows := make([]store.NewRow, len(notices))
+	for i, notice := range notices {
+		rows[i] = store.NewRow{
+			Queue: queueID,
+			Size:  int64(len(notice.Body)),
+			Own: []store.Field{
+				{Column: "work_key", Value: []byte(notice.Endpoint)},
+				{Column: "id", Value: []byte(notice.ID)},
+				{Column: "payload", Value: sqldb.Blob(notice.Body)},
+			},
+		}
+	}
+	insertion := s.queues.Insertion(rows)
+	insertion.Key = uniqueKey
+	_, err := s.db.In(tx).Insert(ctx, insertion)
+	return err
+}
+
+// status returns nil if there is no such notice.
+func (s storage) status(ctx context.Context, endpoint, id string) (*Status, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) (*Status, error) {
+		return sqldb.First(ctx, s.db, scanStatus, s.queues.SQL(selectStatus), []byte(endpoint), []byte(id))
+	})
+}
+
+func scanStatus(rows *sql.Rows) (*Status, error) {
+	var status Status
+	var state store.State
+	var due sqldb.Time
+	err := rows.Scan(&state, &due, &status.Attempts, &status.Code, &status.Error)
+	status.Delivered = state == store.Done
+	status.Dead = state == store.Dead
+	status.Next = due.UTC()
+	return &status, err
+}
+
+func (s storage) stats(ctx context.Context) ([]Stats, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) ([]Stats, error) {
+		return sqldb.Query(ctx, s.db, scanStats, s.queues.SQL(selectStats))
+	})
+}
+
+func scanStats(rows *sql.Rows) (Stats, error) {
+	var stats Stats
+	var oldest sqldb.Time
+	err := rows.Scan(&stats.Endpoint, &stats.Pending, &stats.Dead, &oldest)
+	stats.Oldest = oldest.UTC()
+	return stats, err
+}
+
+func (s storage) hasNotices(ctx context.Context, endpoint string) (bool, error) {
+	found, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]int64, error) {
+		return sqldb.Query(ctx, s.db, sqldb.Scalar[int64], s.queues.SQL(selectAnyOf), queueID, []byte(endpoint))
+	})
+	return len(found) > 0, err
+}
