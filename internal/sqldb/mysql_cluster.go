@@ -97,23 +97,17 @@ func groupReadsAreFresh(consistency string) bool {
 // ClusterSettings returns the session variables that a MySQL pool lacks for its reads to see every acknowledged commit.
 // Their values are SQL. A server that is in no cluster needs none.
 func ClusterSettings(ctx context.Context, pool *sql.DB) (map[string]string, error) {
-	// Unlike a SELECT, this does not fail for a variable that the server lacks.
-	rows, err := pool.QueryContext(ctx, `SHOW VARIABLES WHERE variable_name IN
-		('wsrep_on', 'wsrep_sync_wait', 'group_replication_group_name', 'group_replication_consistency')`)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = rows.Close() }()
-
+	// SHOW VARIABLES would take one statement, but max_join_size can refuse it, and sql_select_limit can cut it short.
 	current := map[string]string{}
-	for rows.Next() {
-		var name, value sql.NullString
-		if err := rows.Scan(&name, &value); err != nil {
+	for _, name := range []string{"wsrep_on", "wsrep_sync_wait", "group_replication_group_name", "group_replication_consistency"} {
+		var value sql.NullString
+		err := pool.QueryRowContext(ctx, `SELECT @@`+name+` LIMIT 1`).Scan(&value)
+		if err != nil && mysqlErrorNumber(err) != mysqlUnknownVariable {
 			return nil, err
 		}
-		current[name.String] = value.String
+		current[name] = value.String
 	}
-	return missingClusterSettings(current), rows.Err()
+	return missingClusterSettings(current), nil
 }
 
 // missingClusterSettings returns the variables that must change for reads to be fresh. Each new value keeps what the
