@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"math"
 
@@ -16,111 +17,190 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
+// A contender is one kind of lock on one server.
+type contender struct {
+	server string
+	name   string
+	// connect opens connections, which the lab will close.
+	connect func(context.Context, *lab) (client, error)
+}
+
+// The names of the contenders that the report singles out.
+const (
+	dblockName = "dblock"
+	recipeName = "recipe"
+)
+
+// A client stands for one process's connections. It makes a locker for each of that process's goroutines.
+type client func() (locker, error)
+
 // A locker waits for a lock. One goroutine uses it.
 type locker func(ctx context.Context, name string) (unlock func() error, err error)
 
-// A client is one process's connections. It makes a locker for each goroutine.
-type client func() (locker, error)
+// sharedLocker returns a client whose goroutines all use the same locker.
+func sharedLocker(lock locker) client {
+	return func() (locker, error) { return lock, nil }
+}
 
-func sharing(l locker) client { return func() (locker, error) { return l, nil } }
+// allContenders starts the peers' servers.
+func allContenders(ctx context.Context, l *lab) ([]contender, error) {
+	var all []contender
+	for _, database := range l.databases {
+		all = append(all, dblockContender(database), recipeContender(database))
+		if database.Engine == testdb.Postgres {
+			all = append(all, advisoryContender(database))
+		}
+	}
 
-type contender struct {
-	server, name string
-	dial         func(context.Context, *lab) (client, error)
+	volatileRedis, volatileErr := redisContender(ctx, l, "redis, saving nothing")
+	durableRedis, durableErr := redisContender(ctx, l, "redis, fsync always", "--appendonly", "yes", "--appendfsync", "always")
+	etcdMutex, etcdErr := etcdContender(ctx, l)
+	if err := errors.Join(volatileErr, durableErr, etcdErr); err != nil {
+		return nil, err
+	}
+	return append(all, volatileRedis, durableRedis, etcdMutex), nil
+}
+
+func dblockContender(database testdb.Database) contender {
+	connect := func(ctx context.Context, l *lab) (client, error) {
+		store, _, err := l.openStore(ctx, database)
+		if err != nil {
+			return nil, err
+		}
+		return sharedLocker(storeLocker(store)), nil
+	}
+	return contender{server: string(database.Engine), name: dblockName, connect: connect}
 }
 
 func storeLocker(store *dblock.Store) locker {
 	return func(ctx context.Context, name string) (func() error, error) {
-		l, err := store.Acquire(ctx, name)
-		return func() error { return l.Release(ctx) }, err
+		lock, err := store.Acquire(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		return func() error { return lock.Release(ctx) }, nil
 	}
 }
 
-func sqlContenders(d testdb.Database) []contender {
-	all := []contender{
-		{string(d.Engine), "dblock", func(ctx context.Context, l *lab) (client, error) {
-			store, _, err := l.store(ctx, d)
-			return sharing(storeLocker(store)), err
-		}},
-		{string(d.Engine), "recipe", func(ctx context.Context, l *lab) (client, error) {
-			db, err := l.pool(ctx, d)
-			if err != nil {
-				return nil, err
-			}
-			textbook, err := recipe.New(ctx, db, d.Engine)
-			return sharing(textbook.Lock), err
-		}},
+func recipeContender(database testdb.Database) contender {
+	connect := func(ctx context.Context, l *lab) (client, error) {
+		db, err := l.openPool(ctx, database)
+		if err != nil {
+			return nil, err
+		}
+		textbook, err := recipe.New(ctx, db, database.Engine)
+		if err != nil {
+			return nil, err
+		}
+		return sharedLocker(textbook.Lock), nil
 	}
-	if d.Engine != testdb.Postgres {
-		return all
-	}
-	return append(all, contender{string(d.Engine), "advisory locks", func(ctx context.Context, l *lab) (client, error) {
-		db, err := l.pool(ctx, d)
-		return sharing(func(ctx context.Context, name string) (func() error, error) {
-			conn, err := db.Conn(ctx) // a session's lock pins its connection
-			if err != nil {
-				return nil, err
-			}
-			_, err = conn.ExecContext(ctx, `SELECT pg_advisory_lock(hashtextextended($1, 0))`, name)
-			return func() error {
-				_, err := conn.ExecContext(ctx, `SELECT pg_advisory_unlock(hashtextextended($1, 0))`, name)
-				return errors.Join(err, conn.Close())
-			}, err
-		}), err
-	}})
+	return contender{server: string(database.Engine), name: recipeName, connect: connect}
 }
 
-func redisContender(ctx context.Context, l *lab, server string, settings ...string) (contender, error) {
-	address, err := l.serve(ctx, "redis-server", func(p *testdb.Process) []string {
-		return append([]string{"--bind", "127.0.0.1", "--port", p.Port, "--save", ""}, settings...)
+func advisoryContender(postgres testdb.Database) contender {
+	connect := func(ctx context.Context, l *lab) (client, error) {
+		db, err := l.openPool(ctx, postgres)
+		if err != nil {
+			return nil, err
+		}
+		return sharedLocker(advisoryLocker(db)), nil
+	}
+	return contender{server: string(postgres.Engine), name: "advisory locks", connect: connect}
+}
+
+func advisoryLocker(db *sql.DB) locker {
+	return func(ctx context.Context, name string) (func() error, error) {
+		// An advisory lock belongs to a session, so it pins its connection.
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if _, err := conn.ExecContext(ctx, `SELECT pg_advisory_lock(hashtextextended($1, 0))`, name); err != nil {
+			return nil, err
+		}
+
+		unlock := func() error {
+			_, err := conn.ExecContext(ctx, `SELECT pg_advisory_unlock(hashtextextended($1, 0))`, name)
+			return errors.Join(err, conn.Close())
+		}
+		return unlock, nil
+	}
+}
+
+func redisContender(ctx context.Context, l *lab, serverLabel string, settings ...string) (contender, error) {
+	address, err := l.startPeerServer(ctx, "redis-server", func(process *testdb.Process) []string {
+		return append([]string{"--bind", "127.0.0.1", "--port", process.Port, "--save", ""}, settings...)
 	})
-	return contender{server, "redsync", func(_ context.Context, l *lab) (client, error) {
-		connection := redis.NewClient(&redis.Options{Addr: address})
-		l.own(func() { _ = connection.Close() })
-		locks := redsync.New(goredis.NewPool(connection))
-		return sharing(func(ctx context.Context, name string) (func() error, error) {
-			mutex := locks.NewMutex(name, redsync.WithTries(math.MaxInt))
-			return func() error {
-				_, err := mutex.UnlockContext(ctx)
-				return err
-			}, mutex.LockContext(ctx)
-		}), nil
-	}}, err
-}
-
-func etcdContender(ctx context.Context, l *lab) (contender, error) {
-	peer, err := testdb.FreeAddress()
 	if err != nil {
 		return contender{}, err
 	}
-	address, err := l.serve(ctx, "etcd", func(p *testdb.Process) []string {
+
+	connect := func(_ context.Context, l *lab) (client, error) {
+		connection := redis.NewClient(&redis.Options{Addr: address})
+		l.onClose(func() { _ = connection.Close() })
+		return sharedLocker(redsyncLocker(redsync.New(goredis.NewPool(connection)))), nil
+	}
+	return contender{server: serverLabel, name: "redsync", connect: connect}, nil
+}
+
+func redsyncLocker(locks *redsync.Redsync) locker {
+	return func(ctx context.Context, name string) (func() error, error) {
+		mutex := locks.NewMutex(name, redsync.WithTries(math.MaxInt))
+		if err := mutex.LockContext(ctx); err != nil {
+			return nil, err
+		}
+
+		unlock := func() error {
+			_, err := mutex.UnlockContext(ctx)
+			return err
+		}
+		return unlock, nil
+	}
+}
+
+func etcdContender(ctx context.Context, l *lab) (contender, error) {
+	peerAddress, err := testdb.FreeAddress()
+	if err != nil {
+		return contender{}, err
+	}
+	address, err := l.startPeerServer(ctx, "etcd", func(process *testdb.Process) []string {
 		return []string{
-			"--data-dir=" + p.Dir + "/data", "--listen-client-urls=http://" + p.Address, "--advertise-client-urls=http://" + p.Address,
-			"--listen-peer-urls=http://" + peer, "--initial-advertise-peer-urls=http://" + peer, "--initial-cluster=default=http://" + peer,
+			"--data-dir=" + process.Dir + "/data",
+			"--listen-client-urls=http://" + process.Address,
+			"--advertise-client-urls=http://" + process.Address,
+			"--listen-peer-urls=http://" + peerAddress,
+			"--initial-advertise-peer-urls=http://" + peerAddress,
+			"--initial-cluster=default=http://" + peerAddress,
 		}
 	})
-	return contender{"etcd", "concurrency.Mutex", func(_ context.Context, l *lab) (client, error) {
+	if err != nil {
+		return contender{}, err
+	}
+
+	connect := func(_ context.Context, l *lab) (client, error) {
 		connection, err := etcd.New(etcd.Config{Endpoints: []string{address}})
 		if err != nil {
 			return nil, err
 		}
-		l.own(func() { _ = connection.Close() })
-		return func() (locker, error) {
-			session, err := concurrency.NewSession(connection) // goroutines that shared one would not exclude each other
-			return func(ctx context.Context, name string) (func() error, error) {
-				mutex := concurrency.NewMutex(session, "/"+name)
-				return func() error { return mutex.Unlock(ctx) }, mutex.Lock(ctx)
-			}, err
-		}, nil
-	}}, err
+		l.onClose(func() { _ = connection.Close() })
+		return func() (locker, error) { return newEtcdLocker(connection) }, nil
+	}
+	return contender{server: "etcd", name: "concurrency.Mutex", connect: connect}, nil
 }
 
-func allContenders(ctx context.Context, l *lab) (all []contender, err error) {
-	for _, d := range l.databases {
-		all = append(all, sqlContenders(d)...)
+// newEtcdLocker opens a session for one goroutine. Goroutines that shared a session would not exclude each other.
+func newEtcdLocker(connection *etcd.Client) (locker, error) {
+	session, err := concurrency.NewSession(connection)
+	if err != nil {
+		return nil, err
 	}
-	volatile, err1 := redisContender(ctx, l, "redis, saving nothing")
-	durable, err2 := redisContender(ctx, l, "redis, fsync always", "--appendonly", "yes", "--appendfsync", "always")
-	raft, err3 := etcdContender(ctx, l)
-	return append(all, volatile, durable, raft), errors.Join(err1, err2, err3)
+
+	lock := func(ctx context.Context, name string) (func() error, error) {
+		mutex := concurrency.NewMutex(session, "/"+name)
+		if err := mutex.Lock(ctx); err != nil {
+			return nil, err
+		}
+		return func() error { return mutex.Unlock(ctx) }, nil
+	}
+	return lock, nil
 }

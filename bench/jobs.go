@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"sync"
 	"time"
@@ -16,136 +15,218 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-// history compares tables that hold a million runs of one job with ones that hold a thousand.
-func history(ctx context.Context, l *lab) (table, error) {
-	dir, err := os.MkdirTemp("", "dblock-bench-")
-	if err != nil {
-		return nil, err
-	}
-	l.own(func() { _ = os.RemoveAll(dir) })
-	if out, err := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", dir, "./cmd/dblock").CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("%w: %s", err, out)
-	}
-	header := table{{"server", "a reaper's pass, ms", "×", "Runs, ms", "×", "dblock run --once, ms", "×", "a tick's lateness, ms", "×"}}
-	return eachDatabase(ctx, l, header, func(ctx context.Context, l *lab, d testdb.Database) (cells []string, _ error) {
-		var reap, list, once []func() error
-		var late []time.Duration
-		for _, digits := range []int{3, 6} {
-			prefix := fmt.Sprintf("h%d_", digits)
-			store, db, err := l.store(ctx, d, dblock.WithTablePrefix(prefix), dblock.WithReapInterval(0))
-			if err == nil {
-				_, err = db.ExecContext(ctx, d.Engine.InsertRuns(prefix, "job", digits))
-			}
-			if err != nil {
-				return nil, err
-			}
-			reap = append(reap, func() error { _, err := store.Reap(ctx); return err })
-			list = append(list, func() error { _, err := store.Runs(ctx, "job", 20); return err })
-			once = append(once, func() error {
-				return exec.CommandContext(ctx, dir+"/dblock", "run", "--url", d.URL, "--prefix", prefix, "--once", "* * * * *", rand.Text(), "true").Run()
-			})
-			var lateness lateness
-			if err := lateness.schedule(ctx, 5500*time.Millisecond, []*dblock.Store{store}, "@every 1s", "job"); err != nil {
-				return nil, err
-			}
-			late = append(late, quantile(lateness.all, 0.5))
-		}
-		for _, pair := range [][]func() error{reap, list, once} {
-			took, err := medians(21, pair...)
-			if err != nil {
-				return nil, err
-			}
-			cells = append(cells, millis(took[0]), times(took[1], took[0]))
-		}
-		return append(cells, millis(late[0]), times(late[1], late[0])), nil
-	})
+// A schedule has every one of some stores schedule every one of some empty jobs.
+type schedule struct {
+	stores []*dblock.Store
+	jobs   []string
+	spec   string
+	// lateness gets how long after it fell due each tick started.
+	lateness delayLog
 }
 
-// lateness collects how long after it fell due work starts.
-type lateness struct {
-	mu  sync.Mutex
-	all []time.Duration
-}
-
-func (l *lateness) add(d time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.all = append(l.all, d)
-}
-
-func (l *lateness) take() (all []time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	all, l.all = l.all, nil
-	return all
-}
-
-// schedule has every store schedule every job, for d.
-func (l *lateness) schedule(ctx context.Context, d time.Duration, stores []*dblock.Store, spec string, jobs ...string) error {
-	during, stop := context.WithTimeoutCause(ctx, d, errOver)
+// runFor returns once the time is up, or any call of Schedule has failed.
+func (s *schedule) runFor(ctx context.Context, length time.Duration) error {
+	during, stop := context.WithTimeoutCause(ctx, length, errTimeIsUp)
 	defer stop()
 	during, fail := context.WithCancelCause(during)
 	defer fail(nil)
+
+	noteLateness := func(_ context.Context, attempt *dblock.Attempt) error {
+		s.lateness.add(time.Since(attempt.Scheduled))
+		return nil
+	}
 	var wg sync.WaitGroup
-	for _, store := range stores {
-		for _, job := range jobs {
-			wg.Go(func() {
-				fail(store.Schedule(during, job, spec, func(_ context.Context, a *dblock.Attempt) error {
-					l.add(time.Since(a.Scheduled))
-					return nil
-				}))
-			})
+	for _, store := range s.stores {
+		for _, job := range s.jobs {
+			wg.Go(func() { fail(store.Schedule(during, job, s.spec, noteLateness)) })
 		}
 	}
-	if wg.Wait(); !errors.Is(context.Cause(during), errOver) {
-		return context.Cause(during)
+	wg.Wait()
+
+	if err := context.Cause(during); !errors.Is(err, errTimeIsUp) {
+		return err
 	}
 	return nil
 }
 
-var errOver = errors.New("the time is over")
+// measureLongHistory compares tables that hold a million runs of one job with tables that hold a thousand.
+func measureLongHistory(ctx context.Context, l *lab) (table, error) {
+	command, err := l.buildCommandLine(ctx)
+	if err != nil {
+		return nil, err
+	}
 
-// manyJobs counts the statements of three stores that schedule the same jobs, whose ticks fall together.
-func manyJobs(ctx context.Context, l *lab) (table, error) {
-	const every = 6 * time.Second
-	header := table{{"server", "1 job, statements a tick", "1,000 jobs, statements a tick", "×", "their median lateness, ms", "most, ms"}}
-	return eachDatabase(ctx, l, header, func(ctx context.Context, l *lab, d testdb.Database) (_ []string, err error) {
-		stores, taps := make([]*dblock.Store, 3), make([]*faults.Tap, 3)
-		for i := range stores {
-			if stores[i], taps[i], err = l.tapped(ctx, d); err != nil {
-				return nil, err
-			}
-		}
-		count := func() (n int64) {
-			for _, tap := range taps {
-				n += tap.Statements.Swap(0)
-			}
-			return n
-		}
-		var each [2]float64
-		var late []time.Duration
-		for i, n := range []int{1, 1000} {
-			jobs := make([]string, n)
-			for j := range jobs {
-				jobs[j] = fmt.Sprint(j, " of ", n)
-			}
-			// The count starts just before a tick, once all are up, and covers two.
-			start := time.Until(time.Now().Add(2*every).Truncate(every)) - 100*time.Millisecond
-			var lateness lateness
-			done := make(chan error, 1)
-			go func() {
-				done <- lateness.schedule(ctx, start+2*every+50*time.Millisecond, stores, fmt.Sprint("@every ", every), jobs...)
-			}()
-			async.Sleep(ctx, start)
-			count()
-			lateness.take()
-			async.Sleep(ctx, 2*every)
-			late = lateness.take()
-			each[i] = float64(count()) / float64(len(late))
-			if err := <-done; err != nil {
-				return nil, err
-			}
-		}
-		return []string{fmt.Sprintf("%.1f", each[0]), fmt.Sprintf("%.1f", each[1]), times(each[1], each[0]), millis(quantile(late, 0.5)), millis(quantile(late, 1))}, nil
+	header := []string{"server", "a reaper's pass, ms", "×", "Runs, ms", "×", "dblock run --once, ms", "×", "a tick's lateness, ms", "×"}
+	return l.rowPerDatabase(ctx, header, func(ctx context.Context, l *lab, database testdb.Database) ([]string, error) {
+		return longHistoryRow(ctx, l, database, command)
 	})
+}
+
+// buildCommandLine compiles cmd/dblock, and returns the program's path.
+func (l *lab) buildCommandLine(ctx context.Context) (string, error) {
+	dir, err := l.tempDir()
+	if err != nil {
+		return "", err
+	}
+	output, err := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", dir, "./cmd/dblock").CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%w: %s", err, output)
+	}
+	return dir + "/dblock", nil
+}
+
+func longHistoryRow(ctx context.Context, l *lab, database testdb.Database, command string) ([]string, error) {
+	short, err := l.openJobHistory(ctx, database, command, thousandExponent)
+	if err != nil {
+		return nil, err
+	}
+	long, err := l.openJobHistory(ctx, database, command, millionExponent)
+	if err != nil {
+		return nil, err
+	}
+
+	pairs := [][]func() error{
+		{short.reap, long.reap},
+		{short.listRuns, long.listRuns},
+		{short.runCommand, long.runCommand},
+	}
+	var cells []string
+	for _, pair := range pairs {
+		times, err := medianTimes(21, pair...)
+		if err != nil {
+			return nil, err
+		}
+		cells = append(cells, millis(times[0]), ratio(times[1], times[0]))
+	}
+	return append(cells, millis(short.tickLateness), ratio(long.tickLateness, short.tickLateness)), nil
+}
+
+// A jobHistory is a set of tables that hold many runs of one job. Its functions are the operations to time on them.
+type jobHistory struct {
+	reap       func() error
+	listRuns   func() error
+	runCommand func() error
+	// tickLateness is the median of the job's first few ticks.
+	tickLateness time.Duration
+}
+
+// openJobHistory makes tables with 10^exponent runs, and schedules the job on them for a few seconds.
+func (l *lab) openJobHistory(ctx context.Context, database testdb.Database, command string, exponent int) (jobHistory, error) {
+	const job = "job"
+	prefix := fmt.Sprintf("h%d_", exponent)
+	store, db, err := l.openStore(ctx, database, dblock.WithTablePrefix(prefix), dblock.WithReapInterval(0))
+	if err != nil {
+		return jobHistory{}, err
+	}
+	if _, err := db.ExecContext(ctx, database.Engine.InsertRuns(prefix, job, exponent)); err != nil {
+		return jobHistory{}, err
+	}
+
+	everySecond := &schedule{stores: []*dblock.Store{store}, jobs: []string{job}, spec: "@every 1s"}
+	if err := everySecond.runFor(ctx, 5500*time.Millisecond); err != nil {
+		return jobHistory{}, err
+	}
+
+	return jobHistory{
+		reap: func() error {
+			_, err := store.Reap(ctx)
+			return err
+		},
+		listRuns: func() error {
+			_, err := store.Runs(ctx, job, 20)
+			return err
+		},
+		runCommand: func() error {
+			newJob := rand.Text()
+			args := []string{"run", "--url", database.URL, "--prefix", prefix, "--once", "* * * * *", newJob, "true"}
+			return exec.CommandContext(ctx, command, args...).Run()
+		},
+		tickLateness: median(everySecond.lateness.take()),
+	}, nil
+}
+
+// measureManyJobs counts the statements of three stores that schedule the same jobs, whose ticks fall together.
+func measureManyJobs(ctx context.Context, l *lab) (table, error) {
+	header := []string{
+		"server", "1 job, statements a tick", "1,000 jobs, statements a tick", "×", "their median lateness, ms", "most, ms",
+	}
+	return l.rowPerDatabase(ctx, header, manyJobsRow)
+}
+
+func manyJobsRow(ctx context.Context, l *lab, database testdb.Database) ([]string, error) {
+	var schedulers tappedStores
+	for range 3 {
+		store, tap, err := l.openTappedStore(ctx, database)
+		if err != nil {
+			return nil, err
+		}
+		schedulers.stores = append(schedulers.stores, store)
+		schedulers.taps = append(schedulers.taps, tap)
+	}
+
+	one, err := schedulers.measureTicks(ctx, 1)
+	if err != nil {
+		return nil, err
+	}
+	many, err := schedulers.measureTicks(ctx, 1000)
+	if err != nil {
+		return nil, err
+	}
+
+	return []string{
+		fmt.Sprintf("%.1f", one.statementsPerTick),
+		fmt.Sprintf("%.1f", many.statementsPerTick),
+		ratio(many.statementsPerTick, one.statementsPerTick),
+		millis(median(many.lateness)),
+		millis(quantile(many.lateness, 1)),
+	}, nil
+}
+
+// tappedStores are stores whose statements are counted together.
+type tappedStores struct {
+	stores []*dblock.Store
+	taps   []*faults.Tap
+}
+
+// takeStatementCount returns the number of statements since its last call.
+func (s tappedStores) takeStatementCount() int64 {
+	var count int64
+	for _, tap := range s.taps {
+		count += tap.Statements.Swap(0)
+	}
+	return count
+}
+
+type tickCosts struct {
+	statementsPerTick float64
+	lateness          []time.Duration
+}
+
+// measureTicks has every store schedule so many jobs, and watches two ticks of each job.
+func (s tappedStores) measureTicks(ctx context.Context, jobCount int) (tickCosts, error) {
+	const (
+		interval  = 6 * time.Second
+		watchTime = 2 * interval
+	)
+	scheduled := &schedule{stores: s.stores, spec: fmt.Sprint("@every ", interval)}
+	for i := range jobCount {
+		scheduled.jobs = append(scheduled.jobs, fmt.Sprint(i, " of ", jobCount))
+	}
+
+	// The count starts just before a tick that is at least an interval away, by when all of the jobs are scheduled.
+	firstCountedTick := time.Now().Add(2 * interval).Truncate(interval)
+	warmUpTime := time.Until(firstCountedTick) - 100*time.Millisecond
+	done := make(chan error, 1)
+	go func() { done <- scheduled.runFor(ctx, warmUpTime+watchTime+50*time.Millisecond) }()
+
+	async.Sleep(ctx, warmUpTime)
+	s.takeStatementCount()
+	scheduled.lateness.take()
+
+	async.Sleep(ctx, watchTime)
+	lateness := scheduled.lateness.take()
+	statements := s.takeStatementCount()
+
+	costs := tickCosts{statementsPerTick: float64(statements) / float64(len(lateness)), lateness: lateness}
+	return costs, <-done
 }

@@ -1,32 +1,49 @@
-// Command bench measures dblock beside its peers, on servers that it starts on
-// loopback, and writes tables and a chart. docs/performance.md has the method.
+// Command bench measures dblock beside its peers, on servers that it starts on loopback, and writes tables and a chart.
+// It uses the engines that DBLOCK_TEST_ENGINES names. docs/performance.md has the method and the results.
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 )
 
+const allParts = "rates,handover,line,readers,duplicates,history,jobs,hold,table,steady,messages,publishing,snapshot,sagas,xa"
+
 var (
-	only   = flag.String("only", "rates,handover,line,readers,duplicates,history,jobs,hold,table,steady,messages,publishing,snapshot,sagas,xa", "the parts to run")
-	out    = flag.String("out", "results", "the folder for each part's table, and the chart")
-	rounds = flag.Int("rounds", 5, "rounds for each contender")
-	length = flag.Duration("round", time.Second, "the length of a round, which is tripled on one name")
-	steady = flag.Duration("steady", 10*time.Minute, "the length of the steady load")
+	partNames    = flag.String("only", allParts, "the parts to run")
+	outDir       = flag.String("out", "results", "the folder for each part's table, and the chart")
+	rounds       = flag.Int("rounds", 5, "rounds for each contender")
+	roundLength  = flag.Duration("round", time.Second, "the length of a round, which is tripled on one name")
+	steadyLength = flag.Duration("steady", 10*time.Minute, "the length of the steady load")
 )
 
-var parts = map[string]func(context.Context, *lab) (table, error){
-	"rates": rates, "handover": handover, "hold": hold, "table": bigTable, "steady": steadyLoad,
-	"line": longLine, "readers": readers, "duplicates": duplicates, "history": history, "jobs": manyJobs,
-	"messages": messages, "publishing": publishing, "snapshot": oldSnapshot, "sagas": sagas, "xa": twoPhase,
+// A part is one measurement, whose result is one table.
+type part func(context.Context, *lab) (table, error)
+
+var parts = map[string]part{
+	"rates":      measureRates,
+	"handover":   measureHandover,
+	"line":       measureLongWaitQueue,
+	"readers":    measureManyReaders,
+	"duplicates": measureDuplicateRequests,
+	"history":    measureLongHistory,
+	"jobs":       measureManyJobs,
+	"hold":       measureManyLocksHeld,
+	"table":      measureLargeTable,
+	"steady":     measureSteadyLoad,
+	"messages":   measureBacklog,
+	"publishing": measurePublishing,
+	"snapshot":   measureOldSnapshot,
+	"sagas":      measureSagas,
+	"xa":         measureTwoPhaseCommit,
 }
 
 func main() {
@@ -37,16 +54,19 @@ func main() {
 }
 
 func run() error {
-	names := strings.Split(*only, ",")
-	if i := slices.IndexFunc(names, func(name string) bool { return parts[name] == nil }); i >= 0 {
-		return fmt.Errorf("there is no part %q", names[i])
+	names := strings.Split(*partNames, ",")
+	for _, name := range names {
+		if parts[name] == nil {
+			return fmt.Errorf("there is no part %q", name)
+		}
 	}
-	if *rounds < 1 || *length <= 0 || *steady < 10*time.Second {
-		return fmt.Errorf("-rounds and -round must be positive, and -steady at least 10s")
+	if *rounds < 1 || *roundLength <= 0 || *steadyLength < 10*time.Second {
+		return errors.New("-rounds and -round must be positive, and -steady at least 10s")
 	}
+
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	if err := os.MkdirAll(*out, 0o755); err != nil {
+	if err := os.MkdirAll(*outDir, 0o755); err != nil {
 		return err
 	}
 	for _, name := range names {
@@ -57,17 +77,18 @@ func run() error {
 	return nil
 }
 
-// runPart gives a part fresh servers, so that it inherits no other's leftovers.
+// runPart gives a part fresh servers, so that it inherits nothing from another part.
 func runPart(ctx context.Context, name string) error {
 	l := &lab{}
 	defer l.close()
 	if err := l.startDatabases(); err != nil {
 		return err
 	}
-	t, err := parts[name](ctx, l)
+
+	result, err := parts[name](ctx, l)
 	if err != nil {
 		return err
 	}
-	fmt.Println(t)
-	return os.WriteFile(filepath.Join(*out, name+".md"), []byte(t.String()), 0o644)
+	fmt.Println(result)
+	return os.WriteFile(filepath.Join(*outDir, name+".md"), []byte(result.String()), 0o644)
 }
