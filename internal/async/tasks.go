@@ -4,23 +4,24 @@ import "sync"
 
 // Tasks counts work in progress. Unlike a WaitGroup, it may be added to while it is waited on.
 type Tasks struct {
-	mu   sync.Mutex
-	n    int
-	idle chan struct{}
+	mu      sync.Mutex
+	running int
+	idle    chan struct{} // nil unless somebody is waiting for running to reach 0
 }
 
 // Add counts one task in.
 func (t *Tasks) Add() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.n++
+	t.running++
 }
 
 // Done counts one task out.
 func (t *Tasks) Done() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.n--; t.n == 0 && t.idle != nil {
+	t.running--
+	if t.running == 0 && t.idle != nil {
 		close(t.idle)
 		t.idle = nil
 	}
@@ -35,14 +36,14 @@ func (t *Tasks) Go(f func()) {
 	}()
 }
 
-// Idle returns a channel that is closed when there is next no task.
+// Idle returns a channel that is closed as soon as no task is running, which may be at once.
 func (t *Tasks) Idle() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.n == 0 {
-		now := make(chan struct{})
-		close(now)
-		return now
+	if t.running == 0 {
+		closed := make(chan struct{})
+		close(closed)
+		return closed
 	}
 	if t.idle == nil {
 		t.idle = make(chan struct{})

@@ -75,11 +75,13 @@ func (t *Turnstile) Leave() {
 	t.admit()
 }
 
+// admit lets waiters in while there is room. The caller holds the mutex.
 func (t *Turnstile) admit() {
 	for _, waiters := range []*list.List{&t.urgent, &t.ordinary} {
 		for waiters.Len() > 0 && t.inside < t.Limit() {
 			t.inside++
-			close(waiters.Remove(waiters.Front()).(chan struct{}))
+			admitted := waiters.Remove(waiters.Front()).(chan struct{})
+			close(admitted)
 		}
 	}
 }

@@ -23,7 +23,7 @@ const (
 	MaxLease = 366 * 24 * time.Hour
 )
 
-// Name accepts 1 to MaxName bytes of text. what says in the error what the name is for.
+// Name accepts 1 to MaxName bytes of text. Here and below, the argument what is the input's name in the error.
 func Name(what, name string) error {
 	if name == "" {
 		return errs.Invalid("the %s is empty: it must be 1 to %d bytes", what, MaxName)
@@ -73,13 +73,14 @@ func Clip(text string, limit int) string {
 	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }
 
-// Options applies each of a call's options to its settings, until one is refused.
+// Options applies each of a call's options to its settings. It stops at the first option that is nil, or gives an error.
 func Options[O comparable, S any](opts []O, settings *S, apply func(O, *S) error) error {
-	for _, o := range opts {
-		if o == *new(O) {
+	var nilOption O
+	for _, option := range opts {
+		if option == nilOption {
 			return errs.ErrNilOption
 		}
-		if err := apply(o, settings); err != nil {
+		if err := apply(option, settings); err != nil {
 			return err
 		}
 	}

@@ -51,7 +51,7 @@ func Invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-// Wrap says what was being done, unless err is nil or already one of dblock's own.
+// Wrap adds to err what was being done. It returns err unchanged if err is nil, or is already one of dblock's own.
 func Wrap(err error, doing string) error {
 	if err == nil || strings.HasPrefix(err.Error(), "dblock: ") {
 		return err
@@ -59,19 +59,20 @@ func Wrap(err error, doing string) error {
 	return fmt.Errorf("dblock: %s: %w", doing, err)
 }
 
-// Join is errors.Join on one line, except that a lone error is returned as it is.
-func Join(a, b error) error {
+// Join is like errors.Join, but its text is one line. If either error is nil, or the
+// first already matches the second, the error that says it all is returned as it is.
+func Join(first, second error) error {
 	switch {
-	case a == nil:
-		return b
-	case b == nil || errors.Is(a, b):
-		return a
+	case first == nil:
+		return second
+	case second == nil || errors.Is(first, second):
+		return first
 	}
-	return fmt.Errorf("%w; %w", a, b)
+	return fmt.Errorf("%w; %w", first, second)
 }
 
-// Interruption returns the error of an operation that ctx ended. It matches
-// the context's error, and quotes what the operation had last run into.
+// Interruption returns the error for an operation that was stopped by the end of ctx. The result matches
+// the context's error, and only quotes last, which is the error of the operation's last attempt.
 func Interruption(ctx context.Context, last error) error {
 	if last == nil || last.Error() == ctx.Err().Error() {
 		return ctx.Err()

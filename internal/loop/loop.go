@@ -13,23 +13,26 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// A Pacer rests one store's loops, and says when they are to end.
+// A Pacer does the waiting for one store's loops, and says when they are to end.
 type Pacer struct {
-	// Stopping ends when the store starts to shut down, and Closed when it starts to end the work that is under way.
-	Stopping, Closed context.Context
-	Warn             func(message string, args ...any)
+	// Stopping ends when the store starts to shut down.
+	Stopping context.Context
+	// Closed ends when the store starts to end the work that is under way.
+	Closed context.Context
+	// Warn logs a warning.
+	Warn func(message string, args ...any)
 	// Wakeups broadcasts when work may be due sooner than was thought: an operator has acted, or a test has moved the time.
 	Wakeups *async.Broadcaster
 	// Underway counts the work that a test lets finish before it moves the time.
 	Underway *async.Tasks
 }
 
-// OutagePauses returns the pauses between attempts to reach a database that has failed.
+// OutagePauses returns the retry delays for a database that has failed.
 func OutagePauses() async.Backoff {
 	return async.Backoff{Next: 50 * time.Millisecond, Max: 2 * time.Second}
 }
 
-// Halted returns why the loop has to stop, if it has.
+// Halted returns why the loop has to stop: the error of ctx, or ErrClosed. It returns nil if the loop may go on.
 func (p Pacer) Halted(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -37,26 +40,29 @@ func (p Pacer) Halted(ctx context.Context) error {
 	return context.Cause(p.Stopping)
 }
 
-// CutShort reports whether some work's error is the doing of a stop, so that the work is interrupted and has not failed.
-// caller is the context of the call that runs the work, such as Schedule or Consume.
+// CutShort reports whether a stop caused the error that some work returned. Such work counts as
+// interrupted, and not as failed. The argument caller is the context of the call that runs the work, such as Schedule or Consume.
 func (p Pacer) CutShort(caller context.Context, err error) bool {
 	switch {
 	case err == nil:
 		return false
 	case p.Closed.Err() != nil:
-		// Close ends every lock's context, in no order. Any error may come of that.
+		// Close ends every lock's context, in no order. Any error may result from that.
 		return true
 	case p.RefusedByStop(err):
 		return true
 	case caller.Err() == nil:
 		return false
 	}
-	// Work that marks every error as permanent has not thereby decided that a stop is the end of it.
-	return !errs.IsPermanent(err) || errors.Is(err, context.Canceled) || errors.Is(err, sql.ErrTxDone)
+
+	// The caller has stopped. A permanent error still counts as a failure, unless it plainly
+	// came from the stop, since some work marks every error as permanent without looking.
+	causedByStop := errors.Is(err, context.Canceled) || errors.Is(err, sql.ErrTxDone)
+	return causedByStop || !errs.IsPermanent(err)
 }
 
-// RefusedByStop reports whether some work failed only because the store is stopping, and has refused it a call.
-// The user's code may have kept no more of that refusal than its text.
+// RefusedByStop reports whether some work failed only because the store, which is stopping, refused one of its calls.
+// It also looks at the error's text, because the user's code may have kept no more of the refusal than that.
 func (p Pacer) RefusedByStop(err error) bool {
 	if err == nil || p.Stopping.Err() == nil {
 		return false
@@ -64,7 +70,7 @@ func (p Pacer) RefusedByStop(err error) bool {
 	return errors.Is(err, errs.ErrClosed) || strings.Contains(err.Error(), errs.ErrClosed.Error())
 }
 
-// Sleep waits for d, unless the loop is halted first, or wake is closed. wake may be nil.
+// Sleep waits for d, or until the loop is halted or wake is closed, and returns what Halted does. The channel may be nil.
 func (p Pacer) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
@@ -77,14 +83,16 @@ func (p Pacer) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{})
 	return p.Halted(ctx)
 }
 
-// BackOff pauses after a failure that may pass. It returns an error if there is no point in going on.
-func (p Pacer) BackOff(ctx context.Context, pause *async.Backoff, name string, failure error) error {
-	if err := p.Halted(ctx); err != nil { // the pool may have been closed since
+// BackOff logs a failure of the database, and waits for the next retry delay.
+// It returns an error if the loop is halted, or if waiting would not cure the failure.
+func (p Pacer) BackOff(ctx context.Context, delays *async.Backoff, name string, failure error) error {
+	// A stop comes first, since the failure may only be that the pool was closed after the stop.
+	if err := p.Halted(ctx); err != nil {
 		return err
 	}
 	if errors.Is(failure, errs.ErrInvalid) || sqldb.IsBadSetup(failure) {
 		return failure
 	}
 	p.Warn("dblock: the database failed, and will be tried again", "name", name, "error", failure)
-	return p.Sleep(ctx, pause.Draw(), nil)
+	return p.Sleep(ctx, delays.Draw(), nil)
 }
