@@ -20,7 +20,10 @@ func (c calendar) first(from, end time.Time) (reading time.Time, found bool) {
 	if c.hours == 0 || c.minutes == 0 || c.seconds == 0 {
 		return time.Time{}, false
 	}
-	for t := from; t.Before(end); {
+
+	// Each step moves to the start of the next month, day, hour, minute or second, whichever is the largest that does not match.
+	t := from
+	for t.Before(end) {
 		year, month, day := t.Date()
 		switch {
 		case !c.months.has(int(month)):
@@ -40,8 +43,9 @@ func (c calendar) first(from, end time.Time) (reading time.Time, found bool) {
 	return time.Time{}, false
 }
 
+// hasDay reports whether a date matches the fields for the day of the month and the day of the week.
 func (c calendar) hasDay(day int, weekday time.Weekday, monthLength int) bool {
-	ofMonth := c.days.has(day) || c.lastDay && day == monthLength
+	ofMonth := c.days.has(day) || (c.lastDay && day == monthLength)
 	weekdays := c.weekdays | c.nthWeekdays[(day-1)/7]
 	if day+7 > monthLength {
 		weekdays |= c.lastWeekdays
@@ -52,6 +56,7 @@ func (c calendar) hasDay(day int, weekday time.Weekday, monthLength int) bool {
 	return ofMonth || weekdays.has(int(weekday))
 }
 
+// daysIn returns the length of a month. Day 0 of the next month is its last day.
 func daysIn(year int, month time.Month) int {
 	return time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
 }

@@ -1,21 +1,26 @@
 // Package cronspec turns a cron spec into ticks that are the same on every machine.
 //
 // Ticks name runs, and nodes of different releases share a database. So what a spec means can never change.
+//
+// Parsing turns the text of each field (parse.go) into a set of values (field.go). Together the sets are a calendar of
+// clock readings, with no zone (calendar.go). A series finds the instants at which a zone's clocks show those
+// readings (series.go). The remaining files deal with other schedulers: ambiguity.go and daemon.go refuse
+// a spec that they would read differently, and due.go finds the tick for which cron(8) has started a process.
 package cronspec
 
 import "time"
 
-// horizon is how many years ahead a tick may be. The rarest day, a leap day that falls on a given
+// searchYears is how many years ahead a tick may be. The rarest day, a leap day that falls on a given
 // day of the week, comes every 28 years, or after 40 where a century has no leap day.
-const horizon = 41
+const searchYears = 41
 
 // A Spec is a series of ticks.
 type Spec struct {
 	zone *time.Location
 	// every is the period of an @every spec, which has none of the fields below.
 	every time.Duration
-	// ticks is what the spec means here, and starts is what its fields mean to cron(8).
-	ticks, starts series
+	// ticks is what the spec means here, and daemonStarts is what its fields mean to cron(8).
+	ticks, daemonStarts series
 	// ambiguity says how other schedulers would read the spec differently, if they would.
 	ambiguity error
 }
@@ -32,7 +37,7 @@ func (s Spec) Next(t time.Time) time.Time {
 		period := int64(s.every / time.Second)
 		return time.Unix((t.Unix()/period+1)*period, 0).UTC()
 	}
-	tick, _ := s.ticks.first(s.zone, t, t.AddDate(horizon, 0, 0))
+	tick, _ := s.ticks.first(s.zone, t, t.AddDate(searchYears, 0, 0))
 	return tick
 }
 

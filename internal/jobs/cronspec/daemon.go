@@ -6,48 +6,55 @@ import (
 	"time"
 )
 
-// asDaemon returns the moments at which cron(8) starts the line.
+// asDaemon returns the moments at which cron(8) starts a command with this spec.
 //
 // Debian's cron and cronie go by a field's first character, where robfig/cron goes by what its items mean.
 // So to them */2 is a wildcard, and 0-23 and 1,* are not.
-func (l line) asDaemon(c calendar) series {
-	// They have no L or #, so there is no other reading of such days to allow for.
-	if !c.lastDay && c.lastWeekdays == 0 && c.nthWeekdays == [5]set{} {
-		c.bothDays = wild(l.day) || wild(l.weekday)
+func (t fieldTexts) asDaemon(c calendar) series {
+	// Those daemons have no L or #, so there is no other reading of such days to allow for.
+	usesExtensions := c.lastDay || c.lastWeekdays != 0 || c.nthWeekdays != [5]set{}
+	if !usesExtensions {
+		c.bothDays = startsWithWildcard(t.day) || startsWithWildcard(t.weekday)
 	}
-	return series{calendar: c, realTime: wild(l.minute) || wild(l.hour)}
+	return series{calendar: c, realTime: startsWithWildcard(t.minute) || startsWithWildcard(t.hour)}
 }
 
-// wild takes ? for the * that a crontab would have in its place.
-func wild(text string) bool { return strings.HasPrefix(text, "*") || strings.HasPrefix(text, "?") }
+// startsWithWildcard also counts a ?, in whose place a crontab would have a *.
+func startsWithWildcard(text string) bool {
+	return strings.HasPrefix(text, "*") || strings.HasPrefix(text, "?")
+}
 
-// checkDays refuses a line whose days differ from those on which cron(8) would start it, and says how to write each meaning.
-func (l line) checkDays(ours, daemons calendar) error {
+// checkDays refuses a spec whose days differ from those on which cron(8) would start it, and says how to write each meaning.
+func (t fieldTexts) checkDays(ours, daemons calendar) error {
 	if sameDays(ours, daemons) {
 		return nil
 	}
 	if ours.bothDays {
-		day, weekday := l.day, "*"
+		theirDays := t.ending(t.day, "*")
 		if ours.days&star != 0 {
-			day, weekday = "*", l.weekday
+			theirDays = t.ending("*", t.weekday)
 		}
-		return fmt.Errorf("its days are ambiguous, since cron(8) overlooks a * that does not begin its field, and other schedulers do not: "+
-			"end the spec with %q for their days, or with %q for cron's", l.ending(day, weekday), l.ending("*", "*"))
+		return fmt.Errorf("its days are ambiguous, since cron(8) overlooks a * that does not begin its field, "+
+			"and other schedulers do not: end the spec with %q for their days, or with %q for cron's", theirDays, t.ending("*", "*"))
 	}
+
 	both := "put * in one of the two and have the job check that day itself"
-	if counted := countedWeekdays(ours); counted != "" {
-		both = fmt.Sprintf("end the spec with %q", l.ending("*", counted))
+	counted := countedWeekdays(ours)
+	if counted != "" {
+		both = fmt.Sprintf("end the spec with %q", t.ending("*", counted))
 	}
-	return fmt.Errorf("its days are ambiguous, since cron(8) fires when both the day of the month (%s) and the day of the week (%s) match, "+
-		"and other schedulers when either does: "+
-		"for both, %s; for either, end it with %q", l.day, l.weekday, both, l.ending(dayField.tamed(l.day), weekdayField.tamed(l.weekday)))
+	either := t.ending(dayField.withoutWildcard(t.day), weekdayField.withoutWildcard(t.weekday))
+	return fmt.Errorf("its days are ambiguous, since cron(8) fires when both the day of the month (%s) "+
+		"and the day of the week (%s) match, and other schedulers when either does: "+
+		"for both, %s; for either, end it with %q", t.day, t.weekday, both, either)
 }
 
-func (l line) ending(day, weekday string) string { return day + " " + l.month + " " + weekday }
+// ending returns the last three fields of the spec, with these in place of its days.
+func (t fieldTexts) ending(day, weekday string) string { return day + " " + t.month + " " + weekday }
 
-// tamed writes a leading wildcard as a range.
-func (f field) tamed(text string) string {
-	if !wild(text) {
+// withoutWildcard writes a leading wildcard as a range.
+func (f field) withoutWildcard(text string) string {
+	if !startsWithWildcard(text) {
 		return text
 	}
 	return fmt.Sprintf("%d-%d%s", f.first, f.last, text[1:])
@@ -57,8 +64,11 @@ func (f field) tamed(text string) string {
 func sameDays(a, b calendar) bool {
 	const leapYear = 2000
 	for month := time.January; month <= time.December; month++ {
+		if !a.months.has(int(month)) {
+			continue
+		}
 		length := daysIn(leapYear, month)
-		for day := 1; day <= length && a.months.has(int(month)); day++ {
+		for day := 1; day <= length; day++ {
 			for weekday := range time.Weekday(7) {
 				if a.hasDay(day, weekday, length) != b.hasDay(day, weekday, length) {
 					return false
@@ -74,7 +84,9 @@ func sameDays(a, b calendar) bool {
 func countedWeekdays(c calendar) string {
 	var items []string
 	for n := range len(c.nthWeekdays) {
-		week := set(1<<7-1) << (7*n + 1) & dayField.all()
+		// These are the seven days from 7n+1, less any beyond the 31st.
+		const sevenDays = set(1<<7 - 1)
+		week := (sevenDays << (7*n + 1)) & dayField.all()
 		if c.days&week == 0 {
 			continue
 		}

@@ -11,7 +11,7 @@ const (
 )
 
 // Due returns the tick for which a cron daemon must have started a process at now.
-// Every moment at which cron(8) starts the line counts as a tick here, even one that [Spec.Next] leaves out.
+// Every moment at which cron(8) starts the command counts as a tick here, even one that [Spec.Next] leaves out.
 //
 // If late is zero, the tick is the nearest within five minutes, and the earlier of two that are as near.
 // Otherwise it is the newest that is at most late in the past, unless the next is so close that the starter's
@@ -21,16 +21,20 @@ func (s Spec) Due(now time.Time, late time.Duration) (tick time.Time, found bool
 		return s.nearest(now)
 	}
 	if next, ok := s.earliest(now, now.Add(maxEarly)); ok {
-		if _, crowded := s.earliest(next.Add(-earlyParts*next.Sub(now)), now); !crowded {
+		early := next.Sub(now)
+		_, gapTooShort := s.earliest(next.Add(-earlyParts*early), now)
+		if !gapTooShort {
 			return next, true
 		}
 	}
 	return s.newest(now.Add(-late).Add(-time.Nanosecond), now)
 }
 
+// nearest returns the tick that is nearest to now, within Reach.
 func (s Spec) nearest(now time.Time) (tick time.Time, found bool) {
 	tick, found = s.newest(now.Add(-Reach), now)
-	if next, ok := s.earliest(now, now.Add(Reach)); ok && (!found || next.Sub(now) < now.Sub(tick)) {
+	next, hasNext := s.earliest(now, now.Add(Reach))
+	if hasNext && (!found || next.Sub(now) < now.Sub(tick)) {
 		return next, true
 	}
 	return tick, found
@@ -39,7 +43,8 @@ func (s Spec) nearest(now time.Time) (tick time.Time, found bool) {
 // earliest returns the first tick, or start by cron(8), that is later than after and no later than until.
 func (s Spec) earliest(after, until time.Time) (tick time.Time, found bool) {
 	if s.every > 0 {
-		if tick = s.Next(after); tick.After(until) {
+		tick = s.Next(after)
+		if tick.After(until) {
 			return time.Time{}, false
 		}
 		return tick, true
@@ -48,13 +53,13 @@ func (s Spec) earliest(after, until time.Time) (tick time.Time, found bool) {
 	if found {
 		until = tick
 	}
-	if start, ok := s.starts.first(s.zone, after, until); ok {
+	if start, ok := s.daemonStarts.first(s.zone, after, until); ok {
 		return start, true
 	}
 	return tick, found
 }
 
-// newest is like earliest, but returns the last. It halves the span, which may hold millions of ticks.
+// newest is like earliest, but returns the last. It makes a binary search, since the span may hold millions of ticks.
 func (s Spec) newest(after, until time.Time) (tick time.Time, found bool) {
 	tick, found = s.earliest(after, until)
 	for found && until.Sub(tick) >= time.Second {

@@ -19,7 +19,8 @@ func (s set) has(value int) bool { return s>>value&1 != 0 }
 
 // A field is one of a spec's columns.
 type field struct {
-	name  string
+	name string
+	// place is how robfig/cron identifies the field.
 	place cron.ParseOption
 	// The values go round, from last back to first.
 	first, last int
@@ -36,12 +37,13 @@ var (
 	weekdayField = field{"day of the week", cron.Dow, 0, 6, 7}
 )
 
+// all returns the set of every value from first to last.
 func (f field) all() set { return 1<<(f.last+1) - 1<<f.first }
 
 // into returns a function that adds one item of a list to values.
 func (f field) into(values *set) func(item string) error {
 	return func(item string) error {
-		// The library has the first word, so that all it accepts keeps its meaning.
+		// robfig/cron is asked first, so that every item that it accepts keeps the meaning that it has there.
 		more, err := f.plain(item)
 		if err != nil {
 			more, err = f.wrapping(item)
@@ -53,15 +55,21 @@ func (f field) into(values *set) func(item string) error {
 
 // plain reads an item with robfig/cron.
 func (f field) plain(item string) (set, error) {
-	// It ignores the comma, without which it would take "TZ=" for a zone, and panic.
+	// The library ignores the comma. Without the comma, it would take an item that starts with "TZ=" for a zone, and panic.
 	parsed, err := cron.NewParser(f.place).Parse("," + item)
 	if err != nil {
 		return 0, err
 	}
-	s := parsed.(*cron.SpecSchedule)
-	return set(map[cron.ParseOption]uint64{
-		cron.Second: s.Second, cron.Minute: s.Minute, cron.Hour: s.Hour, cron.Dom: s.Dom, cron.Month: s.Month, cron.Dow: s.Dow,
-	}[f.place]), nil
+	schedule := parsed.(*cron.SpecSchedule)
+	byPlace := map[cron.ParseOption]uint64{
+		cron.Second: schedule.Second,
+		cron.Minute: schedule.Minute,
+		cron.Hour:   schedule.Hour,
+		cron.Dom:    schedule.Dom,
+		cron.Month:  schedule.Month,
+		cron.Dow:    schedule.Dow,
+	}
+	return set(byPlace[f.place]), nil
 }
 
 // wrapping reads an item that goes past the field's last value, or says what is wrong with it.
@@ -70,10 +78,12 @@ func (f field) wrapping(item string) (set, error) {
 	step := 1
 	if stepped {
 		var err error
-		if step, err = strconv.Atoi(stepText); err != nil || step < 1 {
+		step, err = strconv.Atoi(stepText)
+		if err != nil || step < 1 {
 			return 0, fmt.Errorf("the step in %q is not a positive number", item)
 		}
 	}
+
 	fromText, toText, ranged := strings.Cut(span, "-")
 	if ranged && (fromText == "" || toText == "") {
 		return 0, fmt.Errorf("the range %q needs a value at each end", item)
@@ -84,26 +94,31 @@ func (f field) wrapping(item string) (set, error) {
 	}
 	to := from
 	if ranged {
-		if to, err = f.value(toText); err != nil {
+		to, err = f.value(toText)
+		if err != nil {
 			return 0, err
 		}
 	} else if stepped {
 		to = f.last
 	}
+
+	// A range that ends before it starts, such as fri-mon, goes round.
 	size := f.last - f.first + 1
 	if to < from {
 		to += size
 	}
 	var values set
 	for i := range (to-from)/step + 1 {
-		values |= 1 << (f.first + (from-f.first+i*step)%size)
+		value := f.first + (from-f.first+i*step)%size
+		values |= 1 << value
 	}
 	return values, nil
 }
 
 // value reads one number or name.
 func (f field) value(word string) (int, error) {
-	switch n, err := strconv.Atoi(word); {
+	n, err := strconv.Atoi(word)
+	switch {
 	case err == nil && n < f.first:
 		return 0, fmt.Errorf("%d is below the minimum (%d)", n, f.first)
 	case err == nil && n > f.maximum:
@@ -111,7 +126,10 @@ func (f field) value(word string) (int, error) {
 	case err == nil:
 		return n, nil
 	}
-	if values, err := f.plain(word); err == nil && values != 0 && !strings.ContainsAny(word, "*?-/") {
+
+	// robfig/cron knows the names of months and days. A name gives a set of one value.
+	values, err := f.plain(word)
+	if err == nil && values != 0 && !strings.ContainsAny(word, "*?-/") {
 		return bits.TrailingZeros64(uint64(values)), nil
 	}
 	if f == monthField || f == weekdayField {

@@ -20,8 +20,8 @@ var descriptors = map[string]string{
 	"@annually": "0 0 1 1 *",
 }
 
-// A line is the fields of a spec, as they were written.
-type line struct {
+// fieldTexts are the fields of a spec, as they were written.
+type fieldTexts struct {
 	second, minute, hour, day, month, weekday string
 	// hasSeconds is set if the spec has six fields.
 	hasSeconds bool
@@ -56,6 +56,7 @@ func zoneNamedBy(word string) (name string, ok bool) {
 	return name, ok && (key == "CRON_TZ" || key == "TZ")
 }
 
+// parse reads the words of a spec. It accepts an ambiguous spec, and records the ambiguity in it.
 func parse(words []string, zone *time.Location) (Spec, error) {
 	switch {
 	case len(words) == 0:
@@ -63,33 +64,44 @@ func parse(words []string, zone *time.Location) (Spec, error) {
 	case len(strings.Join(words, " ")) > maxLength:
 		return Spec{}, fmt.Errorf("it is longer than %d bytes", maxLength)
 	}
+
 	if name, ok := zoneNamedBy(words[0]); ok {
-		if words = words[1:]; len(words) == 0 {
+		words = words[1:]
+		if len(words) == 0 {
 			return Spec{}, errors.New("it has a zone and nothing else")
 		}
-		var err error
-		if zone, err = time.LoadLocation(name); err != nil {
+		named, err := time.LoadLocation(name)
+		if err != nil {
 			return Spec{}, fmt.Errorf("bad zone %q: %w", name, err)
 		}
+		zone = named
 	}
+
 	if words[0] == "@every" {
 		period, err := parsePeriod(strings.Join(words[1:], " "))
 		return Spec{zone: zone, every: period}, err
 	}
-	written, err := parseLine(words)
+	return parseCalendarSpec(words, zone)
+}
+
+// parseCalendarSpec reads a spec that has fields, or a descriptor that stands for fields.
+func parseCalendarSpec(words []string, zone *time.Location) (Spec, error) {
+	fields, err := splitFields(words)
 	if err != nil {
 		return Spec{}, err
 	}
-	readings, err := written.calendar()
+	readings, err := fields.calendar()
 	if err != nil {
 		return Spec{}, err
 	}
-	spec := Spec{zone: zone, ticks: series{calendar: readings, realTime: readings.hours == hourField.all()}}
+
+	everyHour := readings.hours == hourField.all()
+	spec := Spec{zone: zone, ticks: series{calendar: readings, realTime: everyHour}}
 	if spec.Next(time.Now()).IsZero() {
 		return Spec{}, errors.New("it never fires")
 	}
-	spec.starts = written.asDaemon(readings)
-	spec.ambiguity = cmp.Or(written.checkQuartz(), written.checkDays(readings, spec.starts.calendar))
+	spec.daemonStarts = fields.asDaemon(readings)
+	spec.ambiguity = cmp.Or(fields.checkQuartz(), fields.checkDays(readings, spec.daemonStarts.calendar))
 	return spec, nil
 }
 
@@ -104,53 +116,72 @@ func parsePeriod(text string) (time.Duration, error) {
 	return period, nil
 }
 
-func parseLine(words []string) (line, error) {
-	switch fields, known := descriptors[words[0]]; {
+// splitFields gives each word its field, after expanding a descriptor such as @daily.
+func splitFields(words []string) (fieldTexts, error) {
+	expansion, isDescriptor := descriptors[words[0]]
+	switch {
 	case words[0] == "@reboot":
-		return line{}, errors.New("the descriptor @reboot is not a schedule: each host starts at its own time, so there is no tick to share")
-	case known && len(words) > 1:
-		return line{}, fmt.Errorf("nothing may follow %s", words[0])
-	case known:
-		words = strings.Fields(fields)
+		return fieldTexts{}, errors.New("the descriptor @reboot is not a schedule: " +
+			"each host starts at its own time, so there is no tick to share")
+	case isDescriptor && len(words) > 1:
+		return fieldTexts{}, fmt.Errorf("nothing may follow %s", words[0])
+	case isDescriptor:
+		words = strings.Fields(expansion)
 	case strings.HasPrefix(words[0], "@"):
-		return line{}, fmt.Errorf("unknown descriptor %q: use @hourly, @daily, @weekly, @monthly, @yearly or @every", words[0])
+		return fieldTexts{}, fmt.Errorf("unknown descriptor %q: use @hourly, @daily, @weekly, @monthly, @yearly or @every", words[0])
 	}
-	switch len(words) {
-	case 5:
-		return line{"0", words[0], words[1], words[2], words[3], words[4], false}, nil
-	case 6:
-		return line{words[0], words[1], words[2], words[3], words[4], words[5], true}, nil
+
+	if len(words) != 5 && len(words) != 6 {
+		return fieldTexts{}, fmt.Errorf("expected 5 to 6 fields ([second] minute hour day month weekday), found %d", len(words))
 	}
-	return line{}, fmt.Errorf("expected 5 to 6 fields ([second] minute hour day month weekday), found %d", len(words))
+	hasSeconds := len(words) == 6
+	if !hasSeconds {
+		words = append([]string{"0"}, words...)
+	}
+	return fieldTexts{
+		second:     words[0],
+		minute:     words[1],
+		hour:       words[2],
+		day:        words[3],
+		month:      words[4],
+		weekday:    words[5],
+		hasSeconds: hasSeconds,
+	}, nil
 }
 
-func (l line) calendar() (calendar, error) {
+// calendar parses each field, which is a list of items with commas between.
+func (t fieldTexts) calendar() (calendar, error) {
 	var c calendar
-	for _, part := range []struct {
+	parts := []struct {
 		field
 		text string
 		add  func(item string) error
 	}{
-		{secondField, l.second, secondField.into(&c.seconds)},
-		{minuteField, l.minute, minuteField.into(&c.minutes)},
-		{hourField, l.hour, hourField.into(&c.hours)},
-		{dayField, l.day, c.addDay},
-		{monthField, l.month, monthField.into(&c.months)},
-		{weekdayField, l.weekday, c.addWeekday},
-	} {
+		{secondField, t.second, secondField.into(&c.seconds)},
+		{minuteField, t.minute, minuteField.into(&c.minutes)},
+		{hourField, t.hour, hourField.into(&c.hours)},
+		{dayField, t.day, c.addDay},
+		{monthField, t.month, monthField.into(&c.months)},
+		{weekdayField, t.weekday, c.addWeekday},
+	}
+	for _, part := range parts {
 		for item := range strings.SplitSeq(part.text, ",") {
 			if err := part.add(item); err != nil {
 				return calendar{}, fmt.Errorf("%s: %w", part.name, err)
 			}
 		}
 	}
+
+	// If either kind of day is a wildcard, only the other kind restricts the days.
 	c.bothDays = (c.days|c.weekdays)&star != 0
-	c.hours &^= star
+	c.hours &^= star // so that the hours can be compared with hourField.all
 	return c, nil
 }
 
+// addDay adds an item of the day of the month, which may be L for the last day.
 func (c *calendar) addDay(item string) error {
-	switch upper := strings.ToUpper(item); {
+	upper := strings.ToUpper(item)
+	switch {
 	case upper == "L":
 		c.lastDay = true
 		return nil
@@ -162,6 +193,7 @@ func (c *calendar) addDay(item string) error {
 	return dayField.into(&c.days)(item)
 }
 
+// addWeekday adds an item of the day of the week, which may count weeks, as in tue#2 and friL.
 func (c *calendar) addWeekday(item string) error {
 	name, nth, counted := strings.Cut(item, "#")
 	var among *set
@@ -173,14 +205,16 @@ func (c *calendar) addWeekday(item string) error {
 	case strings.EqualFold(item, "L"):
 		return errors.New("a day must come before L, as in friL for the last Friday")
 	case strings.HasSuffix(item, "L"), strings.HasSuffix(item, "l"):
-		name, among = item[:len(item)-1], &c.lastWeekdays
+		name = item[:len(item)-1]
+		among = &c.lastWeekdays
 	default:
 		return weekdayField.into(&c.weekdays)(item)
 	}
+
 	weekday, err := weekdayField.value(name)
 	if err != nil {
 		return fmt.Errorf("%q needs a single day: %w", item, err)
 	}
-	*among |= 1 << (weekday % 7)
+	*among |= 1 << (weekday % 7) // 7 is Sunday again
 	return nil
 }

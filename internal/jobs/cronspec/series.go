@@ -14,21 +14,33 @@ type series struct {
 }
 
 // first returns the earliest instant that is later than after, and no later than until.
+//
+// It goes through the stretches of time in which the zone's offset from UTC does not
+// change. Within one of those, instants and readings differ only by that offset.
 func (s series) first(zone *time.Location, after, until time.Time) (instant time.Time, found bool) {
-	from, stop := nextSecond(after), nextSecond(until)
-	// unseen is the earliest reading that the clocks have not reached.
-	// The walk starts early to learn it, since they may have just gone back.
-	var unseen time.Time
-	for start := from.Add(-longestRepeat); start.Before(stop); {
+	from := nextSecond(after)
+	stop := nextSecond(until)
+
+	// unreached is the earliest reading that the clocks have not yet shown. They
+	// may have just gone back, so the search starts early enough to find that out.
+	var unreached time.Time
+	start := from.Add(-longestRepeat)
+	for start.Before(stop) {
 		offset, end := steadyFrom(start.In(zone), stop)
+
+		// By the wall clock, a stretch goes on from the reading at which the last one ended. That takes in
+		// the readings that the clocks jumped over, if the jump is not before from, and leaves out those that they repeat.
 		lowest := later(start, from).Add(offset)
-		if !s.realTime && (!start.Before(from) || unseen.After(lowest)) {
-			lowest = unseen
+		startsInRange := !start.Before(from)
+		if !s.realTime && (startsInRange || unreached.After(lowest)) {
+			lowest = unreached
 		}
 		if reading, ok := s.calendar.first(lowest, end.Add(offset)); ok {
-			return later(reading.Add(-offset), start), true
+			return later(reading.Add(-offset), start), true // a reading that was jumped over comes at the jump
 		}
-		start, unseen = end, later(unseen, end.Add(offset))
+
+		unreached = later(unreached, end.Add(offset))
+		start = end
 	}
 	return time.Time{}, false
 }
