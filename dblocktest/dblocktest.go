@@ -17,75 +17,77 @@ import (
 	"github.com/dblock/dblock/internal/host"
 )
 
-// A database is one file, and the stores on it.
+// A database is one SQLite file, and the stores that are open on it.
 type database struct {
 	url string
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// pools has each store's own pool.
 	pools map[*dblock.Store]*sql.DB
 	// ahead is how far Advance has moved the time.
 	ahead time.Duration
 }
 
-var databases sync.Map // *dblock.Store to *database
+// databases maps each *dblock.Store that this package has opened to its *database.
+var databases sync.Map
 
 // New returns a store on a new, empty database. Its warnings go to the test's log.
 func New(t testing.TB, opts ...dblock.Option) *dblock.Store {
 	t.Helper()
-	return open(t, &database{url: "sqlite:" + filepath.Join(t.TempDir(), "dblock.db"), pools: map[*dblock.Store]*sql.DB{}}, opts)
+	db := &database{
+		url:   "sqlite:" + filepath.Join(t.TempDir(), "dblock.db"),
+		pools: map[*dblock.Store]*sql.DB{},
+	}
+	return db.openStore(t, opts)
 }
 
 // Peer returns another store, with a pool of its own, on the same database as
 // store. It plays another process, so it inherits no options.
 func Peer(t testing.TB, store *dblock.Store, opts ...dblock.Option) *dblock.Store {
 	t.Helper()
-	return open(t, find(t, store), opts)
+	return databaseOf(t, store).openStore(t, opts)
 }
 
 // DB returns a store's pool, for the application's own tables and guarded transactions.
 func DB(t testing.TB, store *dblock.Store) *sql.DB {
 	t.Helper()
-	d := find(t, store)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.pools[store]
+	db := databaseOf(t, store)
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return db.pools[store]
 }
 
-func find(t testing.TB, store *dblock.Store) *database {
+func databaseOf(t testing.TB, store *dblock.Store) *database {
 	t.Helper()
-	d, ok := databases.Load(store)
+	db, ok := databases.Load(store)
 	if !ok {
 		t.Fatal("dblocktest: the store did not come from dblocktest.New or dblocktest.Peer")
 	}
-	return d.(*database)
+	return db.(*database)
 }
 
-func open(t testing.TB, d *database, opts []dblock.Option) *dblock.Store {
+// openStore opens a pool and a store. When the test ends, the store is closed, and then the pool.
+func (db *database) openStore(t testing.TB, opts []dblock.Option) *dblock.Store {
 	t.Helper()
-	db, err := connect.Open(context.Background(), d.url)
+	pool, err := connect.Open(context.Background(), db.url)
 	if err != nil {
 		t.Fatalf("dblocktest: %v", err)
 	}
 	log := &testLog{t: t}
 	t.Cleanup(func() {
 		log.close()
-		_ = db.Close()
+		_ = pool.Close()
 	})
-	store, err := dblock.New(context.Background(), db,
-		append([]dblock.Option{dblock.WithLogger(slog.New(slog.NewTextHandler(log, nil)))}, opts...)...)
+
+	// The caller's options come last, so that they can replace the logger.
+	logToTest := dblock.WithLogger(slog.New(slog.NewTextHandler(log, nil)))
+	store, err := dblock.New(context.Background(), pool, append([]dblock.Option{logToTest}, opts...)...)
 	if err != nil {
 		t.Fatalf("dblocktest: %v", err)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	host.Of(store).Advance(d.ahead)
-	d.pools[store] = db
-	databases.Store(store, d)
+	db.add(store, pool)
 	t.Cleanup(func() {
-		d.mu.Lock()
-		delete(d.pools, store)
-		d.mu.Unlock()
-		databases.Delete(store)
+		db.remove(store)
 		if err := store.Close(); err != nil {
 			t.Errorf("dblocktest: %v", err)
 		}
@@ -93,23 +95,18 @@ func open(t testing.TB, d *database, opts []dblock.Option) *dblock.Store {
 	return store
 }
 
-// A testLog drops what comes after its test, which the testing package would panic at.
-type testLog struct {
-	mu sync.Mutex
-	t  testing.TB
+// add registers a new store, and moves its time to where that of its peers is.
+func (db *database) add(store *dblock.Store, pool *sql.DB) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	host.Of(store).Advance(db.ahead)
+	db.pools[store] = pool
+	databases.Store(store, db)
 }
 
-func (l *testLog) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.t == nil {
-		return len(line), nil
-	}
-	return l.t.Output().Write(line)
-}
-
-func (l *testLog) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.t = nil
+func (db *database) remove(store *dblock.Store) {
+	db.mu.Lock()
+	delete(db.pools, store)
+	db.mu.Unlock()
+	databases.Delete(store)
 }

@@ -22,33 +22,37 @@ import (
 // whole of a SQLite file, Lose does not wait for it, and they can once it has ended.
 func Lose(t testing.TB, store *dblock.Store, lock *dblock.Lock) {
 	t.Helper()
-	d := find(t, store)
+	db := databaseOf(t, store)
 	if lock.Context().Err() != nil {
 		t.Fatalf("dblocktest: losing %q: it is not held: %v", lock.Name(), context.Cause(lock.Context()))
 	}
 	host.Of(store).Lose(lock)
-	blocked, freed := d.inTransaction(), make(chan struct{})
+
+	// The row is freed in the background, since that write may have to wait for the caller's own transaction.
+	blocked := db.hasOpenWriter()
+	freed := make(chan struct{})
 	go func() {
 		defer close(freed)
-		// The holder may have released it by now.
+		// ErrNotFound means that the holder has released the lock by now.
 		err := store.ForceRelease(t.Context(), lock.Name(), lock.Fence())
 		if err != nil && !errors.Is(err, dblock.ErrNotFound) && !blocked {
 			t.Errorf("dblocktest: losing %q: %v", lock.Name(), err)
 		}
 	}()
-	if t.Cleanup(func() { <-freed }); !blocked {
+	t.Cleanup(func() { <-freed })
+	if !blocked {
 		<-freed
 	}
 }
 
-// inTransaction reports whether somebody has the file for longer than dblock's own writes take.
-func (d *database) inTransaction() bool {
-	db, err := connect.Open(context.Background(), d.url+"?_pragma=busy_timeout(200)")
+// hasOpenWriter reports whether somebody has the file locked for longer than dblock's own writes take.
+func (db *database) hasOpenWriter() bool {
+	probe, err := connect.Open(context.Background(), db.url+"?_pragma=busy_timeout(200)")
 	if err != nil {
 		return false
 	}
-	defer func() { _ = db.Close() }()
-	_, err = db.ExecContext(context.Background(), `BEGIN IMMEDIATE; ROLLBACK`)
+	defer func() { _ = probe.Close() }()
+	_, err = probe.ExecContext(context.Background(), `BEGIN IMMEDIATE; ROLLBACK`)
 	return err != nil
 }
 
@@ -65,31 +69,39 @@ func Advance(t testing.TB, store *dblock.Store, d time.Duration) {
 	if d < 0 {
 		t.Fatalf("dblocktest: time cannot go back by %v", -d)
 	}
-	db := find(t, store)
+
+	db := databaseOf(t, store)
 	db.settle()
+
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	db.ahead += d
-	tables := map[sqldb.Prefix]*dblock.Store{}
+
+	// Each store has its own time to move, but stores with one prefix share their rows, which must age only once.
+	onePerPrefix := map[sqldb.Prefix]*dblock.Store{}
 	for peer := range db.pools {
 		host.Of(peer).Advance(d)
-		tables[host.Of(peer).DB().Prefix] = peer
+		onePerPrefix[host.Of(peer).DB().Prefix] = peer
 	}
-	for _, peer := range tables {
+	for _, peer := range onePerPrefix {
 		if err := host.Of(peer).AgeLocks(context.Background(), d); err != nil {
 			t.Fatalf("dblocktest: advancing the time: %v", err)
 		}
 	}
 }
 
-func (d *database) settle() {
-	d.mu.Lock()
-	stores := slices.Collect(maps.Keys(d.pools))
-	d.mu.Unlock()
+// settle gives the stores' work up to a second to finish, so that the time does not move in the middle of it.
+func (db *database) settle() {
+	db.mu.Lock()
+	stores := slices.Collect(maps.Keys(db.pools))
+	db.mu.Unlock()
+
+	// Work that has only just been committed is found now, and a goroutine that has only just been started makes its call.
 	for _, store := range stores {
-		host.Of(store).Pacer().Wakeups.Broadcast() // work that has only just been committed is found now
+		host.Of(store).Pacer().Wakeups.Broadcast()
 	}
-	time.Sleep(10 * time.Millisecond) // for a goroutine that has only just been started to make its call
+	time.Sleep(10 * time.Millisecond)
+
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	for _, store := range stores {

@@ -2,7 +2,7 @@
 //
 // dblock.New does that by itself. This package is for teams whose application
 // may not run DDL: they call [Apply] from a deploy step, or put [SQL] into
-// their own migration tool. Each opt-in package has a [Line] of its own.
+// their own migration tool. Each opt-in package has a migration set of its own, a [Line].
 package migrations
 
 import (
@@ -24,39 +24,43 @@ import (
 //go:embed */*.sql */*/*.sql
 var files embed.FS
 
-// A Line is the migrations of one opt-in package, whose Open applies them by itself if it may.
+// A Line is the migration set of one opt-in package. That package's Open applies it by itself, if it may.
 type Line migrate.Handle
 
-// The lines. Each is in the folder of its package's name.
+// The migration sets of the opt-in packages. Each is in the folder of its package's name.
 var (
-	Outbox  = line("outbox")
-	Barrier = line("barrier")
-	Webhook = line("webhook")
-	Saga    = line("saga")
-	XA      = line("xa")
+	Outbox  = inFolder("outbox")
+	Barrier = inFolder("barrier")
+	Webhook = inFolder("webhook")
+	Saga    = inFolder("saga")
+	XA      = inFolder("xa")
 )
 
+// core is the migration set of the store's own tables.
 var core = Line(migrate.Hide(migrate.Line{Files: files}))
 
-func line(name string) Line {
+func inFolder(name string) Line {
 	folder, _ := fs.Sub(files, name) // the path is valid
 	return Line(migrate.Hide(migrate.Line{Name: name, Files: folder}))
 }
 
-// String returns the name of the line's package.
-func (l Line) String() string { return migrate.Handle(l).Line().Name }
+// set unwraps the migration set. In the zero Line it has no files.
+func (l Line) set() migrate.Line { return migrate.Handle(l).Line() }
+
+// String returns the name of the migration set's package.
+func (l Line) String() string { return l.set().Name }
 
 // SQL returns a script that brings a database to the current schema, with table
 // names that start with prefix ("" means "dblock_"). It is safe to run again.
 func SQL(d dialect.Dialect, prefix string) (string, error) { return core.SQL(d, prefix) }
 
-// SQL is [SQL] for the line's tables alone.
+// SQL is [SQL] for this migration set's tables alone.
 func (l Line) SQL(d dialect.Dialect, prefix string) (string, error) {
-	e, p, err := l.target(d, prefix)
+	engine, parsed, err := l.parseArgs(d, prefix)
 	if err != nil {
 		return "", err
 	}
-	return migrate.Handle(l).Line().Script(e, p)
+	return l.set().Script(engine, parsed)
 }
 
 // Apply brings db to the current schema, with table names that start with
@@ -70,26 +74,27 @@ func Apply(ctx context.Context, db *sql.DB, d dialect.Dialect, prefix string) er
 	return core.Apply(ctx, db, d, prefix)
 }
 
-// Apply is [Apply] for the line's tables alone.
+// Apply is [Apply] for this migration set's tables alone.
 func (l Line) Apply(ctx context.Context, db *sql.DB, d dialect.Dialect, prefix string) error {
 	if db == nil {
 		return errs.Invalid("the *sql.DB is nil")
 	}
-	e, p, err := l.target(d, prefix)
+	engine, parsed, err := l.parseArgs(d, prefix)
 	if err != nil {
 		return err
 	}
-	return migrate.Handle(l).Line().Apply(ctx, db, e, p)
+	return l.set().Apply(ctx, db, engine, parsed)
 }
 
-func (l Line) target(d dialect.Dialect, prefix string) (sqldb.Engine, sqldb.Prefix, error) {
-	if migrate.Handle(l).Line().Files == nil {
+// parseArgs checks the arguments that SQL and Apply share, and returns them in their internal forms.
+func (l Line) parseArgs(d dialect.Dialect, prefix string) (sqldb.Engine, sqldb.Prefix, error) {
+	if l.set().Files == nil {
 		return nil, sqldb.Prefix{}, errs.Invalid("no line given")
 	}
-	e := storage.Handle(d).Engine()
-	if e == nil {
+	engine := storage.Handle(d).Engine()
+	if engine == nil {
 		return nil, sqldb.Prefix{}, errs.Invalid("no dialect given")
 	}
-	p, err := sqldb.ParsePrefix(cmp.Or(prefix, sqldb.DefaultPrefix))
-	return e, p, err
+	parsed, err := sqldb.ParsePrefix(cmp.Or(prefix, sqldb.DefaultPrefix))
+	return engine, parsed, err
 }
