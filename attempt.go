@@ -22,15 +22,26 @@ type Attempt struct {
 	inner *jobs.Attempt
 }
 
-// callJob gives fn an entry of its own into the job's lock. If fn could free
-// the lock before its end was recorded, a standby would take it for dead.
-func callJob(ctx context.Context, fn jobFunc, a *jobs.Attempt) ([]byte, error) {
-	l := a.Lock.(jobLock).Lock
-	if own := l.enter(ctx, true); own != nil {
-		defer own.leave()
-		l, ctx = own, bind(ctx, own)
+// callJob calls a job's function with a handle of its own on the job's lock. If the function could free the
+// lock before the attempt's end was recorded, a waiting process would take the runner for dead.
+func callJob(ctx context.Context, fn jobFunc, attempt *jobs.Attempt) ([]byte, error) {
+	lock := attempt.Lock.(jobLock).Lock
+	own := lock.grant.addHandle(ctx, duringCallback)
+	if own != nil { // otherwise the lock has already ended
+		defer own.grant.removeHandle(own)
+		lock = own
+		ctx = newLockContext(ctx, own)
 	}
-	return fn(ctx, &Attempt{Job: a.Row.Job.Text, Run: a.Row.Run, Number: a.Row.Attempts, Scheduled: a.Row.Scheduled.UTC(), Lock: l, inner: a})
+
+	row := attempt.Row
+	return fn(ctx, &Attempt{
+		Job:       row.Job.Text,
+		Run:       row.Run,
+		Number:    row.Attempts,
+		Scheduled: row.Scheduled.UTC(),
+		Lock:      lock,
+		inner:     attempt,
+	})
 }
 
 // Complete guards tx and records the run's success in it, with a result of up

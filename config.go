@@ -40,11 +40,15 @@ type storeOption func(*config) error
 
 func (o storeOption) store(c *config) error { return o(c) }
 
+// configure applies the options of New to the defaults.
 func configure(opts []Option) (config, error) {
-	host, _ := os.Hostname() // the owner is only a label
+	hostname, _ := os.Hostname() // the owner is only a label
 	c := config{
-		owner: fmt.Sprintf("%s:%d", check.Clip(host, 200), os.Getpid()), prefix: sqldb.DefaultPrefix,
-		ttl: 30 * time.Second, reapInterval: time.Minute, logger: slog.Default(),
+		owner:        fmt.Sprintf("%s:%d", check.Clip(hostname, 200), os.Getpid()),
+		prefix:       sqldb.DefaultPrefix,
+		ttl:          30 * time.Second,
+		reapInterval: time.Minute,
+		logger:       slog.Default(),
 	}
 	err := check.Options(opts, &c, Option.store)
 	return c, err
@@ -53,7 +57,8 @@ func configure(opts []Option) (config, error) {
 // WithDialect says what the database is, so that [New] need not ask it.
 func WithDialect(d dialect.Dialect) Option {
 	return storeOption(func(c *config) error {
-		if c.dialect = d; d == (dialect.Dialect{}) {
+		c.dialect = d
+		if d == (dialect.Dialect{}) {
 			return errs.Invalid("WithDialect needs dialect.SQLite, dialect.Postgres or dialect.MySQL")
 		}
 		return nil
@@ -120,11 +125,12 @@ func WithDefaultTTL(d time.Duration) Option {
 	})
 }
 
-// WithReapInterval sets about how long the reaper rests between passes. The
-// default is a minute, and 0 turns it off. Stores that share tables take turns. See [Store.Reap].
+// WithReapInterval sets about how long the reaper waits between passes. The
+// default is a minute, and 0 turns it off. Stores that share tables share the work. See [Store.Reap].
 func WithReapInterval(d time.Duration) Option {
 	return storeOption(func(c *config) error {
-		if c.reapInterval = d; d == 0 {
+		c.reapInterval = d
+		if d == 0 {
 			return nil
 		}
 		return check.Positive("the reap interval", d)
@@ -134,7 +140,8 @@ func WithReapInterval(d time.Duration) Option {
 // WithLogger sets where warnings go. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
 	return storeOption(func(c *config) error {
-		if c.logger = logger; logger == nil {
+		c.logger = logger
+		if logger == nil {
 			return errs.Invalid("the logger is nil: use slog.New(slog.DiscardHandler) for silence")
 		}
 		return nil

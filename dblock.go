@@ -30,6 +30,7 @@ import (
 	"github.com/dblock/dblock/internal/host"
 	"github.com/dblock/dblock/internal/jobs"
 	"github.com/dblock/dblock/internal/lease"
+	"github.com/dblock/dblock/internal/loop"
 	"github.com/dblock/dblock/internal/reap"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
@@ -39,32 +40,39 @@ import (
 // and a process needs only one.
 type Store struct {
 	config
-	seam
+	hostHandle
+
 	db        *sqldb.DB
 	tables    storage.Tables
 	claims    *lease.Client
-	events    events
+	runs      jobs.RunStore
 	schedules *jobs.ScheduleStore
 	gates     jobs.Gates
 	reaper    *reap.Reaper
-	// attached has what opt-in packages keep for this store.
+	events    eventSender
+	// attached has what opt-in packages keep for this store. See host.Host.Attach.
 	attached sync.Map
-	// See loop.Pacer for these.
+
+	// See loop.Pacer for these two.
 	wakeups  async.Broadcaster
 	underway async.Tasks
 
-	// stopping ends at Shutdown or Close, and closed at Close.
-	stopping, closed context.Context
-	stop, markClosed context.CancelCauseFunc
-	closeOnce        sync.Once
+	// A store stops in two stages. The context stopping ends when Shutdown or Close begins,
+	// and no new work starts from then on. The context closed ends when Close begins, and so does all work.
+	stopping, closed         context.Context
+	markStopping, markClosed context.CancelCauseFunc
+	closeOnce                sync.Once
 
-	// calls counts work that ends by itself once the store is stopping: Close
-	// waits for it. holds counts locks, callbacks and workers: Shutdown
-	// waits for those, and Close only for a moment.
-	calls, holds async.Tasks
+	// ownWork counts dblock's own work, which ends by itself once the store is stopping. Close waits for it.
+	ownWork async.Tasks
+	// userWork counts locks, callbacks and workers, which only the user's code can end.
+	// Shutdown waits for those, and Close does so only for a moment.
+	userWork async.Tasks
 
-	mu       sync.Mutex
-	holdings map[*holding]struct{}
+	// mu guards grants, and is held while the store moves to another stage.
+	mu sync.Mutex
+	// grants has the locks that Close must end.
+	grants map[*grant]struct{}
 }
 
 // New returns a store on db, which it borrows and never closes. It asks the
@@ -82,11 +90,12 @@ func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{config: cfg, holdings: map[*holding]struct{}{}}
+
+	s := &Store{config: cfg, grants: map[*grant]struct{}{}}
 	if err := s.connect(ctx, db, prefix); err != nil {
 		return nil, errs.Wrap(err, "opening the database")
 	}
-	level, err := s.migrateOwn(ctx)
+	level, err := s.migrateOwnTables(ctx)
 	if err == nil {
 		err = s.applyReservation(ctx)
 	}
@@ -94,18 +103,9 @@ func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 		s.db.Close()
 		return nil, err
 	}
-	s.logWarnings()
 
-	s.seam = host.Lend[lentHost](storeRuntime{s})
-	s.claims, s.schedules = lease.New(s.db, s.tables.Claims), s.newScheduleStore()
-	s.reaper = &reap.Reaper{DB: s.db, Tables: s.tables, Level: s.ownLevel}
-	s.reaper.Found(level)
-	s.events.start(s.logger, s.observers)
-	s.stopping, s.stop = context.WithCancelCause(context.Background())
-	s.closed, s.markClosed = context.WithCancelCause(context.Background())
-	if s.reapInterval > 0 {
-		s.calls.Go(s.reapForever)
-	}
+	s.logWarnings()
+	s.start(level)
 	return s, nil
 }
 
@@ -113,20 +113,47 @@ func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 func (s *Store) connect(ctx context.Context, pool *sql.DB, prefix sqldb.Prefix) (err error) {
 	engine := storage.Handle(s.dialect).Engine()
 	if engine == nil {
-		if engine, err = sqldb.Detect(ctx, pool); err != nil {
+		engine, err = sqldb.Detect(ctx, pool)
+		if err != nil {
 			return err
 		}
 	}
-	if s.db, err = sqldb.Open(ctx, pool, engine, prefix); err != nil {
-		s.db.Close()
+
+	s.db, err = sqldb.Open(ctx, pool, engine, prefix)
+	if err != nil {
+		s.db.Close() // Open needs this even when it fails
 		return err
 	}
-	for _, d := range []dialect.Dialect{dialect.SQLite, dialect.Postgres, dialect.MySQL} {
-		if h := storage.Handle(d); h.Engine() == engine {
-			s.tables = h.Dialect().Tables(s.db)
+	s.tables = dialectOf(engine).Tables(s.db)
+	return nil
+}
+
+// dialectOf returns the SQL for an engine. Every engine has a dialect.
+func dialectOf(engine sqldb.Engine) storage.Dialect {
+	for _, known := range []dialect.Dialect{dialect.SQLite, dialect.Postgres, dialect.MySQL} {
+		handle := storage.Handle(known)
+		if handle.Engine() == engine {
+			return handle.Dialect()
 		}
 	}
 	return nil
+}
+
+// start sets up the parts of a store whose tables are at the given level, and starts its reaper.
+func (s *Store) start(level int64) {
+	s.hostHandle = host.NewHandle[hostRuntime](storeRuntime{s})
+	s.claims = lease.New(s.db, s.tables.Claims)
+	s.runs = jobs.RunStore{Table: s.tables.Runs, KeepFor: defaultKeepFor, HolderFence: s.holderFence}
+	s.schedules = jobs.NewScheduleStore(s.db, s.tables.Schedules, s.runs, &s.wakeups)
+	s.reaper = &reap.Reaper{DB: s.db, Tables: s.tables, ReadLevel: s.readOwnLevel}
+	s.reaper.SetLevel(level)
+	s.events.start(s.logger, s.observers)
+
+	s.stopping, s.markStopping = context.WithCancelCause(context.Background())
+	s.closed, s.markClosed = context.WithCancelCause(context.Background())
+	if s.reapInterval > 0 {
+		s.ownWork.Go(s.reapUntilStopping)
+	}
 }
 
 func (s *Store) applyReservation(ctx context.Context) error {
@@ -139,26 +166,42 @@ func (s *Store) applyReservation(ctx context.Context) error {
 	return nil
 }
 
+// logWarnings logs what is amiss in the database's set-up. The settings that can lose a commit share one warning.
 func (s *Store) logWarnings() {
 	var unsafe []string
-	for _, w := range s.db.Warnings {
-		if w.Unsafe {
-			unsafe = append(unsafe, w.Finding+" ("+w.Cure+")")
+	for _, warning := range s.db.Warnings {
+		if warning.Unsafe {
+			unsafe = append(unsafe, warning.Finding+" ("+warning.Cure+")")
 		} else {
-			s.logger.Warn("dblock: check the database's set-up", "finding", w.Finding, "cure", w.Cure)
+			s.logger.Warn("dblock: check the database's set-up", "finding", warning.Finding, "cure", warning.Cure)
 		}
 	}
 	if len(unsafe) > 0 {
-		s.logger.Warn("dblock: the database may lose commits, and then a lock can have two holders", "settings", strings.Join(unsafe, "; "))
+		s.logger.Warn("dblock: the database may lose commits, and then a lock can have two holders",
+			"settings", strings.Join(unsafe, "; "))
 	}
 }
 
-// open refuses work on a closed store, and checks the names that the work is for.
-func (s *Store) open(what string, names ...string) error {
+// checkOpen gives ErrClosed if the store is closed.
+func (s *Store) checkOpen() error { return context.Cause(s.closed) }
+
+// checkCall checks the names that a call is for, and then that the store is open. The error calls a name what.
+func (s *Store) checkCall(what string, names ...string) error {
 	for _, name := range names {
 		if err := check.Name(what, name); err != nil {
 			return err
 		}
 	}
-	return context.Cause(s.closed)
+	return s.checkOpen()
+}
+
+// pacer returns what the store's long-running loops need to wait, and to know when to stop.
+func (s *Store) pacer() loop.Pacer {
+	return loop.Pacer{
+		Stopping: s.stopping,
+		Closed:   s.closed,
+		Warn:     s.events.warn,
+		Wakeups:  &s.wakeups,
+		Underway: &s.underway,
+	}
 }

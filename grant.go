@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -13,188 +12,187 @@ import (
 	"github.com/dblock/dblock/internal/lease"
 )
 
-// A holding is one grant. Each entry into it, the first and any reentrant ones, is a Lock.
+// longHoldTTLs is how many TTLs make a hold so long that it is logged.
+const longHoldTTLs = 10
+
+// A grant is one successful acquire. It joins a lease to the Locks that are the user's handles on it: the first, and one
+// for each reentrant request. When the lease ends, so do the handles' contexts. When the last handle is released, so is the lease.
 //
-// Mutexes are taken in this order: the lease's, the holding's, the store's.
-type holding struct {
-	store   *Store
-	lease   *lease.Lease
-	granted time.Time
-	// tracked is set if Shutdown waits for the grant and Close ends it.
+// Mutexes are taken in this order: the lease's, the grant's, the store's.
+type grant struct {
+	store     *Store
+	lease     *lease.Lease
+	grantedAt time.Time
+	// tracked is set if Shutdown waits for the grant, and Close ends it. Only a NoRenew lock outside a callback is not tracked.
 	tracked bool
 
 	mu      sync.Mutex
-	entries []*Lock
-	cause   error
-	maxHold *time.Timer
-	warned  bool // about being held for long
+	handles []*Lock
+	// cause is why the lease ended. It is nil while the lease is live.
+	cause        error
+	maxHoldTimer *time.Timer
+	// warnIfLong is set while a warning is still to be logged if the lock is held for long.
+	warnIfLong bool
 }
 
-// longHold is how many TTLs make a hold unusually long.
-const longHold = 10
-
-// hold turns a grant into a lock, unless cutoff has ended. See Store.cutoff.
-func (s *Store) hold(ctx, cutoff context.Context, grant *lease.Lease, set *settings, callback bool, began time.Time) (*Lock, error) {
-	h := &holding{
-		store: s, lease: grant, granted: time.Now(),
-		tracked: callback || !grant.Terms.Manual, warned: set.leading || set.maxHold > 0,
+// newLock starts a lease that has just been acquired, and returns the
+// first handle on it. It gives ErrClosed if the request's cutoff has passed.
+func (s *Store) newLock(ctx context.Context, acquired *lease.Lease, request lockRequest) (*Lock, error) {
+	g := &grant{
+		store:      s,
+		lease:      acquired,
+		grantedAt:  time.Now(),
+		tracked:    request.scope == duringCallback || !acquired.Terms.Manual,
+		warnIfLong: request.purpose != forLeader && request.maxHold == 0,
 	}
-	l := &Lock{holding: h, callback: callback}
-	h.entries = []*Lock{l}
-	l.ctx = bind(context.WithoutCancel(ctx), l)
+	lock := g.newHandle(ctx, request.scope)
+	g.handles = []*Lock{lock}
 
+	if err := s.register(request.cutoff, g); err != nil {
+		return nil, err
+	}
+	g.emit(EventGranted, g.grantedAt.Sub(request.began), nil)
+	acquired.Start(lease.Hooks{Ended: g.leaseEnded, Renewed: g.leaseRenewed})
+	if request.maxHold > 0 {
+		g.endAfter(request.maxHold)
+	}
+	return lock, nil
+}
+
+// register makes a grant known to Shutdown and Close, or gives ErrClosed if cutoff has ended.
+// A cutoff ends under the same mutex, so every grant is either refused here or seen by Close.
+func (s *Store) register(cutoff context.Context, g *grant) error {
 	s.mu.Lock()
-	tooLate := cutoff.Err() != nil
-	if !tooLate && h.tracked {
-		s.holdings[h] = struct{}{}
-		s.holds.Add()
+	defer s.mu.Unlock()
+	if cutoff.Err() != nil {
+		return ErrClosed
 	}
-	s.mu.Unlock()
-	if tooLate {
-		return nil, ErrClosed
-	}
-	h.emit(EventGranted, h.granted.Sub(began), nil)
-	grant.Start(lease.Hooks{Ended: h.ended, Renewed: h.renewed})
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if limit := set.maxHold; limit > 0 && h.cause == nil {
-		h.maxHold = time.AfterFunc(limit, func() {
-			grant.End(fmt.Errorf("%w: it reached its MaxHold of %v: %w", ErrLost, limit, context.DeadlineExceeded))
-		})
-	}
-	return l, nil
-}
-
-func (h *holding) emit(kind EventKind, d time.Duration, err error) {
-	h.store.events.emit(Event{Kind: kind, Name: label(h.lease.Ref.Name), Fence: h.lease.Fence, Duration: d, Err: err})
-}
-
-func (h *holding) warn(message string, args ...any) {
-	h.store.events.warn(message, append([]any{"name", label(h.lease.Ref.Name), "fence", h.lease.Fence}, args...)...)
-}
-
-// enter adds an entry. It returns nil if the grant has ended.
-func (h *holding) enter(ctx context.Context, callback bool) *Lock {
-	l := &Lock{holding: h, callback: callback}
-	l.ctx = bind(context.WithoutCancel(ctx), l)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.cause != nil || len(h.entries) == 0 {
-		return nil
-	}
-	h.entries = append(h.entries, l)
-	return l
-}
-
-// attach has cancel called when this entry ends.
-func (l *Lock) attach(cancel context.CancelCauseFunc) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch {
-	case l.cause != nil:
-		cancel(l.cause)
-	case l.released:
-		cancel(context.Canceled)
-	default:
-		l.cancels = append(l.cancels, cancel)
-	}
-}
-
-func (l *Lock) cancel(cause error) {
-	for _, cancel := range l.cancels {
-		cancel(cause)
-	}
-	l.cancels = nil
-}
-
-// leave ends this entry. It reports whether it had not left before, and whether no other remains.
-func (l *Lock) leave() (first, last bool) {
-	cause := cmp.Or(l.lease.Err(), context.Canceled) // a loss that is due comes first
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.released {
-		return false, false
-	}
-	l.released = true
-	l.cancel(cause)
-	l.entries = slices.DeleteFunc(l.entries, func(e *Lock) bool { return e == l })
-	return true, len(l.entries) == 0
-}
-
-func (h *holding) ended(cause error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.cause = cause
-	for _, l := range h.entries {
-		l.cancel(cause)
-	}
-	if h.maxHold != nil {
-		h.maxHold.Stop()
-	}
-	if errors.Is(cause, ErrLost) {
-		h.emit(EventLost, time.Since(h.granted), cause)
-		// A NoRenew lock that runs out has done as it was told.
-		if !h.lease.Terms.Manual {
-			h.warn("dblock: lock lost", "error", cause)
-		}
-	} else {
-		h.emit(EventReleased, time.Since(h.granted), nil)
-	}
-	if s := h.store; h.tracked {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.holdings, h)
-		s.holds.Done()
-	}
-}
-
-func (h *holding) renewed(err error, failures int) {
-	held := time.Since(h.granted)
-	if err != nil {
-		h.emit(EventRenewalFailed, held, err)
-	}
-	if failures == 1 {
-		h.warn("dblock: renewal failed, and will be tried again", "error", err)
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !h.warned && held > longHold*h.lease.Terms.TTL {
-		h.warned = true
-		h.warn("dblock: lock held unusually long", "held", held.Round(time.Millisecond))
-	}
-}
-
-// releaseAll ends every grant, and releases the entries that no callback owns.
-func (s *Store) releaseAll() error {
-	s.mu.Lock()
-	holdings := slices.Collect(maps.Keys(s.holdings))
-	s.mu.Unlock()
-	var locks []*Lock
-	for _, h := range holdings {
-		h.lease.End(ErrClosed)
-		h.mu.Lock()
-		for _, l := range h.entries {
-			if !l.callback {
-				locks = append(locks, l)
-			}
-		}
-		h.mu.Unlock()
-	}
-	failures := releaseTogether(locks, true)
-	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil && !errors.Is(err, ErrLost) }); i >= 0 {
-		return failures[i]
+	if g.tracked {
+		s.grants[g] = struct{}{}
+		s.userWork.Add()
 	}
 	return nil
 }
 
-// releaseTogether releases at once, so that the releases share statements and one time limit.
-func releaseTogether(locks []*Lock, used bool) []error {
-	failures := make([]error, len(locks))
-	var wg sync.WaitGroup
-	for i, l := range locks {
-		wg.Go(func() { failures[i] = l.release(used) })
+func (s *Store) deregister(g *grant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.grants, g)
+	s.userWork.Done()
+}
+
+// endAfter ends the lease when it reaches its MaxHold.
+func (g *grant) endAfter(maxHold time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.cause != nil {
+		return
 	}
-	wg.Wait()
-	return failures
+	g.maxHoldTimer = time.AfterFunc(maxHold, func() {
+		g.lease.End(fmt.Errorf("%w: it reached its MaxHold of %v: %w", ErrLost, maxHold, context.DeadlineExceeded))
+	})
+}
+
+// newHandle returns a Lock whose context has the values of ctx, but does not end with ctx.
+func (g *grant) newHandle(ctx context.Context, scope lockScope) *Lock {
+	lock := &Lock{grant: g, scope: scope}
+	lock.ctx = newLockContext(context.WithoutCancel(ctx), lock)
+	return lock
+}
+
+// addHandle returns a further handle on the grant, or nil if the grant has ended or is being released.
+func (g *grant) addHandle(ctx context.Context, scope lockScope) *Lock {
+	lock := g.newHandle(ctx, scope)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.cause != nil || len(g.handles) == 0 {
+		return nil
+	}
+	g.handles = append(g.handles, lock)
+	return lock
+}
+
+// removeHandle ends a handle's contexts, and returns how many handles remain. It reports false if the handle was removed before.
+func (g *grant) removeHandle(lock *Lock) (remaining int, removed bool) {
+	// If the lease's deadline has passed, the contexts must end with that loss, and not as if by a release.
+	cause := cmp.Or(g.lease.Err(), context.Canceled)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if lock.released {
+		return len(g.handles), false
+	}
+	lock.released = true
+	lock.endContexts(cause)
+	g.handles = slices.DeleteFunc(g.handles, func(other *Lock) bool { return other == lock })
+	return len(g.handles), true
+}
+
+// handlesOutsideCallbacks returns the handles that no callback will release.
+func (g *grant) handlesOutsideCallbacks() []*Lock {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(g.handles), func(lock *Lock) bool { return lock.scope == duringCallback })
+}
+
+// leaseEnded is the lease's Ended hook. It is how a holder learns of a loss: every context that depends on the lease ends here.
+func (g *grant) leaseEnded(cause error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.cause = cause
+	for _, lock := range g.handles {
+		lock.endContexts(cause)
+	}
+	if g.maxHoldTimer != nil {
+		g.maxHoldTimer.Stop()
+	}
+
+	if errors.Is(cause, ErrLost) {
+		g.emit(EventLost, time.Since(g.grantedAt), cause)
+		// A NoRenew lock that runs out has done as it was told.
+		if !g.lease.Terms.Manual {
+			g.warn("dblock: lock lost", "error", cause)
+		}
+	} else {
+		g.emit(EventReleased, time.Since(g.grantedAt), nil)
+	}
+
+	if g.tracked {
+		g.store.deregister(g)
+	}
+}
+
+// leaseRenewed is the lease's Renewed hook. It only reports.
+func (g *grant) leaseRenewed(err error, failures int) {
+	heldFor := time.Since(g.grantedAt)
+	if err != nil {
+		g.emit(EventRenewalFailed, heldFor, err)
+	}
+	if failures == 1 { // one warning is enough for an outage
+		g.warn("dblock: renewal failed, and will be tried again", "error", err)
+	}
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.warnIfLong && heldFor > longHoldTTLs*g.lease.Terms.TTL {
+		g.warnIfLong = false
+		g.warn("dblock: lock held unusually long", "held", heldFor.Round(time.Millisecond))
+	}
+}
+
+func (g *grant) label() string { return label(g.lease.Ref.Name) }
+
+func (g *grant) emit(kind EventKind, duration time.Duration, err error) {
+	g.store.events.emit(Event{
+		Kind:     kind,
+		Name:     g.label(),
+		Fence:    g.lease.Fence,
+		Duration: duration,
+		Err:      err,
+	})
+}
+
+func (g *grant) warn(message string, args ...any) {
+	g.store.events.warn(message, append([]any{"name", g.label(), "fence", g.lease.Fence}, args...)...)
 }

@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/lease"
 )
 
 // A Group is several locks held together.
 type Group struct {
-	locks []*Lock // by name
+	locks []*Lock // sorted by name
 	ctx   context.Context
 }
 
@@ -20,41 +21,51 @@ type Group struct {
 // groups cannot deadlock one another, and a repeated name counts once. The
 // options apply to each lock, and [MaxWait] to the whole wait.
 func (s *Store) AcquireAll(ctx context.Context, names []string, opts ...LockOption) (*Group, error) {
-	set, err := gather(s, opts, LockOption.lock)
+	set, err := s.lockSettings(opts)
 	if err != nil {
 		return nil, err
 	}
 	if len(names) == 0 {
 		return nil, errs.Invalid("AcquireAll needs at least one name")
 	}
-	if err := s.open("lock's name", names...); err != nil {
+	if err := s.checkCall("lock's name", names...); err != nil {
 		return nil, err
 	}
+
+	sorted := slices.Compact(slices.Sorted(slices.Values(names)))
 	// Losing one lock ends the wait for the others.
-	wait, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	began, maxWait := time.Now(), set.maxWait
-	g := &Group{}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if maxWait > 0 {
-			set.maxWait = max(maxWait-time.Since(began), 0)
-		}
-		var l *Lock
-		if l, err = s.acquire(wait, lockName(name), set, false); err != nil {
-			break
-		}
-		l.attach(cancel)
-		g.locks = append(g.locks, l)
-	}
-	if ctx.Err() == nil && wait.Err() != nil {
-		err = context.Cause(wait)
+	waiting, stopWaiting := context.WithCancelCause(ctx)
+	defer stopWaiting(nil)
+	locks, err := s.acquireEach(waiting, sorted, set, stopWaiting)
+	if ctx.Err() == nil && waiting.Err() != nil {
+		err = context.Cause(waiting)
 	}
 	if err != nil {
-		releaseTogether(g.locks, false)
+		releaseTogether(locks, lease.WaiveMinimumHold)
 		return nil, err
 	}
-	g.ctx = bind(context.WithoutCancel(ctx), g.locks...)
-	return g, nil
+	return &Group{locks: locks, ctx: newLockContext(context.WithoutCancel(ctx), locks...)}, nil
+}
+
+// acquireEach acquires the names in order, within one MaxWait, and has onEnd called when any of the locks ends.
+// With an error, it also returns the locks that it had acquired by then.
+func (s *Store) acquireEach(ctx context.Context, names []string, set *settings, onEnd context.CancelCauseFunc) ([]*Lock, error) {
+	began := time.Now()
+	totalWait := set.maxWait
+
+	var locks []*Lock
+	for _, name := range names {
+		if totalWait > 0 {
+			set.maxWait = max(totalWait-time.Since(began), 0)
+		}
+		lock, err := s.acquire(ctx, lockName(name), set, untilReleased)
+		if err != nil {
+			return locks, err
+		}
+		lock.onEnd(onEnd)
+		locks = append(locks, lock)
+	}
+	return locks, nil
 }
 
 // Context returns a context that ends as soon as any of the locks does.
@@ -62,7 +73,9 @@ func (g *Group) Context() context.Context { return g.ctx }
 
 // Lock returns the group's lock of that name, or nil if there is none.
 func (g *Group) Lock(name string) *Lock {
-	i, found := slices.BinarySearchFunc(g.locks, name, func(l *Lock, name string) int { return strings.Compare(l.Name(), name) })
+	i, found := slices.BinarySearchFunc(g.locks, name, func(lock *Lock, name string) int {
+		return strings.Compare(lock.Name(), name)
+	})
 	if !found {
 		return nil
 	}
@@ -72,5 +85,5 @@ func (g *Group) Lock(name string) *Lock {
 // Release releases every lock, as [Lock.Release] does, and joins the errors.
 // It is needed after a loss too: the other locks are still held.
 func (g *Group) Release(_ context.Context) error {
-	return errors.Join(releaseTogether(g.locks, true)...)
+	return errors.Join(releaseTogether(g.locks, lease.KeepMinimumHold)...)
 }

@@ -38,31 +38,43 @@ func (l *Lock) Guard(ctx context.Context, tx Tx) (err error) {
 		return errs.ErrNilTx
 	}
 	defer rollbackOnError(tx, &err)
-	if !l.lease.Terms.Exclusive() {
+	if !l.grant.lease.Terms.Exclusive() {
 		return errs.Invalid("only an exclusive lock can guard a transaction")
 	}
 	if err := l.err(); err != nil {
 		return err
 	}
-	passed, err := l.store.tables.Claims.Guard(ctx, tx, l.lease.Ref.Name, l.Fence(), l.lease.Expires())
-	if err == nil && !passed {
-		// The refusal may only mean that the wait for the row outlasted the
-		// expiry that was sent, while renewals went on. The row is ours now.
-		passed, err = l.store.tables.Claims.Guard(ctx, tx, l.lease.Ref.Name, l.Fence(), l.lease.Expires())
-		if err == nil && !passed {
-			l.lease.End(fmt.Errorf("%w: its lease has expired, or a later holder has guarded", ErrLost))
-		}
-	}
+
+	err = l.raiseGuardedFence(ctx, tx)
 	if sqldb.IsStale(err) {
 		err = fmt.Errorf("%w: begin the transaction again, and call Guard before it reads: %w", ErrConflict, err)
 	}
-	// Checking again also stops a statement that was held up for so long that
-	// the record of a higher fence has been reaped.
+
+	// This second look at the lease reports a refusal. It also catches a statement that passed
+	// only because it was held up for so long that the record of a higher fence has been reaped.
 	return errs.Join(l.err(), errs.Wrap(err, "guarding"))
 }
 
-// rollbackOnError leaves no doubt: MySQL may already have ended the
-// transaction, and would commit the caller's next statements one by one.
+// raiseGuardedFence records the lock's fence in tx, and locks that record until tx ends.
+// If the database refuses the fence, the lock is lost, and this ends its lease.
+func (l *Lock) raiseGuardedFence(ctx context.Context, tx Tx) error {
+	held := l.grant.lease
+	table := l.grant.store.tables.Claims
+
+	// A first refusal may only mean that the wait for the row outlasted the expiry that was sent, while
+	// renewals went on. The row is locked by then, so a second try does not wait, and sends the newest expiry.
+	for range 2 {
+		passed, err := table.Guard(ctx, tx, held.Ref.Name, held.Fence, held.Expires())
+		if passed || err != nil {
+			return err
+		}
+	}
+	held.End(fmt.Errorf("%w: its lease has expired, or a later holder has guarded", ErrLost))
+	return nil
+}
+
+// rollbackOnError makes sure that a caller cannot go on with a transaction that has failed.
+// MySQL may already have ended the transaction, and would commit the caller's next statements one by one.
 func rollbackOnError(tx Tx, err *error) {
 	if *err != nil {
 		_ = tx.Rollback()

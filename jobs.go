@@ -14,7 +14,8 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// defaultKeepFor is how long a tick or an idempotency key is remembered. Those come without end, and their rows only absorb repeats.
+// defaultKeepFor is how long a tick or an idempotency key is remembered.
+// Those come without end, and their rows serve only to absorb repeats.
 const defaultKeepFor = 30 * 24 * time.Hour
 
 // Once makes the named run of a job happen once, across every process that
@@ -29,20 +30,23 @@ const defaultKeepFor = 30 * 24 * time.Hour
 // to 3 times. If fn fails because ctx ended or the store was closed, the run is
 // only interrupted: the next caller resumes it. So fn may start more than once,
 // unless under [AtMostOnce]. Use [Attempt.Complete] for writes that must not.
-func (s *Store) Once(ctx context.Context, job, run string, fn func(context.Context, *Attempt) error, opts ...JobOption) (ran bool, err error) {
-	t, set, err := s.newTask(lockName(job), withNoResult(fn), opts)
-	if err == nil {
-		err = check.Name("run's name", run)
-	}
-	if err == nil && (set.catchUp > 0 || set.jitter > 0) {
-		err = errs.Invalid("CatchUp and Jitter are only for Schedule")
-	}
+func (s *Store) Once(
+	ctx context.Context, job, run string, fn func(context.Context, *Attempt) error, opts ...JobOption,
+) (ran bool, err error) {
+	task, set, err := s.newTask(lockName(job), withNoResult(fn), opts)
 	if err != nil {
 		return false, err
 	}
-	t.Key.Run = run
-	t.KeepFor = cmp.Or(set.keepFor, storage.KeepForever)
-	out := t.Perform(ctx)
+	if err := check.Name("run's name", run); err != nil {
+		return false, err
+	}
+	if set.catchUp > 0 || set.jitter > 0 {
+		return false, errs.Invalid("CatchUp and Jitter are only for Schedule")
+	}
+
+	task.Key.Run = run
+	task.Runs.KeepFor = cmp.Or(set.keepFor, storage.KeepForever)
+	out := task.Perform(ctx)
 	return out.Ran, out.Err
 }
 
@@ -60,23 +64,32 @@ func (s *Store) Once(ctx context.Context, job, run string, fn func(context.Conte
 //
 // [Store.PauseJob] stops ticks fleet-wide, and [Store.History] says why one did not run.
 //
-// Schedule blocks, and logs fn's errors and outages. A panic in fn is logged too, and counts as the runner's death. It returns the context's
-// error, [ErrClosed] at shutdown, or the error for a missing table or grant.
+// Schedule blocks, and logs fn's errors and outages. A panic in fn is logged too, and counts as the runner's
+// death. Schedule returns the context's error, [ErrClosed] at shutdown, or the error for a missing table or grant.
 func (s *Store) Schedule(ctx context.Context, job, spec string, fn func(context.Context, *Attempt) error, opts ...JobOption) error {
-	t, set, err := s.newTask(lockName(job), withNoResult(fn), opts)
+	task, set, err := s.newTask(lockName(job), withNoResult(fn), opts)
 	if err != nil {
 		return err
 	}
-	set.scheduled = true
-	s.holds.Add() // so that the scheduler can sign off before the pool is closed
-	defer s.holds.Done()
+	set.purpose = forScheduler // the task reads these settings whenever it asks for the lock
+
+	// A scheduler makes a last write as it stops, which must come before the pool is closed.
+	s.userWork.Add()
+	defer s.userWork.Done()
+
 	ticks, err := cronspec.Parse(spec, time.UTC)
 	if err != nil {
 		return errs.Invalid("%v", err)
 	}
-	return (&jobs.Scheduler{
-		Task: *t, ScheduleStore: s.schedules, Text: strings.Join(strings.Fields(spec), " "), Ticks: ticks, CatchUp: set.catchUp, Jitter: set.jitter,
-	}).Run(ctx)
+	scheduler := &jobs.Scheduler{
+		Task:      *task,
+		Schedules: s.schedules,
+		Text:      strings.Join(strings.Fields(spec), " "),
+		Ticks:     ticks,
+		CatchUp:   set.catchUp,
+		Jitter:    set.jitter,
+	}
+	return scheduler.Run(ctx)
 }
 
 // Idempotent calls fn once for a key, and gives its response, of up to 1 MiB,
@@ -87,73 +100,27 @@ func (s *Store) Schedule(ctx context.Context, job, spec string, fn func(context.
 // not stored, so the next caller runs fn again, as it does after a crash; see
 // [Attempt.Complete] and [AtMostOnce]. Keys have a namespace of their own, and
 // are never listed or logged.
-func (s *Store) Idempotent(ctx context.Context, key string, request []byte, fn func(context.Context, *Attempt) ([]byte, error), opts ...JobOption) (response []byte, ran bool, err error) {
-	t, set, err := s.newTask(storage.Name{Space: storage.Idempotency, Text: key}, fn, opts)
+func (s *Store) Idempotent(
+	ctx context.Context, key string, request []byte, fn func(context.Context, *Attempt) ([]byte, error), opts ...JobOption,
+) (response []byte, ran bool, err error) {
+	task, set, err := s.newTask(idempotencyName(key), fn, opts)
 	if err != nil {
 		return nil, false, err
 	}
 	if set.catchUp > 0 || set.jitter > 0 || set.retries > 0 {
 		return nil, false, errs.Invalid("Idempotent cannot take CatchUp, Jitter or Retries")
 	}
+
 	hash := sha256.Sum256(request)
-	t.Request = hash[:]
-	out := t.Perform(ctx)
+	task.Request = hash[:]
+	out := task.Perform(ctx)
 	if out.Err != nil {
 		return nil, out.Ran, out.Err
 	}
 	return out.Row.Result, out.Ran, nil
 }
 
-type jobFunc = func(context.Context, *Attempt) ([]byte, error)
-
-func withNoResult(fn func(context.Context, *Attempt) error) jobFunc {
-	if fn == nil {
-		return nil
-	}
-	return func(ctx context.Context, a *Attempt) ([]byte, error) { return nil, fn(ctx, a) }
-}
-
-func (s *Store) newTask(job storage.Name, fn jobFunc, opts []JobOption) (*jobs.Task, *settings, error) {
-	set, err := gather(s, opts, JobOption.job)
-	if err != nil {
-		return nil, nil, err
-	}
-	if fn == nil {
-		return nil, nil, errs.ErrNilFunc
-	}
-	return &jobs.Task{
-		RunRequest: jobs.RunRequest{Key: storage.RunKey{Job: job}, Owner: set.Owner, Retries: set.retries, AtMostOnce: set.atMostOnce},
-		RunStore:   jobs.RunStore{Runs: s.tables.Runs, KeepFor: cmp.Or(set.keepFor, defaultKeepFor)},
-		Pacer:      s.pacer(), TTL: set.TTL, MaxWait: set.maxWait, Report: s.reportRun,
-		Gates: &s.gates,
-		WithLock: func(ctx context.Context, wait time.Duration, held func(context.Context, jobs.Lock)) error {
-			rest := *set
-			rest.maxWait, rest.tentative = wait, wait == 0 && set.maxWait != 0
-			_, failure := s.withLock(ctx, job, &rest, func(ctx context.Context, l *Lock) error {
-				held(ctx, jobLock{l})
-				return nil
-			})
-			return failure
-		},
-		WithBusyTimeout: func(ctx context.Context, op func(context.Context) error) error {
-			return s.withBusyTimeout(ctx, set, op)
-		},
-		Fn: func(ctx context.Context, a *jobs.Attempt) ([]byte, error) { return callJob(ctx, fn, a) },
-	}, set, s.open("job's name or key", job.Text)
-}
-
-// jobLock is a Lock as a task needs it.
-type jobLock struct{ *Lock }
-
-func (l jobLock) Err() error { return l.err() }
-
-func (s *Store) reportRun(row storage.Run, took time.Duration, err error) {
-	state := runStates[row.State]
-	switch row.State {
-	case storage.Absent:
-		state = RunFailed
-	case storage.Running:
-		state = RunInterrupted
-	}
-	s.events.emit(Event{Kind: EventRun, Name: label(row.Job), Run: row.Run, Fence: row.Fence, State: state, Duration: took, Err: err})
+// idempotencyName returns the name of a key's lock. A key is stored as a job with one run, whose name is empty.
+func idempotencyName(key string) storage.Name {
+	return storage.Name{Space: storage.Idempotency, Text: key}
 }

@@ -16,60 +16,94 @@ import (
 // [Store.Shutdown], which keeps the lock until fn has returned.
 //
 // After a loss or an outage Lead campaigns again, once fn has returned, and under
-// [KeepCampaigning] also after an error from fn. Otherwise it returns fn's result, or what ended the campaign: the context's
-// error, [ErrClosed], or a missing table or grant. [MaxHold] limits a term, and
-// [Limit] allows several leaders. [NoRenew], [MaxWait], [Shared] and
+// [KeepCampaigning] also after an error from fn. Otherwise it returns fn's result, or what ended
+// the campaign: the context's error, [ErrClosed], or a missing table or grant.
+// [MaxHold] limits a term, and [Limit] allows several leaders. [NoRenew], [MaxWait], [Shared] and
 // [Reentrant] are [ErrInvalid].
 func (s *Store) Lead(ctx context.Context, name string, fn func(context.Context, *Lock) error, opts ...LockOption) error {
-	set, err := gather(s, opts, LockOption.lock)
-	switch {
-	case err != nil:
+	set, err := s.lockSettings(opts)
+	if err != nil {
 		return err
-	case fn == nil:
+	}
+	if fn == nil {
 		return errs.ErrNilFunc
-	case set.Manual || set.maxWait >= 0 || set.shared || set.reentrant:
+	}
+	if !suitsLeader(set) {
 		return errs.Invalid("Lead cannot take NoRenew, MaxWait, Shared or Reentrant")
 	}
-	set.leading = true
-	pacer, pause, afterError := s.pacer(), loop.OutagePauses(), campaignPauses()
+	set.purpose = forLeader
+
+	pacer := s.pacer()
+	outageDelays := loop.OutagePauses()
+	failureDelays := leaderFailureDelays()
 	for {
-		var elected time.Time
-		result, failure := s.withLock(ctx, lockName(name), set, func(ctx context.Context, l *Lock) error {
-			elected = time.Now()
-			term, cancel := async.Until(ctx, s.stopping)
-			defer cancel()
-			return fn(bind(term, l), l)
-		})
-		switch {
-		case elected.IsZero():
-			if err := pacer.BackOff(ctx, &pause, name, failure); err != nil {
+		term := s.serveTerm(ctx, name, set, fn)
+		if term.elected.IsZero() {
+			if err := pacer.BackOff(ctx, &outageDelays, name, term.lockErr); err != nil {
 				return err
 			}
 			continue
-		case pacer.Halted(ctx) != nil, result == nil && !errors.Is(failure, ErrLost):
-			return errs.Join(result, failure)
-		case errs.IsPermanent(result), !set.campaign && !errors.Is(failure, ErrLost):
-			s.events.warn("dblock: the leader failed, and this process campaigns no more", "name", name, "error", result)
-			return errs.Join(result, failure)
-		case !errors.Is(failure, ErrLost):
-			s.events.warn("dblock: the leader failed, and will campaign again", "name", name, "error", result)
-			if time.Since(elected) > afterError.Max {
-				afterError = campaignPauses()
-			}
-			if err := pacer.Sleep(ctx, afterError.Draw(), s.wakeups.Next()); err != nil {
-				return err
-			}
 		}
-		pause = loop.OutagePauses()
+		outageDelays = loop.OutagePauses()
+
+		lost := errors.Is(term.lockErr, ErrLost)
+		finished := term.fnErr == nil && !lost
+		mayGoOn := !errs.IsPermanent(term.fnErr) && (lost || set.keepCampaigning)
+		switch {
+		case pacer.Halted(ctx) != nil || finished:
+			return errs.Join(term.fnErr, term.lockErr)
+		case !mayGoOn:
+			s.events.warn("dblock: the leader failed, and this process campaigns no more", "name", name, "error", term.fnErr)
+			return errs.Join(term.fnErr, term.lockErr)
+		case lost:
+			continue // any error of fn's is put down to the loss
+		}
+
+		s.events.warn("dblock: the leader failed, and will campaign again", "name", name, "error", term.fnErr)
+		if time.Since(term.elected) > failureDelays.Max {
+			failureDelays = leaderFailureDelays() // a long term shows that the earlier failures have passed
+		}
+		if err := pacer.Sleep(ctx, failureDelays.Draw(), s.wakeups.Next()); err != nil {
+			return err
+		}
 	}
 }
 
-func campaignPauses() async.Backoff {
+func suitsLeader(set *settings) bool {
+	if set.Manual || set.hasWaitLimit() {
+		return false
+	}
+	return !set.shared && !set.reentrant
+}
+
+// leaderFailureDelays returns the retry delays of KeepCampaigning.
+func leaderFailureDelays() async.Backoff {
 	return async.Backoff{Next: 100 * time.Millisecond, Max: 30 * time.Second}
 }
 
-// watchEvery is how often WatchHolders reads.
-const watchEvery = 250 * time.Millisecond
+// A leaderTerm is how one campaign went.
+type leaderTerm struct {
+	// elected is zero if the lock was not acquired.
+	elected time.Time
+	// fnErr and lockErr are the results of withLock.
+	fnErr, lockErr error
+}
+
+// serveTerm waits for the lock, and calls fn once.
+func (s *Store) serveTerm(ctx context.Context, name string, set *settings, fn func(context.Context, *Lock) error) leaderTerm {
+	var term leaderTerm
+	term.fnErr, term.lockErr = s.withLock(ctx, lockName(name), set, func(ctx context.Context, lock *Lock) error {
+		term.elected = time.Now()
+		// A leader may never finish by itself, so its context ends as soon as the store is stopping.
+		ctx, cancel := async.Until(ctx, s.stopping)
+		defer cancel()
+		return fn(newLockContext(ctx, lock), lock)
+	})
+	return term
+}
+
+// watchInterval is how often WatchHolders reads.
+const watchInterval = 250 * time.Millisecond
 
 // WatchHolders calls fn with the named lock's holders, at once and then whenever they
 // have changed. That is how followers learn of a new leader; a [Note] can carry its address.
@@ -81,25 +115,29 @@ func (s *Store) WatchHolders(ctx context.Context, name string, fn func([]Claim))
 	if fn == nil {
 		return errs.ErrNilFunc
 	}
-	pacer, pause := s.pacer(), loop.OutagePauses()
-	var last []Claim
-	for told := false; ; {
+
+	pacer := s.pacer()
+	outageDelays := loop.OutagePauses()
+	var reported []Claim
+	hasReported := false
+	for {
 		holders, err := s.Holders(ctx, name)
 		if err != nil {
-			err = pacer.BackOff(ctx, &pause, name, err)
-		} else {
-			if !told || !slices.EqualFunc(holders, last, func(a, b Claim) bool { return a.Fence == b.Fence }) {
-				told, last = true, slices.Clone(holders)
-				fn(holders)
+			if err := pacer.BackOff(ctx, &outageDelays, name, err); err != nil {
+				return err
 			}
-			pause, err = loop.OutagePauses(), pacer.Sleep(ctx, watchEvery, nil)
+			continue
 		}
-		if err != nil {
+		outageDelays = loop.OutagePauses()
+
+		unchanged := slices.EqualFunc(holders, reported, func(a, b Claim) bool { return a.Fence == b.Fence })
+		if !hasReported || !unchanged {
+			hasReported = true
+			reported = slices.Clone(holders) // fn may change its slice
+			fn(holders)
+		}
+		if err := pacer.Sleep(ctx, watchInterval, nil); err != nil {
 			return err
 		}
 	}
-}
-
-func (s *Store) pacer() loop.Pacer {
-	return loop.Pacer{Stopping: s.stopping, Closed: s.closed, Warn: s.events.warn, Wakeups: &s.wakeups, Underway: &s.underway}
 }

@@ -4,33 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/lease"
 )
 
 // A Lock is a held lease. It is safe for concurrent use.
 type Lock struct {
-	*holding
-	ctx      context.Context
-	callback bool // its release belongs to Do or its kin
+	// A Lock is one handle on a grant. Reentrant requests give the grant further handles.
+	grant *grant
+	ctx   context.Context
+	scope lockScope
 
-	// The holding's mutex guards these.
+	// The grant's mutex guards the rest.
+
+	// cancels end ctx, and every other context that depends on this handle.
 	cancels  []context.CancelCauseFunc
 	released bool
 }
 
 // Name returns the lock's name.
-func (l *Lock) Name() string { return l.lease.Ref.Text }
+func (l *Lock) Name() string { return l.grant.lease.Ref.Text }
 
 // Token returns the owner token, which is random for each acquisition. It is
 // all that [Store.Resume] needs, and no listing shows it.
-func (l *Lock) Token() string { return l.lease.Ref.Token }
+func (l *Lock) Token() string { return l.grant.lease.Ref.Token }
 
 // Fence returns a number above that of every earlier grant of this name that
 // conflicts with this one, and below 2^53. A resource that remembers the highest
 // fence it has seen can refuse a holder that was paused past its lease.
-func (l *Lock) Fence() int64 { return l.lease.Fence }
+func (l *Lock) Fence() int64 { return l.grant.lease.Fence }
 
 // Context returns a context that lasts as long as the lock. It has the values
 // of the context that acquired it, but not its deadline. Its [context.Cause] is
@@ -44,11 +48,11 @@ func (l *Lock) Renew(ctx context.Context) error {
 	if err := l.err(); err != nil {
 		return err
 	}
-	err := l.lease.Renew(ctx)
+	err := l.grant.lease.Renew(ctx)
 	if err != nil && l.err() != nil {
 		return l.err()
 	}
-	return errs.Wrap(err, fmt.Sprintf("renewing %q", label(l.lease.Ref.Name)))
+	return errs.Wrap(err, fmt.Sprintf("renewing %q", l.grant.label()))
 }
 
 // Release ends the lock's context, and then frees the lock. It works with a
@@ -56,88 +60,67 @@ func (l *Lock) Renew(ctx context.Context) error {
 //
 // It gives [ErrLost] if the lock had been lost. After any other error the lock
 // is no longer renewed, and expires. A second call returns nil.
-func (l *Lock) Release(_ context.Context) error { return l.release(true) }
+func (l *Lock) Release(_ context.Context) error { return l.release(lease.KeepMinimumHold) }
 
-func (l *Lock) release(used bool) error {
-	l.store.calls.Add()
-	defer l.store.calls.Done()
-	switch first, last := l.leave(); {
-	case !first:
+// release ends this handle. If it was the grant's last, release also frees the claim.
+func (l *Lock) release(mode lease.ReleaseMode) error {
+	store := l.grant.store
+	store.ownWork.Add()
+	defer store.ownWork.Done()
+
+	remaining, removed := l.grant.removeHandle(l)
+	switch {
+	case !removed:
 		return nil
-	case !last:
-		return l.lease.Loss()
+	case remaining > 0:
+		return l.grant.lease.Loss()
 	}
-	return l.lease.Release(used)
+	return l.grant.lease.Release(mode)
+}
+
+// releaseTogether releases locks at once, so that the releases share statements and one time limit. It returns each lock's error.
+func releaseTogether(locks []*Lock, mode lease.ReleaseMode) []error {
+	failures := make([]error, len(locks))
+	var releases sync.WaitGroup
+	for i, lock := range locks {
+		releases.Go(func() { failures[i] = lock.release(mode) })
+	}
+	releases.Wait()
+	return failures
 }
 
 var errReleased = fmt.Errorf("%w: it was released", ErrLost)
 
-// err returns nil if this entry is live, and otherwise an error that matches ErrLost.
+// err returns nil if this handle is live, and otherwise an error that matches ErrLost.
 func (l *Lock) err() error {
-	switch cause := context.Cause(l.ctx); {
+	cause := context.Cause(l.ctx)
+	switch {
 	case errors.Is(cause, context.Canceled):
 		return errReleased
 	case errors.Is(cause, ErrClosed):
 		return fmt.Errorf("%w: %w", ErrLost, cause)
+	}
+	return cause
+}
+
+// onEnd has cancel called when this handle is released or its lease ends, which may already have happened.
+func (l *Lock) onEnd(cancel context.CancelCauseFunc) {
+	l.grant.mu.Lock()
+	defer l.grant.mu.Unlock()
+	switch {
+	case l.grant.cause != nil:
+		cancel(l.grant.cause)
+	case l.released:
+		cancel(context.Canceled)
 	default:
-		return cause
+		l.cancels = append(l.cancels, cancel)
 	}
 }
 
-// heldKey finds, in a context, the lock that it derives from.
-type heldKey struct {
-	store *Store
-	name  storage.Name
-}
-
-// underWayKey finds out whether a context derives from any live lock of a store.
-type underWayKey struct{ store *Store }
-
-// A lockContext ends when its parent or any of its locks does.
-type lockContext struct {
-	context.Context
-	locks []*Lock
-}
-
-// bind returns a lockContext. The locks cancel it themselves, rather than
-// through a goroutine, so that it has ended before any of them is freed.
-func bind(parent context.Context, locks ...*Lock) context.Context {
-	ctx, cancel := context.WithCancelCause(parent)
-	attachAll(locks, cancel)
-	return &lockContext{ctx, locks}
-}
-
-func attachAll(locks []*Lock, cancel context.CancelCauseFunc) {
-	for _, l := range locks {
-		l.attach(cancel)
+// endContexts ends every context that depends on this handle. The caller holds the grant's mutex.
+func (l *Lock) endContexts(cause error) {
+	for _, cancel := range l.cancels {
+		cancel(cause)
 	}
-}
-
-// Err looks at the clock, so it is right even when a timer is late.
-func (c *lockContext) Err() error {
-	if err := c.Context.Err(); err != nil {
-		return err
-	}
-	for _, l := range c.locks {
-		_ = l.lease.Err() // ends this context if the lease is overdue
-	}
-	return c.Context.Err()
-}
-
-func (c *lockContext) Value(key any) any {
-	switch k := key.(type) {
-	case heldKey:
-		for _, l := range c.locks {
-			if l.store == k.store && l.lease.Ref.Name == k.name && l.ctx.Err() == nil {
-				return l
-			}
-		}
-	case underWayKey:
-		for _, l := range c.locks {
-			if l.store == k.store && l.tracked && l.ctx.Err() == nil {
-				return l
-			}
-		}
-	}
-	return c.Context.Value(key)
+	l.cancels = nil
 }

@@ -27,10 +27,10 @@ type Record struct {
 
 // Get returns a record, or [ErrNotFound] if it is absent, deleted or expired.
 func (s *Store) Get(ctx context.Context, key string) (Record, error) {
-	if err := s.open("record's key", key); err != nil {
+	if err := s.checkCall("record's key", key); err != nil {
 		return Record{}, err
 	}
-	row, err := s.record(ctx, key)
+	row, err := s.readRecord(ctx, key)
 	if err != nil {
 		return Record{}, err
 	}
@@ -40,7 +40,8 @@ func (s *Store) Get(ctx context.Context, key string) (Record, error) {
 	return Record{Key: key, Value: row.Value, Version: row.Version}, nil
 }
 
-func (s *Store) record(ctx context.Context, key string) (storage.Record, error) {
+// readRecord reads a record's row, which may be absent or a tombstone.
+func (s *Store) readRecord(ctx context.Context, key string) (storage.Record, error) {
 	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Record, error) {
 		return s.tables.Records.Record(sqldb.Brief(ctx), key)
 	})
@@ -53,7 +54,7 @@ func (s *Store) record(ctx context.Context, key string) (storage.Record, error) 
 // It gives [ErrUnknownOutcome] if it cannot find out whether the value was
 // stored. After any other error it was not.
 func (s *Store) CompareAndSwap(ctx context.Context, key string, version int64, value []byte, opts ...RecordOption) (Record, error) {
-	set, err := gather(s, opts, RecordOption.record)
+	set, err := s.recordSettings(opts)
 	if err != nil {
 		return Record{}, err
 	}
@@ -81,13 +82,15 @@ func (s *Store) CompareAndDelete(ctx context.Context, key string, version int64)
 // ends, so fn may be called many times; at most one of its results is stored.
 // An error from fn is returned as it is, and stores nothing.
 func (s *Store) Update(ctx context.Context, key string, fn func(Record) ([]byte, error), opts ...RecordOption) (Record, error) {
-	if _, err := gather(s, opts, RecordOption.record); err != nil {
+	if _, err := s.recordSettings(opts); err != nil {
 		return Record{}, err
 	}
 	if fn == nil {
 		return Record{}, errs.ErrNilFunc
 	}
-	for pause := conflictPause(); ; {
+
+	delays := conflictDelays()
+	for {
 		old, err := s.Get(ctx, key)
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return Record{}, err
@@ -97,79 +100,110 @@ func (s *Store) Update(ctx context.Context, key string, fn func(Record) ([]byte,
 		if err != nil {
 			return Record{}, err
 		}
+
 		record, err := s.CompareAndSwap(ctx, key, old.Version, value, opts...)
 		if !errors.Is(err, ErrConflict) {
 			return record, err
 		}
-		if !pause.Sleep(ctx) {
+		if !delays.Sleep(ctx) {
 			return Record{}, errs.Interruption(ctx, err)
 		}
 	}
 }
 
-func conflictPause() async.Backoff {
+// conflictDelays returns the retry delays after a compare-and-swap has met a conflict.
+func conflictDelays() async.Backoff {
 	return async.Backoff{Next: 2 * time.Millisecond, Max: 200 * time.Millisecond}
 }
 
-// swap returns the new version.
+// swap makes a compare-and-swap from the version swap.From, which is 0 for a record that is absent. It returns the new version.
 //
-// Versions go up by one, from the clock's reading when the row was made. That
-// is slower than the clock, so a row made after a reaping starts above them all.
-func (s *Store) swap(ctx context.Context, w storage.Swap) (int64, error) {
-	if err := s.open("record's key", w.Key); err != nil {
+// A version is never used twice for a key. A new row's version is the clock's reading in microseconds, and each
+// swap adds one. That is slower than the clock, so a row that is made after a reaping starts above every earlier version.
+func (s *Store) swap(ctx context.Context, swap storage.Swap) (int64, error) {
+	if err := s.checkCall("record's key", swap.Key); err != nil {
 		return 0, err
 	}
-	if w.From < 0 {
-		return 0, errs.Invalid("version %d is negative", w.From)
+	if swap.From < 0 {
+		return 0, errs.Invalid("version %d is negative", swap.From)
 	}
-	create := w.From == 0
-	for {
-		w.To = w.From + 1
-		if create {
-			row, err := s.record(ctx, w.Key)
-			if err != nil {
-				return 0, err
-			}
-			if row.Live {
-				break
-			}
-			w.From, w.To, w.Before = row.Version, row.Version+1, row.Now.Add(storage.Grace/2)
-			if row.Version == 0 {
-				w.To = int64(row.Now)
-			}
-		}
-		if swapped, err := s.write(ctx, w); swapped || err != nil {
-			return w.To, err
-		}
-		// A creation that failed may only have seen its tombstone change.
-		if !create {
-			break
-		}
+	if swap.From == 0 {
+		return s.createRecord(ctx, swap)
 	}
-	s.events.emit(Event{Kind: EventConflict, Name: w.Key})
-	return 0, fmt.Errorf("%w: record %q has changed", ErrConflict, w.Key)
+
+	swap.To = swap.From + 1
+	swapped, err := s.writeRecord(ctx, swap)
+	if swapped || err != nil {
+		return swap.To, err
+	}
+	return 0, s.reportConflict(swap.Key)
 }
 
-// write reports whether w was applied, by this attempt or by one whose reply was lost.
-func (s *Store) write(ctx context.Context, w storage.Swap) (bool, error) {
-	w.Writer, w.Value = rand.Text(), bytes.Clone(w.Value) // a straggler may read it after the caller has it back
-	unsure := false
-	var swapped bool
+// createRecord is swap for a record that must be absent. Such a record has either no row, or a tombstone to replace.
+func (s *Store) createRecord(ctx context.Context, swap storage.Swap) (int64, error) {
+	for {
+		row, err := s.readRecord(ctx, swap.Key)
+		if err != nil {
+			return 0, err
+		}
+		if row.Live {
+			return 0, s.reportConflict(swap.Key)
+		}
+
+		swap.From = row.Version
+		swap.To = row.Version + 1
+		if row.Version == 0 { // there is no row
+			swap.To = int64(row.Now)
+		}
+		swap.Before = row.Now.Add(storage.Grace / 2)
+
+		// A refusal is not yet a conflict. The tombstone may have changed, with the record still absent.
+		swapped, err := s.writeRecord(ctx, swap)
+		if swapped || err != nil {
+			return swap.To, err
+		}
+	}
+}
+
+// reportConflict tells the observers of a conflict, and returns its error.
+func (s *Store) reportConflict(key string) error {
+	s.events.emit(Event{Kind: EventConflict, Name: key})
+	return fmt.Errorf("%w: record %q has changed", ErrConflict, key)
+}
+
+// writeRecord sends a swap until it is answered. It reports whether any copy was applied, even one whose reply was lost.
+func (s *Store) writeRecord(ctx context.Context, swap storage.Swap) (bool, error) {
+	swap.Writer = rand.Text()
+	swap.Value = bytes.Clone(swap.Value) // a driver that hangs may still read the value after the caller has it back
+	send := func(ctx context.Context) (bool, error) { return s.tables.Records.Swap(sqldb.Brief(ctx), swap) }
+
+	var swapped, replyLost bool
 	err := sqldb.Retry(ctx, func() (err error) {
-		swapped, err = sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) (bool, error) { return s.tables.Records.Swap(sqldb.Brief(ctx), w) })
-		unsure = unsure || sqldb.KindOf(err).InDoubt()
+		swapped, err = sqldb.Within(ctx, sqldb.Timeout, send)
+		replyLost = replyLost || sqldb.KindOf(err).InDoubt()
 		return err
 	})
-	if !unsure || swapped && err == nil {
-		return swapped && err == nil, errs.Wrap(err, fmt.Sprintf("writing %q", w.Key))
-	}
-
-	row, readErr := s.record(ctx, w.Key)
 	switch {
-	case readErr == nil && row.Writer == w.Writer:
+	case swapped && err == nil:
 		return true, nil
-	case readErr == nil && w.From != 0 && row.Version == w.To:
-		return false, nil // another writer made the very version that this one would have
+	case replyLost:
+		return s.resolveLostReply(ctx, swap, err)
 	}
-	return false, errs.Join(fmt.Errorf("%w: a write to record %q got no answer", ErrUnknownOutcome, w.Key), errs.Join(err, readErr))
+	return false, errs.Wrap(err, fmt.Sprintf("writing %q", swap.Key))
+}
+
+// resolveLostReply finds out whether a swap was applied from the row, which names its last writer.
+// If the row no longer shows that, the error is ErrUnknownOutcome, joined with the error of the last write.
+func (s *Store) resolveLostReply(ctx context.Context, swap storage.Swap, writeErr error) (bool, error) {
+	row, readErr := s.readRecord(ctx, swap.Key)
+	if readErr == nil {
+		if row.Writer == swap.Writer {
+			return true, nil
+		}
+		if swap.From != 0 && row.Version == swap.To {
+			return false, nil // another writer made the very version that this swap would have made
+		}
+	}
+	unknown := fmt.Errorf("%w: a write to record %q got no answer", ErrUnknownOutcome, swap.Key)
+	return false, errs.Join(unknown, errs.Join(writeErr, readErr))
 }

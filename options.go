@@ -5,7 +5,6 @@ import (
 
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/storage"
 )
 
 // A LockOption shapes one request for a lock.
@@ -29,62 +28,6 @@ type KeepOption interface {
 	JobOption
 }
 
-// settings are what the options of one call add up to.
-type settings struct {
-	storage.Terms
-	maxWait   time.Duration // negative: no bound
-	maxHold   time.Duration
-	reentrant bool
-	shared    bool
-	leading   bool // and so expected to be held for long
-	campaign  bool // again, after an error
-	scheduled bool // and so asked for by a scheduler
-
-	keepFor    time.Duration
-	retries    int
-	atMostOnce bool
-	catchUp    time.Duration
-	jitter     time.Duration
-	// tentative marks a try that will be followed by a wait, and so is no refusal.
-	tentative bool
-}
-
-// option is every kind of option. A constructor's result type says which it may be used as.
-type option func(*settings) error
-
-func (o option) lock(s *settings) error   { return o(s) }
-func (o option) job(s *settings) error    { return o(s) }
-func (o option) record(s *settings) error { return o(s) }
-
-func gather[O comparable](s *Store, opts []O, apply func(O, *settings) error) (*settings, error) {
-	set := &settings{Terms: storage.Terms{TTL: s.ttl, Owner: s.owner, Weight: 1}, maxWait: -1}
-	if err := check.Options(opts, set, apply); err != nil {
-		return nil, err
-	}
-	switch {
-	case set.shared && (set.Limit != 0 || set.Weight != 1):
-		return nil, errs.Invalid("Shared cannot be combined with Limit or Weight")
-	case set.shared:
-		set.Limit = storage.Unlimited
-	case set.Limit == 0:
-		set.Limit = 1
-	}
-	if set.Weight > set.Limit {
-		return nil, errs.Invalid("a weight of %d is above the limit of %d", set.Weight, set.Limit)
-	}
-	if set.atMostOnce && set.retries > 0 {
-		return nil, errs.Invalid("AtMostOnce cannot be combined with Retries")
-	}
-	return set, nil
-}
-
-func toggle(set func(*settings)) option {
-	return func(s *settings) error {
-		set(s)
-		return nil
-	}
-}
-
 // TTL sets how long a lock outlives a holder that has died, from 100ms to 366
 // days. The lock is renewed every third of that. If renewals fail, its context
 // ends nine tenths of the TTL after the last good one was sent.
@@ -97,12 +40,13 @@ func TTL(d time.Duration) LeaseOption {
 
 // NoRenew leaves renewal to [Lock.Renew]. Such a lock outlives its store, and
 // any process that has its token can take it up with [Store.Resume].
-func NoRenew() LockOption { return toggle(func(s *settings) { s.Manual = true }) }
+func NoRenew() LockOption { return alwaysValid(func(s *settings) { s.Manual = true }) }
 
 // MaxWait gives up with [ErrHeld] after waiting for d. MaxWait(0) does not wait.
 func MaxWait(d time.Duration) LeaseOption {
 	return option(func(s *settings) error {
-		if s.maxWait = d; d < 0 {
+		s.maxWait = d
+		if d < 0 {
 			return errs.Invalid("MaxWait is %v: it must not be negative", d)
 		}
 		return nil
@@ -122,7 +66,8 @@ func MaxHold(d time.Duration) LeaseOption {
 // if the holder releases or dies before then. Release does not wait for it.
 func HoldAtLeast(d time.Duration) LockOption {
 	return option(func(s *settings) error {
-		if s.Hold = d; d < 0 || d > check.MaxLease {
+		s.Hold = d
+		if d < 0 || d > check.MaxLease {
 			return errs.Invalid("HoldAtLeast is %v: it must be from 0 to 366 days", d)
 		}
 		return nil
@@ -143,11 +88,11 @@ func Note(note string) LeaseOption {
 // for more than is held, such as exclusive inside shared, is [ErrInvalid].
 //
 // It is not the default because goroutines share contexts, and all of them would be let in.
-func Reentrant() LockOption { return toggle(func(s *settings) { s.reentrant = true }) }
+func Reentrant() LockOption { return alwaysValid(func(s *settings) { s.reentrant = true }) }
 
 // Shared asks for the read side of a read-write lock. Any number of shared
 // holders may be in at once, and a plain request is the write side.
-func Shared() LockOption { return toggle(func(s *settings) { s.shared = true }) }
+func Shared() LockOption { return alwaysValid(func(s *settings) { s.shared = true }) }
 
 // Limit makes the lock a semaphore of n permits, up to 1,000,000,000. If
 // callers disagree, the smallest limit among those inside applies.
@@ -184,11 +129,12 @@ func KeepFor(d time.Duration) KeepOption {
 }
 
 // Retries lets a run that returned an error start up to n more times, unless the
-// error is [Permanent]. Between attempts the lock is free, and every caller keeps
-// the same pause on the database's clock, from about 100ms doubling up to 30s.
+// error is [Permanent]. Between attempts the lock is free, and every caller waits out
+// the same retry delay on the database's clock, from about 100ms doubling up to 30s.
 func Retries(n int) JobOption {
 	return option(func(s *settings) error {
-		if s.retries = n; n < 0 {
+		s.retries = n
+		if n < 0 {
 			return errs.Invalid("Retries is %d: it must not be negative", n)
 		}
 		return nil
@@ -197,7 +143,7 @@ func Retries(n int) JobOption {
 
 // AtMostOnce means that a run that has started never starts again, however it
 // ended. A crash then loses the run.
-func AtMostOnce() JobOption { return toggle(func(s *settings) { s.atMostOnce = true }) }
+func AtMostOnce() JobOption { return alwaysValid(func(s *settings) { s.atMostOnce = true }) }
 
 // CatchUp has [Store.Schedule] run the ticks that it skipped or missed, oldest
 // first, if they are no older than window. It runs none from before the job
@@ -214,7 +160,8 @@ func CatchUp(window time.Duration) JobOption {
 // on every node, and is at most nine tenths of the time to the next tick.
 func Jitter(d time.Duration) JobOption {
 	return option(func(s *settings) error {
-		if s.jitter = d; d < 0 || d > check.MaxLease {
+		s.jitter = d
+		if d < 0 || d > check.MaxLease {
 			return errs.Invalid("Jitter is %v: it must be from 0 to 366 days", d)
 		}
 		return nil
@@ -222,6 +169,6 @@ func Jitter(d time.Duration) JobOption {
 }
 
 // KeepCampaigning has [Store.Lead] go on when fn returns an error, unless that is
-// [Permanent]. It logs the error, steps down, and campaigns again after a pause,
+// [Permanent]. It logs the error, steps down, and campaigns again after a retry delay,
 // from about 100ms doubling up to 30s. For any other call it is [ErrInvalid].
-func KeepCampaigning() LockOption { return toggle(func(s *settings) { s.campaign = true }) }
+func KeepCampaigning() LockOption { return alwaysValid(func(s *settings) { s.keepCampaigning = true }) }

@@ -13,29 +13,34 @@ import (
 // of dead rows that it deleted. A released or expired lock, record or run keeps
 // its row for a minute first, so that fences and versions never repeat.
 //
-// The stores of a fleet take turns to do this by themselves (see [WithReapInterval]).
+// The stores of a fleet do this by themselves, one at a time (see [WithReapInterval]).
 // Any number may also call it at once, and it only saves space: nothing depends on it.
-func (s *Store) Reap(ctx context.Context) (int, error) { return s.reap(ctx, s.reaper.All) }
+func (s *Store) Reap(ctx context.Context) (int, error) { return s.reap(ctx, s.reaper.SweepAll) }
 
+// reap makes one pass, and tells the observers of it unless ctx cut it short.
 func (s *Store) reap(ctx context.Context, pass func(context.Context) (int, error)) (int, error) {
-	if err := s.open(""); err != nil {
+	if err := s.checkOpen(); err != nil {
 		return 0, err
 	}
 	began := time.Now()
-	n, err := pass(ctx)
+	deleted, err := pass(ctx)
 	err = errs.Wrap(err, "reaping")
 	if ctx.Err() == nil {
-		s.events.emit(Event{Kind: EventReaped, Count: n, Duration: time.Since(began), Err: err})
+		s.events.emit(Event{Kind: EventReaped, Count: deleted, Duration: time.Since(began), Err: err})
 	}
-	return n, err
+	return deleted, err
 }
 
-func (s *Store) reapForever() {
+// reapUntilStopping is the store's background reaper.
+func (s *Store) reapUntilStopping() {
 	// The jitter keeps a fleet that started together from reaping together.
 	jitter := s.reapInterval / 4
-	due := func(ctx context.Context) (int, error) { return s.reaper.Due(ctx, s.reapInterval-jitter) }
+	shortestInterval := s.reapInterval - jitter
+	sweepDue := func(ctx context.Context) (int, error) { return s.reaper.SweepDue(ctx, shortestInterval) }
+
 	for async.Sleep(s.stopping, s.reapInterval-rand.N(jitter)) {
-		if _, err := s.reap(s.stopping, due); err != nil && s.stopping.Err() == nil {
+		_, err := s.reap(s.stopping, sweepDue)
+		if err != nil && s.stopping.Err() == nil {
 			s.events.warn("dblock: reaping failed", "error", err)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/jobs"
 	"github.com/dblock/dblock/internal/jobs/cronspec"
 	"github.com/dblock/dblock/internal/storage"
 )
@@ -32,9 +33,13 @@ const (
 	RunSkipped RunState = "skipped"
 )
 
+// runStates maps each stored state to the one that users see.
 var runStates = map[storage.RunState]RunState{
-	storage.Running: RunRunning, storage.Interrupted: RunInterrupted, storage.Retrying: RunRetrying,
-	storage.Succeeded: RunSucceeded, storage.Failed: RunFailed,
+	storage.Running:     RunRunning,
+	storage.Interrupted: RunInterrupted,
+	storage.Retrying:    RunRetrying,
+	storage.Succeeded:   RunSucceeded,
+	storage.Failed:      RunFailed,
 }
 
 // A Run is the record of one run of a job.
@@ -55,21 +60,30 @@ type Run struct {
 
 // Runs returns up to limit of a job's runs, the most recently started first.
 func (s *Store) Runs(ctx context.Context, job string, limit int) ([]Run, error) {
-	if err := s.open("job's name", job); err != nil {
+	if err := s.checkCall("job's name", job); err != nil {
 		return nil, err
 	}
 	if limit < 1 {
 		return nil, errs.Invalid("the limit is %d: it must be at least 1", limit)
 	}
-	rows, err := s.schedules.Recent(ctx, job, limit)
+	rows, err := s.runs.Recent(ctx, job, limit)
 	return runsOf(rows), err
 }
 
-func runsOf(rows []storage.Run) (runs []Run) {
-	for _, r := range rows {
+func runsOf(rows []storage.Run) []Run {
+	var runs []Run
+	for _, row := range rows {
 		runs = append(runs, Run{
-			Job: r.Job.Text, Run: r.Run, State: runStates[r.State], Owner: r.Owner, Attempts: r.Attempts,
-			Scheduled: r.Scheduled.UTC(), Started: r.Started.UTC(), Finished: r.Finished.UTC(), Error: r.Failure, Result: r.Result,
+			Job:       row.Job.Text,
+			Run:       row.Run,
+			State:     runStates[row.State],
+			Owner:     row.Owner,
+			Attempts:  row.Attempts,
+			Scheduled: row.Scheduled.UTC(),
+			Started:   row.Started.UTC(),
+			Finished:  row.Finished.UTC(),
+			Error:     row.Failure,
+			Result:    row.Result,
 		})
 	}
 	return runs
@@ -83,31 +97,46 @@ func (s *Store) History(ctx context.Context, job string, limit int) ([]Run, erro
 	if err != nil {
 		return nil, err
 	}
-	reports, err := s.schedules.Reports(ctx, job, job+"\x00", limit)
+	reports, err := s.schedules.Reports(ctx, job, job+afterExactly, limit)
 	switch {
 	case err != nil:
 		return nil, err
 	case len(reports) == 0 && len(runs) == 0:
 		return nil, fmt.Errorf("%w: no job is named %q", ErrNotFound, job)
-	case len(reports) == 0:
+	case len(reports) == 0: // the job has no schedule, and so no ticks
 		return runs, nil
 	}
-	runs = runsOf(reports[0].Runs)
-	for _, skip := range reports[0].Skips() {
+	history := historyOf(reports[0])
+	return history[:min(len(history), limit)], nil
+}
+
+// historyOf merges a job's runs with its skipped ticks, newest first.
+func historyOf(report jobs.Report) []Run {
+	runs := runsOf(report.Runs)
+	for _, skip := range report.Skips() {
 		tick := skip.Tick.UTC()
-		runs = append(runs, Run{Job: job, Run: cronspec.RunName(tick), State: RunSkipped, Scheduled: tick, Error: skip.Reason})
+		runs = append(runs, Run{
+			Job:       report.Name,
+			Run:       cronspec.RunName(tick),
+			State:     RunSkipped,
+			Scheduled: tick,
+			Error:     skip.Reason,
+		})
 	}
-	slices.SortStableFunc(runs, func(a, b Run) int { return cmp.Or(b.Started, b.Scheduled).Compare(cmp.Or(a.Started, a.Scheduled)) })
-	return runs[:min(len(runs), limit)], nil
+
+	// A skipped tick never started, so it is placed by its tick.
+	timeOf := func(run Run) time.Time { return cmp.Or(run.Started, run.Scheduled) }
+	slices.SortStableFunc(runs, func(a, b Run) int { return timeOf(b).Compare(timeOf(a)) })
+	return runs
 }
 
 // ForgetRun deletes a run's record, so that it can run again. It gives
 // [ErrNotFound] if there is none, and [ErrHeld] if the run is under way.
 func (s *Store) ForgetRun(ctx context.Context, job, run string) error {
-	if err := errs.Join(check.Name("run's name", run), s.open("job's name", job)); err != nil {
+	if err := errs.Join(check.Name("run's name", run), s.checkCall("job's name", job)); err != nil {
 		return err
 	}
-	return s.schedules.Forget(ctx, storage.RunKey{Job: lockName(job), Run: run})
+	return s.runs.Forget(ctx, storage.RunKey{Job: lockName(job), Run: run})
 }
 
 // RetryRun has a run that failed or was interrupted made again, with its name, its
@@ -116,10 +145,10 @@ func (s *Store) ForgetRun(ctx context.Context, job, run string) error {
 //
 // It gives [ErrNotFound] if there is no such run, [ErrHeld] if it is under way, and [ErrConflict] if it has succeeded.
 func (s *Store) RetryRun(ctx context.Context, job, run string) error {
-	if err := errs.Join(check.Name("run's name", run), s.open("job's name", job)); err != nil {
+	if err := errs.Join(check.Name("run's name", run), s.checkCall("job's name", job)); err != nil {
 		return err
 	}
-	if err := s.schedules.Retry(ctx, storage.RunKey{Job: lockName(job), Run: run}); err != nil {
+	if err := s.runs.Retry(ctx, storage.RunKey{Job: lockName(job), Run: run}); err != nil {
 		return err
 	}
 	s.schedules.Nudge(ctx, job)

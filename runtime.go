@@ -2,7 +2,6 @@ package dblock
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -15,100 +14,70 @@ import (
 )
 
 type (
-	lentHost = host.Host[*Lock, LockOption, Claim, Event]
-	// seam lets host.Of take a *Store.
-	seam = host.Handle[lentHost]
+	hostRuntime = host.Runtime[*Lock, LockOption, Claim, Event]
+	// hostHandle is embedded in a Store, so that host.Of can take one.
+	hostHandle = host.Handle[hostRuntime]
 )
 
-// A storeRuntime is the side of a store that opt-in packages see.
-type storeRuntime struct{ s *Store }
+// A storeRuntime is the inside of a store, as other packages of this module
+// see it. This file implements host.Host, which documents each method.
+type storeRuntime struct{ store *Store }
 
-func (l storeRuntime) DB() *sqldb.DB { return l.s.db }
+func (r storeRuntime) DB() *sqldb.DB { return r.store.db }
 
-func (l storeRuntime) Migrate(ctx context.Context, line migrate.Line) error {
-	if err := l.s.open(""); err != nil {
+func (r storeRuntime) Migrate(ctx context.Context, set migrate.Line) error {
+	if err := r.store.checkOpen(); err != nil {
 		return err
 	}
-	return l.s.migrate(ctx, line)
+	return r.store.migrate(ctx, set)
 }
 
-func (l storeRuntime) Namespace(name string) host.Locks[*Lock, LockOption, Claim] {
-	return namespace{l.s, storage.SpaceOf(name)}
+func (r storeRuntime) AddSweep(sweep sqldb.Sweep) { r.store.reaper.Add(sweep) }
+
+func (r storeRuntime) Namespace(name string) host.Locks[*Lock, LockOption, Claim] {
+	return namespace{store: r.store, space: storage.SpaceOf(name)}
 }
 
-func (l storeRuntime) AddSweep(sweep sqldb.Sweep) { l.s.reaper.Add(sweep) }
-
-func (l storeRuntime) Attach(name string, build func() any) any {
-	attached, _ := l.s.attached.LoadOrStore(name, sync.OnceValue(build))
-	return attached.(func() any)()
-}
-
-func (l storeRuntime) Owner() string { return l.s.owner }
-
-func (l storeRuntime) TTL() time.Duration { return l.s.ttl }
-
-func (l storeRuntime) Pacer() loop.Pacer { return l.s.pacer() }
-
-func (l storeRuntime) Err() error { return l.s.open("") }
-
-func (l storeRuntime) Stopping() context.Context { return l.s.stopping }
-
-func (l storeRuntime) Enter() (leave func(), err error) {
-	l.s.mu.Lock()
-	defer l.s.mu.Unlock()
-	if err := context.Cause(l.s.stopping); err != nil {
+func (r storeRuntime) StoredResponse(ctx context.Context, key string) ([]byte, error) {
+	row, err := r.store.runs.Read(ctx, storage.RunKey{Job: idempotencyName(key)})
+	if err != nil || jobs.Forgotten(row) {
 		return nil, err
 	}
-	l.s.holds.Add()
-	return l.s.holds.Done, nil
+	return row.Result, nil
 }
 
-func (l storeRuntime) Finish() (done func()) {
-	l.s.calls.Add()
-	return sync.OnceFunc(l.s.calls.Done)
+func (r storeRuntime) Attach(name string, build func() any) any {
+	// The map has functions rather than values, so that of two callers that race, only one builds.
+	buildOnce, _ := r.store.attached.LoadOrStore(name, sync.OnceValue(build))
+	return buildOnce.(func() any)()
 }
 
-func (l storeRuntime) Warn(message string, args ...any) { l.s.events.warn(message, args...) }
+func (r storeRuntime) Owner() string { return r.store.owner }
 
-func (l storeRuntime) Emit(event Event) { l.s.events.emit(event) }
+func (r storeRuntime) TTL() time.Duration { return r.store.ttl }
 
-func (l storeRuntime) Upgrade(ctx context.Context) error { return l.Migrate(ctx, ownLine()) }
+func (r storeRuntime) Pacer() loop.Pacer { return r.store.pacer() }
 
-func (l storeRuntime) Scheduler(job string, fn func(context.Context, *Lock, storage.Run) error, opts ...LockOption) (*jobs.Scheduler, error) {
-	each := make([]JobOption, len(opts))
-	for i, o := range opts {
-		each[i] = option(o.lock)
-	}
-	t, _, err := l.s.newTask(lockName(job), withNoResult(func(ctx context.Context, a *Attempt) error { return fn(ctx, a.Lock, a.inner.Row) }), each)
-	if err != nil {
+func (r storeRuntime) Stopping() context.Context { return r.store.stopping }
+
+func (r storeRuntime) Err() error { return r.store.checkOpen() }
+
+func (r storeRuntime) Enter() (leave func(), err error) {
+	// The store starts to stop under this mutex, so the work is either refused or waited for.
+	r.store.mu.Lock()
+	defer r.store.mu.Unlock()
+	if err := context.Cause(r.store.stopping); err != nil {
 		return nil, err
 	}
-	return &jobs.Scheduler{Task: *t, ScheduleStore: l.s.schedules}, nil
+	r.store.userWork.Add()
+	return r.store.userWork.Done, nil
 }
 
-func (storeRuntime) Lose(lock *Lock) { lock.lease.End(fmt.Errorf("%w: the test has taken it away", ErrLost)) }
-
-func (l storeRuntime) Settled() <-chan struct{} { return l.s.underway.Idle() }
-
-func (l storeRuntime) Advance(d time.Duration) {
-	l.s.db.Advance(d)
-	l.s.claims.Age(d)
-	l.s.wakeups.Broadcast()
+func (r storeRuntime) Finish() (done func()) {
+	r.store.ownWork.Add()
+	return sync.OnceFunc(r.store.ownWork.Done)
 }
 
-func (l storeRuntime) AgeLocks(ctx context.Context, d time.Duration) error {
-	return l.s.tables.Claims.Age(ctx, d)
-}
+func (r storeRuntime) Warn(message string, args ...any) { r.store.events.warn(message, args...) }
 
-// A namespace is one family of a store's lock names.
-type namespace struct {
-	store *Store
-	space storage.Space
-}
-
-// users is the namespace of the store's own methods.
-func (s *Store) users() namespace { return namespace{s, storage.Locks} }
-
-func (n namespace) Keep(ctx context.Context, name string, fn func(context.Context, *Lock) error, opts ...LockOption) error {
-	return n.Do(ctx, name, fn, append(opts, toggle(func(s *settings) { s.leading = true }))...)
-}
+func (r storeRuntime) Emit(event Event) { r.store.events.emit(event) }

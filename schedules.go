@@ -3,10 +3,6 @@ package dblock
 import (
 	"context"
 	"time"
-
-	"github.com/dblock/dblock/internal/batch"
-	"github.com/dblock/dblock/internal/jobs"
-	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // A Job is one that has been given to [Store.Schedule], or to the command line's --once.
@@ -26,17 +22,25 @@ type Job struct {
 
 // Jobs returns every scheduled job, by name.
 func (s *Store) Jobs(ctx context.Context) ([]Job, error) {
-	if err := s.open(""); err != nil {
+	if err := s.checkOpen(); err != nil {
 		return nil, err
 	}
-	reports, err := s.schedules.Reports(ctx, "", "\xff", 1) // no UTF-8 has that byte
+	reports, err := s.schedules.Reports(ctx, "", afterAllText, 1)
 	if err != nil {
 		return nil, err
 	}
+
 	list := make([]Job, len(reports))
-	for i, r := range reports {
-		list[i] = Job{Name: r.Name, Spec: r.Spec.Text, Seen: r.Spec.Seen.UTC(), Next: r.Next().UTC(), Paused: r.Paused()}
-		if runs := runsOf(r.Runs); len(runs) > 0 {
+	for i, report := range reports {
+		list[i] = Job{
+			Name:   report.Name,
+			Spec:   report.Spec.Text,
+			Seen:   report.Spec.Seen.UTC(),
+			Next:   report.Next().UTC(),
+			Paused: report.Paused(),
+		}
+		runs := runsOf(report.Runs)
+		if len(runs) > 0 {
 			list[i].Last = &runs[0]
 		}
 	}
@@ -48,31 +52,17 @@ func (s *Store) Jobs(ctx context.Context) ([]Job, error) {
 // goes on, and a run that is unfinished waits. [Store.Once] takes no notice.
 //
 // It gives [ErrNotFound] if no such job has been scheduled. A job that is already paused stays so.
-func (s *Store) PauseJob(ctx context.Context, job string) error { return s.setPaused(ctx, job, true) }
-
-// ResumeJob ends a pause, if there is one. Its errors are those of [Store.PauseJob].
-func (s *Store) ResumeJob(ctx context.Context, job string) error { return s.setPaused(ctx, job, false) }
-
-func (s *Store) setPaused(ctx context.Context, job string, paused bool) error {
-	if err := s.open("job's name", job); err != nil {
+func (s *Store) PauseJob(ctx context.Context, job string) error {
+	if err := s.checkCall("job's name", job); err != nil {
 		return err
 	}
-	return s.schedules.SetPaused(ctx, job, s.owner, paused)
+	return s.schedules.Pause(ctx, job, s.owner)
 }
 
-func (s *Store) newScheduleStore() *jobs.ScheduleStore {
-	return &jobs.ScheduleStore{
-		RunStore: jobs.RunStore{Runs: s.tables.Runs, KeepFor: defaultKeepFor, Holder: func(ctx context.Context, job string) (int64, error) {
-			holders, err := s.Holders(ctx, job)
-			if len(holders) == 0 {
-				return 0, err
-			}
-			return holders[0].Fence, err
-		}},
-		Schedules: s.tables.Schedules, Wakeups: &s.wakeups,
-		Clock: &batch.Reader[struct{}, sqldb.Time]{Read: func(ctx context.Context, _ []struct{}) (map[struct{}]sqldb.Time, error) {
-			now, err := s.db.Now(ctx)
-			return map[struct{}]sqldb.Time{{}: now}, err
-		}},
+// ResumeJob ends a pause, if there is one. Its errors are those of [Store.PauseJob].
+func (s *Store) ResumeJob(ctx context.Context, job string) error {
+	if err := s.checkCall("job's name", job); err != nil {
+		return err
 	}
+	return s.schedules.Resume(ctx, job)
 }

@@ -19,23 +19,31 @@ import (
 //go:embed migrations/*/*.sql
 var migrationFiles embed.FS
 
-// ownLine returns the migrations of the store's own tables.
-func ownLine() migrate.Line {
+// ownMigrations returns the migration set of the store's own tables.
+func ownMigrations() migrate.Line {
 	files, _ := fs.Sub(migrationFiles, "migrations") // the path is valid
 	return migrate.Line{Files: files}
 }
 
-func (s *Store) ownLevel(ctx context.Context) (int64, error) { return ownLine().Level(ctx, s.db) }
+// readOwnLevel returns the number of the last migration that the store's own tables have had.
+func (s *Store) readOwnLevel(ctx context.Context) (int64, error) {
+	return ownMigrations().Level(ctx, s.db)
+}
 
-// migrateOwn upgrades the store's tables, and returns their level. Only the building of indexes may be left for later.
-func (s *Store) migrateOwn(ctx context.Context) (int64, error) {
-	err := s.migrate(ctx, ownLine())
-	if err == nil || sqldb.KindOf(err) != sqldb.Rejected {
-		return storage.LatestLevel, err
+// migrateOwnTables upgrades the store's own tables, and returns their level.
+func (s *Store) migrateOwnTables(ctx context.Context) (int64, error) {
+	err := s.migrate(ctx, ownMigrations())
+	if err == nil {
+		return storage.LatestLevel, nil
 	}
-	level, _ := s.ownLevel(ctx) // if that fails too, err says why
+	if sqldb.KindOf(err) != sqldb.Rejected {
+		return 0, err
+	}
+
+	// The upgrade was refused. The store can still work if all that the tables lack is indexes.
+	level, _ := s.readOwnLevel(ctx) // if this fails too, err says why
 	if level < storage.RequiredLevel {
-		return level, err
+		return 0, err
 	}
 	if !s.noMigrations {
 		s.logger.Warn("dblock: the tables could not be indexed, so the reaper reads all their rows", "error", err)
@@ -43,25 +51,31 @@ func (s *Store) migrateOwn(ctx context.Context) (int64, error) {
 	return level, nil
 }
 
-// migrate issues no DDL on a line that is current, or newer. If the tables are behind and it may not upgrade them, it gives ErrSchema.
-func (s *Store) migrate(ctx context.Context, line migrate.Line) error {
-	level, err := line.Level(ctx, s.db)
-	if err != nil && !errors.Is(err, ErrSchema) {
+// migrate applies a migration set. It sends no DDL if the tables are up to date, or newer than this
+// code. If they are behind, and the store or its role may not upgrade them, it gives ErrSchema.
+func (s *Store) migrate(ctx context.Context, set migrate.Line) error {
+	level, err := set.Level(ctx, s.db)
+	if err != nil && !errors.Is(err, ErrSchema) { // ErrSchema only means that there are no tables yet
 		return errs.Wrap(err, "checking the tables")
 	}
-	latest := line.Latest(s.db.Engine)
+	latest := set.Latest(s.db.Engine)
 	if level >= latest {
 		return nil
 	}
-	command := strings.TrimSpace("dblock migrate " + line.Name)
-	behind := sqldb.BadSetup(fmt.Errorf("%w: they are at version %d, and %d is needed: run %q, or use package migrations, as a role that may create tables",
-		ErrSchema, level, latest, command))
+
 	if s.noMigrations {
-		return behind
+		return tablesBehindError(set, level, latest)
 	}
-	err = line.Apply(ctx, s.db.Pool(), s.db.Engine, s.db.Prefix)
+	err = set.Apply(ctx, s.db.Pool(), s.db.Engine, s.db.Prefix)
 	if sqldb.IsBadSetup(err) {
-		return errs.Join(behind, err)
+		return errs.Join(tablesBehindError(set, level, latest), err)
 	}
 	return err
+}
+
+func tablesBehindError(set migrate.Line, level, latest int64) error {
+	command := strings.TrimSpace("dblock migrate " + set.Name)
+	return sqldb.BadSetup(fmt.Errorf(
+		"%w: they are at version %d, and %d is needed: run %q, or use package migrations, as a role that may create tables",
+		ErrSchema, level, latest, command))
 }

@@ -26,16 +26,24 @@ var (
 
 // String returns "sqlite", "postgres" or "mysql", or "" for the zero Dialect.
 func (d Dialect) String() string {
-	if e := storage.Handle(d).Engine(); e != nil {
-		return e.Name()
+	engine := storage.Handle(d).Engine()
+	if engine == nil {
+		return ""
 	}
-	return ""
+	return engine.Name()
 }
 
-// tables returns the operations on db, whose SQL is the same everywhere except for that of claims.
-func tables(db *sqldb.DB, c storage.Claims) storage.Tables {
-	r := newRuns(db)
-	return storage.Tables{Claims: c, Records: records{db}, Runs: r, Schedules: schedules{db}, Sweeps: r.sweeps, Turns: turns{db}}
+// newTables returns the operations on db. Only the SQL of claims differs much from one engine to another.
+func newTables(db *sqldb.DB, claims storage.Claims, runs *runs) storage.Tables {
+	return storage.Tables{
+		Claims:     claims,
+		Records:    records{db},
+		Runs:       runs,
+		Schedules:  schedules{db},
+		Sweeps:     runs.sweeps,
+		SweepTimes: sweepTimes{db},
+	}
 }
 
+// micros returns a duration as it is stored.
 func micros(d time.Duration) int64 { return d.Microseconds() }

@@ -15,110 +15,157 @@ type postgres struct{}
 
 func (postgres) Engine() sqldb.Engine { return sqldb.Postgres }
 
-func (postgres) Tables(db *sqldb.DB) storage.Tables { return tables(db, postgresClaims{claims{db}}) }
-
-func (postgres) Change(ctx context.Context, db storage.Querier, c storage.Change) error {
-	return changeRow(ctx, sqldb.Postgres, db, c, func(n int) string { return "$" + strconv.Itoa(n) }, "")
+func (postgres) Tables(db *sqldb.DB) storage.Tables {
+	return newTables(db, postgresClaims{claims{db}}, newRuns(db, byStart))
 }
 
+func (postgres) Change(ctx context.Context, db storage.Querier, change storage.Change) error {
+	return tableSyntax{engine: sqldb.Postgres, placeholder: dollarNumber}.changeRow(ctx, db, change)
+}
+
+func (postgres) StaleSnapshotEndsTx() bool { return false }
+
+func dollarNumber(n int) string { return "$" + strconv.Itoa(n) }
+
+// postgresClaims writes a whole batch with one statement, whose arguments are arrays.
+//
+// Postgres may keep a plan that it made while the table was tiny, and then scan the table as that grows. So every
+// write here is either an upsert, which always finds its row by the index, or a call of a function that forbids
+// such scans. The functions {extend}, {release} and {lines} are in migrations/postgres.
 type postgresClaims struct{ claims }
 
-// pgClock is a one-row table that has the time. It also bounds the wait for a
-// row that another transaction sits on, for this statement only.
-const pgClock = `(SELECT {now} AS now, set_config('lock_timeout', '100ms', true), {pin}) clock`
-
-// A key row is taken and released by an upsert, which always finds its row by the index.
 const (
+	// pgClock is a one-row table whose column "now" has the time. For this statement
+	// only, it also bounds the wait for a row that another transaction has locked.
+	pgClock = `(SELECT {now} AS now, set_config('lock_timeout', '100ms', true), {pin}) clock`
+
+	// pgTake starts the upsert that takes key rows, and takeOver ends it.
 	pgTake    = `INSERT INTO {locks} AS l (` + claimColumns + `, counter, fence, since, expires) SELECT `
+	pgTakeOne = pgTake + `?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, now, now, now, now + ? FROM ` + pgClock + takeOver +
+		` RETURNING fence, expires`
+
+	// pgDraw raises the key row's counter, and inserts the ticket row with that number as its fence.
+	pgDraw = `WITH key AS (
+			INSERT INTO {locks} AS l (space, name, slot, counter, queued) SELECT ?, ?, 0, now, 1 FROM ` + pgClock + raiseCounter + `)
+		INSERT INTO {locks} (` + claimColumns + `, fence, since, expires)
+		SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, counter, {now}, {now} + ? FROM key ON CONFLICT DO NOTHING`
+
+	// pgRelease starts the upsert that releases rows, and pgMarkReleased ends it. If a row is
+	// absent, the upsert leaves a dead one, with no fence, for the reaper.
 	pgRelease = `INSERT INTO {locks} AS l (space, name, slot, token, min_hold, expires) SELECT `
-	// If the row is absent, a release leaves a dead one, with no fence, for the reaper. The argument is the channel.
-	pgLetGo = ` ON CONFLICT (space, name, slot) DO UPDATE
-		SET state = 0, expires = least(l.expires, greatest(excluded.expires, l.since + excluded.min_hold))
+	// pgMarkReleased has a row expire now, or at the end of its minimum hold. It leaves alone a row that has
+	// another token, or that is already released. If anybody may be waiting, it notifies the channel that is its argument.
+	pgMarkReleased = ` ON CONFLICT (space, name, slot) DO UPDATE
+		SET state = ` + released + `, expires = least(l.expires, greatest(excluded.expires, l.since + excluded.min_hold))
 		WHERE CASE WHEN l.token <> excluded.token THEN false
-			WHEN l.state = 0 AND l.expires <= greatest(excluded.expires, l.since + excluded.min_hold) THEN false
+			WHEN l.state = ` + released + ` AND l.expires <= greatest(excluded.expires, l.since + excluded.min_hold) THEN false
 			WHEN l.queued = 1 OR l.slot <> 0
 				THEN pg_notify(?, concat(l.space, ' #', CASE l.slot WHEN 0 THEN l.fence ELSE l.slot END)) IS NOT NULL
 			ELSE true END`
-	// NOTIFY serializes commits, so it is sent only when somebody waits.
+	pgReleaseOne = pgRelease + `?, ?, ?, ?, ?, now FROM ` + pgClock + pgMarkReleased + ` RETURNING fence, expires`
+
+	// pgReleaseTickets releases rows with the function, which deletes ticket rows. NOTIFY serializes
+	// commits, so the payload $8 is sent to the channel $7 only when somebody is waiting.
 	pgReleaseTickets = `SELECT * FROM {release}($1, $2, $3, $4, $5, $6) WHERE (SELECT CASE
-		WHEN EXISTS (SELECT FROM {locks} WHERE space = 0 AND name = ANY ($2) AND state > 1 AND slot <> ALL ($3))
+		WHEN EXISTS (SELECT FROM {locks} WHERE space = 0 AND name = ANY ($2) AND state > ` + holding + ` AND slot <> ALL ($3))
 		THEN pg_notify($7, $8) IS NOT NULL ELSE true END)`
 )
 
-// upsert runs a statement on the table c, which returns the token, fence and expiry of each claim that it settled.
-func (b postgresClaims) upsert(ctx context.Context, insert string, c sqldb.List, conflict string, more ...any) ([]storage.Result, error) {
-	const tokenColumn = 3
-	index := make(map[string]int, len(c.Rows))
-	for i, row := range c.Rows {
-		index[string(row[tokenColumn].([]byte))] = i
+func (db postgresClaims) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
+	if len(claims) == 1 {
+		return db.upsertOne(ctx, pgTakeOne, claimAndLeaseValues(claims[0]))
 	}
-	source, args := c.Unnest()
-	results := make([]storage.Result, len(c.Rows))
-	return results, b.Steps(ctx, func(s *sqldb.Session) error {
-		return s.Each(b.SQL(insert+` FROM `+pgClock+`, `+source+conflict+` RETURNING token, fence, expires`), append(args, more...), func(rows *sql.Rows) error {
-			var token []byte
-			var r storage.Result
-			if err := rows.Scan(&token, &r.Fence, (*int64)(&r.Expires)); err != nil {
-				return err
-			}
-			r.Outcome = done(r.Fence != 0)
-			results[index[string(token)]] = r
-			return nil
-		})
-	})
+	requests := sqldb.ListOf(claims, claimColumns+", lease", claimAndLeaseValues)
+	return db.upsertBatch(ctx, pgTake+claimColumns+`, now, now, now, now + lease`, requests, takeOver)
 }
 
-// alone is upsert for one claim, which needs no arrays. Its statement returns the fence and the expiry.
-func (b postgresClaims) alone(ctx context.Context, template string, args []any) ([]storage.Result, error) {
-	r, err := sqldb.First(ctx, b.DB, func(rows *sql.Rows) (r storage.Result, err error) {
-		err = rows.Scan(&r.Fence, (*int64)(&r.Expires))
-		r.Outcome = done(r.Fence != 0)
-		return r, err
-	}, b.SQL(template), args...)
-	return []storage.Result{r}, err
-}
-
-func (b postgresClaims) Take(ctx context.Context, cs []storage.Claim) ([]storage.Result, error) {
-	values := func(c storage.Claim) []any { return append(claimValues(c), micros(c.Lease)) }
-	if len(cs) == 1 {
-		return b.alone(ctx, pgTake+`?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, now, now, now, now + ? FROM `+pgClock+takeOver+` RETURNING fence, expires`, values(cs[0]))
-	}
-	return b.upsert(ctx, pgTake+claimColumns+`, now, now, now, now + lease`, sqldb.ListOf(cs, claimColumns+", lease", values), takeOver)
-}
-
-func (b postgresClaims) Draw(ctx context.Context, c storage.Claim) error {
-	_, err := b.Exec(ctx, b.SQL(`WITH key AS (
-			INSERT INTO {locks} AS l (space, name, slot, counter, queued) SELECT ?, ?, 0, now, 1 FROM `+pgClock+raiseCounter+`)
-		INSERT INTO {locks} (`+claimColumns+`, fence, since, expires)
-		SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, counter, {now}, {now} + ? FROM key ON CONFLICT DO NOTHING`),
-		append(append(nameValues(c.Name), claimValues(c)...), micros(c.Lease))...)
+func (db postgresClaims) Draw(ctx context.Context, claim storage.Claim) error {
+	_, err := db.Exec(ctx, db.SQL(pgDraw), append(nameValues(claim.Name), claimAndLeaseValues(claim)...)...)
 	return err
 }
 
-func (b postgresClaims) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
-	return sqldb.Query(ctx, b.DB, func(rows *sql.Rows) (storage.Result, error) {
+// Extend calls a function that returns each claim's new expiry, or 0 if the claim was refused.
+func (db postgresClaims) Extend(ctx context.Context, extensions []storage.Extension) ([]storage.Result, error) {
+	scan := func(rows *sql.Rows) (storage.Result, error) {
 		expires, err := sqldb.Scalar[int64](rows)
-		return storage.Result{Outcome: done(expires != 0), Expires: sqldb.Time(expires)}, err
-	}, b.SQL(`SELECT * FROM {extend}(?, ?, ?, ?, ?, ?)`), extensionList(es).Arrays()...)
-}
-
-// Release uses the function to delete a user's ticket row. An upsert takes half the time, but leaves the row to be evicted.
-func (b postgresClaims) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
-	notUsers := func(r storage.Release) bool { return r.Space != storage.Locks }
-	if slices.ContainsFunc(rs, notUsers) || !slices.ContainsFunc(rs, func(r storage.Release) bool { return r.Slot != 0 }) {
-		if len(rs) == 1 {
-			return b.alone(ctx, pgRelease+`?, ?, ?, ?, ?, now FROM `+pgClock+pgLetGo+` RETURNING fence, expires`, append(releaseValues(rs[0]), b.channel()))
-		}
-		return b.upsert(ctx, pgRelease+`space, name, slot, token, keep, now`, releaseList(rs), pgLetGo, b.channel())
+		return storage.Result{Outcome: doneIf(expires != 0), Expires: sqldb.Time(expires)}, err
 	}
-	// The function would announce the names, so it is given a channel that nobody can know, and this statement announces the marks.
-	return sqldb.Query(ctx, b.DB, func(rows *sql.Rows) (storage.Result, error) {
-		released, err := sqldb.Scalar[int64](rows)
-		return storage.Result{Outcome: done(released != 0)}, err
-	}, b.SQL(pgReleaseTickets), append(releaseList(rs).Arrays(), rand.Text(), b.channel(), announcement(rs))...)
+	return sqldb.Query(ctx, db.DB, scan, db.SQL(`SELECT * FROM {extend}(?, ?, ?, ?, ?, ?)`), extensionList(extensions).Arrays()...)
 }
 
-func (b postgresClaims) Lines(ctx context.Context, names []storage.Name, last int64) ([]storage.Row, error) {
-	return sqldb.Query(ctx, b.DB, scanLine, b.SQL(`SELECT `+lineColumns+`, (SELECT {now}) FROM {lines}(?, ?, ?) l`),
-		append(sqldb.ListOf(names, "", nameValues).Arrays(), last)...)
+// Release uses the function if the batch is all of users' locks and has a ticket row, and otherwise
+// an upsert. The upsert takes half the time, but cannot delete a ticket row, which it leaves to be evicted.
+func (db postgresClaims) Release(ctx context.Context, releases []storage.Release) ([]storage.Result, error) {
+	hasOtherSpace := slices.ContainsFunc(releases, func(r storage.Release) bool { return r.Space != storage.Locks })
+	hasTicketRow := slices.ContainsFunc(releases, func(r storage.Release) bool { return !r.IsKeyRow() })
+	switch {
+	case hasTicketRow && !hasOtherSpace:
+		return db.releaseTickets(ctx, releases)
+	case len(releases) == 1:
+		return db.upsertOne(ctx, pgReleaseOne, append(releaseValues(releases[0]), db.channel()))
+	default:
+		const insert = pgRelease + `space, name, slot, token, keep, now`
+		return db.upsertBatch(ctx, insert, releaseList(releases), pgMarkReleased, db.channel())
+	}
+}
+
+func (db postgresClaims) releaseTickets(ctx context.Context, releases []storage.Release) ([]storage.Result, error) {
+	// The function would announce the locks' names to anybody who listens. So it is given
+	// a channel that nobody can know, and the statement around it announces the marks instead.
+	unknownChannel := rand.Text()
+	args := append(releaseList(releases).Arrays(), unknownChannel, db.channel(), announcement(releases))
+
+	scan := func(rows *sql.Rows) (storage.Result, error) {
+		changed, err := sqldb.Scalar[int64](rows)
+		return storage.Result{Outcome: doneIf(changed != 0)}, err
+	}
+	return sqldb.Query(ctx, db.DB, scan, db.SQL(pgReleaseTickets), args...)
+}
+
+func (db postgresClaims) WaitQueues(ctx context.Context, names []storage.Name, lastTicket int64) ([]storage.Row, error) {
+	const query = `SELECT ` + queueColumns + `, (SELECT {now}) FROM {lines}(?, ?, ?) l`
+	args := append(sqldb.ListOf(names, "", nameValues).Arrays(), lastTicket)
+	return sqldb.Query(ctx, db.DB, scanQueueRow, db.SQL(query), args...)
+}
+
+// upsertOne runs an upsert for one claim, which needs no arrays. If the statement writes, it returns the fence and the expiry.
+func (db postgresClaims) upsertOne(ctx context.Context, template string, args []any) ([]storage.Result, error) {
+	scan := func(rows *sql.Rows) (storage.Result, error) {
+		var result storage.Result
+		err := rows.Scan(&result.Fence, (*int64)(&result.Expires))
+		result.Outcome = doneIf(result.Fence != 0) // a release that found no row has inserted one with no fence
+		return result, err
+	}
+	result, err := sqldb.First(ctx, db.DB, scan, db.SQL(template), args...)
+	return []storage.Result{result}, err
+}
+
+// upsertBatch runs an upsert for a list of requests, whose columns start with those of refValues.
+// The statement is insert, then a FROM clause for the list, and then onConflict, which takes conflictArgs.
+func (db postgresClaims) upsertBatch(
+	ctx context.Context, insert string, requests sqldb.List, onConflict string, conflictArgs ...any,
+) ([]storage.Result, error) {
+	// The statement returns only the rows that it wrote, so their tokens say which request each one answers.
+	const tokenColumn = 3
+	indexOfToken := make(map[string]int, len(requests.Rows))
+	for i, values := range requests.Rows {
+		indexOfToken[string(values[tokenColumn].([]byte))] = i
+	}
+
+	results := make([]storage.Result, len(requests.Rows)) // each is Refused until its row is returned
+	scan := func(rows *sql.Rows) error {
+		var token []byte
+		var result storage.Result
+		if err := rows.Scan(&token, &result.Fence, (*int64)(&result.Expires)); err != nil {
+			return err
+		}
+		result.Outcome = doneIf(result.Fence != 0)
+		results[indexOfToken[string(token)]] = result
+		return nil
+	}
+
+	source, args := requests.Unnest()
+	query := db.SQL(insert + ` FROM ` + pgClock + `, ` + source + onConflict + ` RETURNING token, fence, expires`)
+	err := db.Steps(ctx, func(session *sqldb.Session) error { return session.Each(query, append(args, conflictArgs...), scan) })
+	return results, err
 }

@@ -13,156 +13,166 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// The reads that every tick of every job makes share statements.
+// runs implements storage.Runs.
 type runs struct {
 	*sqldb.DB
+	latestOrder runOrder
+
+	// Every tick of every job makes these reads, so they share statements.
 	rows       batch.Reader[storage.RunKey, storage.Run]
 	unfinished batch.Reader[string, []storage.Run]
 	floors     batch.Reader[string, sqldb.Time]
 }
 
-func newRuns(db *sqldb.DB) *runs {
-	b := &runs{DB: db}
-	b.rows.Read, b.unfinished.Read, b.floors.Read = b.readRows, b.readUnfinished, b.readFloors
-	return b
+// A runOrder is an ORDER BY clause that puts the run that started last first.
+type runOrder string
+
+const (
+	// byStart is for a server, which would sort a job's whole history if the order had the fence too.
+	byStart runOrder = "started DESC"
+	// byStartAndFence is for SQLite, whose clock is so coarse that two runs can start at the same time.
+	byStartAndFence runOrder = byStart + ", fence DESC"
+)
+
+func newRuns(db *sqldb.DB, latestOrder runOrder) *runs {
+	r := &runs{DB: db, latestOrder: latestOrder}
+	r.rows.Read = r.readRows
+	r.unfinished.Read = r.readUnfinished
+	r.floors.Read = r.readFloors
+	return r
 }
 
 const (
+	// firstFinalState is storage.Succeeded, for use in SQL. That state and those above it are final.
+	firstFinalState = `4`
+
+	// runColumns are what scanRun reads from the table t.
 	runColumns = `t.space, t.name, t.run, t.state, t.fence, t.attempts, t.failures, t.crashes, t.at_most_once, t.scheduled,
 		t.started, t.finished, t.expires, {time}, t.owner, t.failure, t.request, t.result`
-	// runUnchanged is the condition on every write to an existing run.
-	runUnchanged = ` WHERE space = ? AND name = ? AND run = ? AND state = ? AND fence = ?`
-	updateRun    = `UPDATE {runs} SET state = ?, fence = ?, attempts = ?, failures = ?, crashes = ?, at_most_once = ?,
+
+	// insertRun takes runValues, and then runKeyValues.
+	insertRun = `{insert_new} INTO {runs} (state, fence, attempts, failures, crashes, at_most_once,
+			scheduled, owner, failure, request, result, expires, started, finished, space, name, run)
+			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {time} + ?, {time}, 0, ?, ?, ?) {if_absent}`
+	// updateRun takes runValues. The assignments of the run's times must follow it.
+	updateRun = `UPDATE {runs} SET state = ?, fence = ?, attempts = ?, failures = ?, crashes = ?, at_most_once = ?,
 		scheduled = ?, owner = ?, failure = ?, request = ?, result = ?, expires = {time} + ?, `
+	// runUnchanged is the condition on every write to an existing run. It refuses a write by an earlier holder of the job's lock.
+	runUnchanged = ` WHERE space = ? AND name = ? AND run = ? AND state = ? AND fence = ?`
 )
 
-func scanRun(rows *sql.Rows) (r storage.Run, err error) {
+func runKeyValues(key storage.RunKey) []any { return append(nameValues(key.Job), []byte(key.Run)) }
+
+func runValues(run storage.Run, keepFor time.Duration) []any {
+	return []any{
+		int64(run.State), run.Fence, int64(run.Attempts), int64(run.Failures), int64(run.Crashes), sqldb.Flag(run.AtMostOnce),
+		int64(run.Scheduled), []byte(run.Owner), []byte(run.Failure), sqldb.Blob(run.Request), sqldb.Blob(run.Result),
+		micros(distinctSpan(run, keepFor)),
+	}
+}
+
+func scanRun(rows *sql.Rows) (storage.Run, error) {
+	var run storage.Run
 	var expires sqldb.Time
-	err = rows.Scan(&r.Job.Space, &r.Job.Text, &r.Run, &r.State, &r.Fence, &r.Attempts, &r.Failures, &r.Crashes, &r.AtMostOnce,
-		&r.Scheduled, &r.Started, &r.Finished, &expires, &r.Now, &r.Owner, &r.Failure, &r.Request, &r.Result)
-	r.Expired = expires <= r.Now && !hasFormerDefault(r, expires)
-	return r, err
+	err := rows.Scan(
+		&run.Job.Space, &run.Job.Text, &run.Run, &run.State, &run.Fence, &run.Attempts, &run.Failures, &run.Crashes,
+		&run.AtMostOnce, &run.Scheduled, &run.Started, &run.Finished, &expires, &run.Now,
+		&run.Owner, &run.Failure, &run.Request, &run.Result)
+	run.Expired = expires <= run.Now && !hasFormerDefault(run, expires)
+	return run, err
 }
 
-func (b *runs) Run(ctx context.Context, key storage.RunKey) (storage.Run, error) {
-	r, err := b.rows.Get(ctx, key)
-	r.RunKey, r.Result = key, bytes.Clone(r.Result) // each caller may change its own
-	return r, err
+func (db *runs) Run(ctx context.Context, key storage.RunKey) (storage.Run, error) {
+	run, err := db.rows.Get(ctx, key)
+	run.RunKey = key                     // a run that is absent has its key too
+	run.Result = bytes.Clone(run.Result) // callers share the read, and each may change its own result
+	return run, err
 }
 
-func (b *runs) readRows(ctx context.Context, keys []storage.RunKey) (map[storage.RunKey]storage.Run, error) {
-	rows, err := sqldb.Find(ctx, b.DB, scanRun, sqldb.Lookup{
-		Select: runColumns, Table: "{runs}",
-		Keys: sqldb.ListOf(keys, "space, name, run", func(k storage.RunKey) []any { return append(nameValues(k.Job), []byte(k.Run)) }),
+func (db *runs) readRows(ctx context.Context, keys []storage.RunKey) (map[storage.RunKey]storage.Run, error) {
+	rows, err := sqldb.Find(ctx, db.DB, scanRun, sqldb.Lookup{
+		Select: runColumns,
+		Table:  "{runs}",
+		Keys:   sqldb.ListOf(keys, "space, name, run", runKeyValues),
 	})
-	found := make(map[storage.RunKey]storage.Run, len(rows))
-	for _, r := range rows {
-		found[r.RunKey] = r
+	byKey := make(map[storage.RunKey]storage.Run, len(rows))
+	for _, run := range rows {
+		byKey[run.RunKey] = run
 	}
-	return found, err
+	return byKey, err
 }
 
-func (b *runs) Latest(ctx context.Context, job string, by sqldb.Time, limit int) ([]storage.Run, error) {
-	// A server would sort a job's whole history for the sake of the fence. Only SQLite's clock is coarse enough to need it.
-	order := "started DESC"
-	if b.Engine == sqldb.SQLite {
-		order += ", fence DESC"
-	}
-	rows, err := sqldb.Query(ctx, b.DB, scanRun, b.SQL(`SELECT `+runColumns+` FROM {runs} t`+b.UseIndex("by_start")+`
-		WHERE space = ? AND name = ? AND started <= ? ORDER BY `+order+` LIMIT ?`), int64(storage.Locks), []byte(job), int64(by), int64(limit))
+func (db *runs) Latest(ctx context.Context, job string, by sqldb.Time, limit int) ([]storage.Run, error) {
+	query := db.SQL(`SELECT ` + runColumns + ` FROM {runs} t` + db.UseIndex("by_start") + `
+		WHERE space = ? AND name = ? AND started <= ? ORDER BY ` + string(db.latestOrder) + ` LIMIT ?`)
+	rows, err := sqldb.Query(ctx, db.DB, scanRun, query, int64(storage.Locks), []byte(job), int64(by), int64(limit))
 	slices.SortFunc(rows, func(a, b storage.Run) int {
 		return cmp.Or(cmp.Compare(b.Started, a.Started), cmp.Compare(b.Fence, a.Fence))
 	})
 	return rows, err
 }
 
-func (b *runs) Unfinished(ctx context.Context, job string) ([]storage.Run, error) {
-	return b.unfinished.Get(ctx, job)
+func (db *runs) Unfinished(ctx context.Context, job string) ([]storage.Run, error) {
+	return db.unfinished.Get(ctx, job)
 }
 
-func (b *runs) readUnfinished(ctx context.Context, jobs []string) (map[string][]storage.Run, error) {
+func (db *runs) readUnfinished(ctx context.Context, jobs []string) (map[string][]storage.Run, error) {
 	keys := sqldb.List{Columns: []string{"space", "name", "state"}}
 	for _, job := range jobs {
-		for state := storage.Running; !state.Final(); state++ {
+		for _, state := range []storage.RunState{storage.Running, storage.Interrupted, storage.Retrying} {
 			keys.Rows = append(keys.Rows, []any{int64(storage.Locks), []byte(job), int64(state)})
 		}
 	}
-	// The second condition tells Postgres how few they are.
-	rows, err := sqldb.Find(ctx, b.DB, scanRun, sqldb.Lookup{Select: runColumns, Table: "{runs}", Index: "by_state", Keys: keys, Where: "t.scheduled > 0 AND t.state < 4"})
-	slices.SortFunc(rows, func(a, b storage.Run) int { return cmp.Compare(a.Scheduled, b.Scheduled) })
-	found := map[string][]storage.Run{}
-	for _, r := range rows {
-		found[r.Job.Text] = append(found[r.Job.Text], r)
-	}
-	return found, err
-}
-
-// transition returns the statement for t.
-func transition(t storage.Transition, keepFor time.Duration) (template string, args []any) {
-	from, to := t.From, t.To
-	key := append(nameValues(from.Job), []byte(from.Run))
-	unchanged := slices.Concat(key, []any{int64(from.State), from.Fence})
-	values := []any{
-		int64(to.State), to.Fence, int64(to.Attempts), int64(to.Failures), int64(to.Crashes), sqldb.Flag(to.AtMostOnce),
-		int64(to.Scheduled), []byte(to.Owner), []byte(to.Failure), sqldb.Blob(to.Request), sqldb.Blob(to.Result), micros(distinctSpan(to, keepFor)),
-	}
-	switch {
-	case t.Delete:
-		return `DELETE FROM {runs}` + runUnchanged, unchanged
-	case !from.Exists():
-		return `{insert_new} INTO {runs} (state, fence, attempts, failures, crashes, at_most_once,
-			scheduled, owner, failure, request, result, expires, started, finished, space, name, run)
-			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {time} + ?, {time}, 0, ?, ?, ?) {if_absent}`, append(values, key...)
-	case to.State == storage.Running:
-		return updateRun + `started = {time}, finished = 0` + runUnchanged, append(values, unchanged...)
-	case to.Fence != from.Fence || from.State != storage.Running:
-		// This is not the attempt's end. That has been recorded, or came at a time unknown.
-		// The microsecond tells the row from one that has the former default: see hasFormerDefault.
-		return updateRun + `finished = {greatest}(started + 1, finished)` + runUnchanged, append(values, unchanged...)
-	default:
-		return updateRun + `finished = {time}` + runUnchanged, append(values, unchanged...)
-	}
-}
-
-func (b *runs) Advance(ctx context.Context, t storage.Transition, keepFor time.Duration) (bool, error) {
-	template, args := transition(t, keepFor)
-	n, err := b.Exec(ctx, b.SQL(template), args...)
-	return n > 0, err
-}
-
-func (b *runs) AdvanceIn(ctx context.Context, tx sqldb.Execer, t storage.Transition, keepFor time.Duration) (bool, error) {
-	template, args := transition(t, keepFor)
-	n, err := b.In(tx).Exec(ctx, b.SQL(template), args...)
-	return n > 0, err
-}
-
-func (b *runs) CatchUpFloor(ctx context.Context, job string) (sqldb.Time, error) {
-	if floor, err := b.floors.Get(ctx, job); err != nil || floor != 0 {
-		return floor, err
-	}
-	if _, err := b.Exec(ctx, b.SQL(`{insert_new} INTO {jobs} (name, horizon) VALUES (?, {time}) {if_absent}`), []byte(job)); err != nil {
-		return 0, err
-	}
-	return b.floors.Get(ctx, job)
-}
-
-func (b *runs) readFloors(ctx context.Context, names []string) (map[string]sqldb.Time, error) {
-	jobs, err := sqldb.Find(ctx, b.DB, scanJob, sqldb.Lookup{
-		Select: "t.name, t.horizon", Table: "{jobs}", Keys: sqldb.ListOf(names, "name", func(name string) []any { return []any{[]byte(name)} }),
+	rows, err := sqldb.Find(ctx, db.DB, scanRun, sqldb.Lookup{
+		Select: runColumns,
+		Table:  "{runs}",
+		Index:  "by_state",
+		Keys:   keys,
+		// The keys already imply the condition on the state. It is there to tell Postgres how few such rows there are.
+		Where: "t.scheduled > 0 AND t.state < " + firstFinalState,
 	})
-	floors := make(map[string]sqldb.Time, len(jobs))
-	for _, j := range jobs {
-		floors[j.Name] = j.Floor
+
+	slices.SortFunc(rows, func(a, b storage.Run) int { return cmp.Compare(a.Scheduled, b.Scheduled) })
+	byJob := map[string][]storage.Run{}
+	for _, run := range rows {
+		byJob[run.Job.Text] = append(byJob[run.Job.Text], run)
 	}
-	return floors, err
+	return byJob, err
 }
 
-// The floor is stored in the column "horizon".
-func scanJob(rows *sql.Rows) (j storage.Job, err error) {
-	err = rows.Scan(&j.Name, &j.Floor)
-	return j, err
+func (db *runs) Advance(ctx context.Context, transition storage.Transition, keepFor time.Duration) (bool, error) {
+	template, args := transitionStatement(transition, keepFor)
+	changed, err := db.Exec(ctx, db.SQL(template), args...)
+	return changed > 0, err
 }
 
-func (b *runs) Jobs(ctx context.Context, first, end string) ([]storage.Job, error) {
-	return sqldb.Query(ctx, b.DB, scanJob, b.SQL(`SELECT name, horizon FROM {jobs} WHERE name >= ? AND name < ? ORDER BY name`), []byte(first), []byte(end))
+func (db *runs) AdvanceIn(ctx context.Context, tx sqldb.Execer, transition storage.Transition, keepFor time.Duration) (bool, error) {
+	template, args := transitionStatement(transition, keepFor)
+	changed, err := db.In(tx).Exec(ctx, db.SQL(template), args...)
+	return changed > 0, err
+}
+
+func transitionStatement(transition storage.Transition, keepFor time.Duration) (template string, args []any) {
+	from := transition.From
+	to := transition.To
+	unchanged := append(runKeyValues(from.RunKey), int64(from.State), from.Fence)
+	if transition.Delete {
+		return `DELETE FROM {runs}` + runUnchanged, unchanged
+	}
+	if !from.Exists() {
+		return insertRun, append(runValues(to, keepFor), runKeyValues(from.RunKey)...)
+	}
+
+	var times string
+	switch {
+	case to.State == storage.Running: // an attempt starts
+		times = `started = {time}, finished = 0`
+	case from.State == storage.Running && to.Fence == from.Fence: // the attempt ends
+		times = `finished = {time}`
+	default:
+		// The last attempt's end has already been recorded, or came at a time that nobody knows.
+		// The extra microsecond tells the row from one that has the former default: see hasFormerDefault.
+		times = `finished = {greatest}(started + 1, finished)`
+	}
+	return updateRun + times + runUnchanged, append(runValues(to, keepFor), unchanged...)
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// A run that the user has named is remembered for ever unless the user says otherwise. Rows of format 3
-// may instead carry a default of 30 days, and a process that is yet to be upgraded still writes those. They are known by
-// their span, which is the time from their last write to their expiry, and are treated as if they did not expire.
+// A run that the user has named is remembered for ever, unless the user says otherwise. In data of format 3 the default
+// was 30 days instead, and a process that has yet to be upgraded still writes that. Such a row is recognized by its
+// span, which is the time from its last write to its expiry, and is treated as if it did not expire.
 const (
 	formerDefault = 30 * 24 * time.Hour
 	// spanSlack allows for Postgres, which reads its clock anew for each column of a row.
@@ -37,23 +37,16 @@ func hasFormerDefault(run storage.Run, expires sqldb.Time) bool {
 	return span <= formerDefault+spanSlack || failedByCrash
 }
 
-// keepFormerDefaults moves the expiry of the rows that have the former default. The
-// sweep deletes a row only if its expiry is unchanged, so it leaves these, and never finds them again.
-func (b *runs) keepFormerDefaults(ctx context.Context, dead sqldb.List) error {
-	for _, row := range dead.Rows {
-		value := func(column string) any { return row[slices.Index(dead.Columns, column)] }
-		number := func(column string) int64 { return value(column).(int64) }
-		run := storage.Run{
-			RunKey: storage.RunKey{Job: storage.Name{Space: storage.Space(number("space"))}},
-			State:  storage.RunState(number("state")), Crashes: int(number("crashes")), Scheduled: sqldb.Time(number("scheduled")),
-			Started: sqldb.Time(number("started")), Finished: sqldb.Time(number("finished")),
-		}
-		if !hasFormerDefault(run, sqldb.Time(number("expires"))) {
+// keepFormerDefaults saves the runs that have the former default from the reaper, by moving their expiry. The
+// sweep deletes a row only if the expiry is unchanged, so it leaves these rows, and never finds them dead again.
+func (db *runs) keepFormerDefaults(ctx context.Context, dead []deadRun) error {
+	const update = `UPDATE {runs} SET expires = {time} + ? WHERE space = ? AND name = ? AND run = ? AND expires = ?`
+	for _, row := range dead {
+		if !hasFormerDefault(row.Run, row.expires) {
 			continue
 		}
-		_, err := b.Exec(ctx, b.SQL(`UPDATE {runs} SET expires = {time} + ? WHERE space = ? AND name = ? AND run = ? AND expires = ?`),
-			micros(storage.KeepForever), value("space"), value("name"), value("run"), value("expires"))
-		if err != nil {
+		args := slices.Concat([]any{micros(storage.KeepForever)}, runKeyValues(row.RunKey), []any{int64(row.expires)})
+		if _, err := db.Exec(ctx, db.SQL(update), args...); err != nil {
 			return err
 		}
 	}

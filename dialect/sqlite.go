@@ -14,102 +14,146 @@ type sqlite struct{}
 
 func (sqlite) Engine() sqldb.Engine { return sqldb.SQLite }
 
-func (sqlite) Tables(db *sqldb.DB) storage.Tables { return tables(db, sqliteClaims{claims{db}}) }
-
-func (sqlite) Change(ctx context.Context, db storage.Querier, c storage.Change) error {
-	return changeRow(ctx, sqldb.SQLite, db, c, questionMark, "")
+func (sqlite) Tables(db *sqldb.DB) storage.Tables {
+	return newTables(db, sqliteClaims{claims{db}}, newRuns(db, byStartAndFence))
 }
 
+func (sqlite) Change(ctx context.Context, db storage.Querier, change storage.Change) error {
+	return tableSyntax{engine: sqldb.SQLite, placeholder: questionMark}.changeRow(ctx, db, change)
+}
+
+func (sqlite) StaleSnapshotEndsTx() bool { return false }
+
+// sqliteClaims writes each claim with a statement of its own. SQLite runs in
+// this process, so statements are cheap, and a batch only has to share the commit.
 type sqliteClaims struct{ claims }
 
-// The statements that are kept prepared.
+// These statements are kept prepared.
 const (
+	// sqliteTake takes a key row. Its arguments are claimAndLeaseValues.
 	sqliteTake = `INSERT INTO {locks} AS l (` + claimColumns + `, expires, since, counter, fence)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, {now}, {now})` + takeOver + ` RETURNING fence, expires`
-	// sqliteOffer is sqliteTake with a fence of the caller's choosing, since RETURNING
-	// builds a temporary table. It does nothing unless that fence is above the
-	// counter, and is the time: not ahead of the clock, nor a second behind.
-	sqliteOffer = `INSERT INTO {locks} AS l (` + claimColumns + `, expires, since, counter, fence)
+	// sqliteTakeWithFence is a quicker sqliteTake, which avoids RETURNING because that builds a temporary table. The caller
+	// proposes the fence, as ?14. The statement does nothing unless that fence is above the counter, and is the time: not
+	// ahead of the clock, nor more than a second behind it.
+	sqliteTakeWithFence = `INSERT INTO {locks} AS l (` + claimColumns + `, expires, since, counter, fence)
 		SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, ?14, ?14
 		WHERE ?14 - {now} BETWEEN -1000000 AND 999` + takeOver + ` AND l.counter < ?14`
-	sqliteCount  = `INSERT INTO {locks} AS l (space, name, slot, counter, queued) VALUES (?, ?, 0, {now}, 1)` + raiseCounter
-	sqliteTicket = `INSERT INTO {locks} (` + claimColumns + `, expires, since, fence)
+
+	// sqliteNextTicket and sqliteInsertTicket are the two halves of a draw.
+	sqliteNextTicket   = `INSERT INTO {locks} AS l (space, name, slot, counter, queued) VALUES (?, ?, 0, {now}, 1)` + raiseCounter
+	sqliteInsertTicket = `INSERT INTO {locks} (` + claimColumns + `, expires, since, fence)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now} + ?, {now}, ?) ON CONFLICT DO NOTHING`
-	sqliteRow    = ` WHERE space = ?1 AND name = ?2 AND slot = ?3 AND token = ?4`
-	sqliteExtend = `UPDATE {locks} SET since = iif(?6 AND state <> 1, {now}, since), state = iif(?6, 1, state),
-		expires = max(expires, {now} + ?5)` + sqliteRow + ` AND state <> 0 AND expires > {now} AND ?6 IN (0, fence)
+
+	// sqliteRow matches a claim's row only while the row carries the claim's token.
+	sqliteRow = ` WHERE space = ?1 AND name = ?2 AND slot = ?3 AND token = ?4`
+	// In sqliteExtend, ?5 is the lease and ?6 is the ticket. A ticket other than 0 makes the claim a holder.
+	sqliteExtend = `UPDATE {locks} SET since = iif(?6 AND state <> ` + holding + `, {now}, since),` +
+		` state = iif(?6, ` + holding + `, state),
+		expires = max(expires, {now} + ?5)` + sqliteRow + ` AND state <> ` + released + ` AND expires > {now} AND ?6 IN (0, fence)
 		RETURNING expires`
-	sqliteRelease = `UPDATE {locks} SET state = 0, expires = min(expires, max({now}, since + ?5))` + sqliteRow +
-		` AND (state <> 0 OR expires > max({now}, since + ?5))`
-	sqliteLeave = `DELETE FROM {locks}` + sqliteRow
+	// sqliteRelease is for a row that stays. The row expires now, or at the end of the minimum hold, which is ?5.
+	sqliteRelease = `UPDATE {locks} SET state = ` + released + `, expires = min(expires, max({now}, since + ?5))` + sqliteRow +
+		` AND (state <> ` + released + ` OR expires > max({now}, since + ?5))`
+	sqliteDelete = `DELETE FROM {locks}` + sqliteRow
 )
 
-// inTurn has write settle each request, all in one commit. queries are those that it uses.
-func inTurn[Q any](ctx context.Context, db *sqldb.DB, requests []Q, write func(*sqldb.Session, Q) (storage.Result, error), queries ...string) ([]storage.Result, error) {
+// inOneCommit calls write for each request, and commits them all together. It is told the queries that write uses.
+func inOneCommit[Q any](
+	ctx context.Context, db *sqldb.DB, requests []Q, write func(*sqldb.Session, Q) (storage.Result, error), queries ...string,
+) ([]storage.Result, error) {
 	run := db.Transact
 	if len(requests) == 1 {
-		run = db.Prepared
+		run = db.Prepared // a lone write needs no transaction
 	}
+
 	results := make([]storage.Result, len(requests))
-	return results, run(ctx, func(s *sqldb.Session) (err error) {
-		for i := 0; i < len(requests) && err == nil; i++ {
-			results[i], err = write(s, requests[i])
+	writeAll := func(session *sqldb.Session) (err error) {
+		for i, request := range requests {
+			results[i], err = write(session, request)
+			if err != nil {
+				return err
+			}
 		}
-		return err
-	}, queries...)
+		return nil
+	}
+	err := run(ctx, writeAll, queries...)
+	return results, err
 }
 
-func (b sqliteClaims) Take(ctx context.Context, cs []storage.Claim) ([]storage.Result, error) {
-	offer, take := b.SQL(sqliteOffer), b.SQL(sqliteTake)
-	return inTurn(ctx, b.DB, cs, func(s *sqldb.Session, c storage.Claim) (r storage.Result, err error) {
-		// SQLite runs in this process, so its clock is this one, in milliseconds.
+func (db sqliteClaims) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
+	takeWithFence := db.SQL(sqliteTakeWithFence)
+	take := db.SQL(sqliteTake)
+
+	write := func(session *sqldb.Session, claim storage.Claim) (storage.Result, error) {
+		// SQLite runs in this process, so its clock is this one, rounded down to milliseconds.
 		now := time.Now()
-		args := append(claimValues(c), micros(c.Lease))
-		if n, err := s.Exec(offer, append(args, now.UnixMicro())...); n > 0 || err != nil {
-			return storage.Result{Outcome: done(n > 0), Fence: now.UnixMicro(), Expires: sqldb.Time(now.UnixMilli() * 1000).Add(c.Lease)}, err
+		fence := now.UnixMicro()
+		args := claimAndLeaseValues(claim)
+		changed, err := session.Exec(takeWithFence, append(args, fence)...)
+		if changed > 0 || err != nil {
+			expires := sqldb.Time(now.UnixMilli() * 1000).Add(claim.Lease)
+			return storage.Result{Outcome: doneIf(changed > 0), Fence: fence, Expires: expires}, err
 		}
-		found, err := s.Row(take, args, &r.Fence, (*int64)(&r.Expires))
-		r.Outcome = done(found)
-		return r, err
-	}, offer, take)
+
+		// Either the row is not free, or that fence would not do.
+		var result storage.Result
+		taken, err := session.Row(take, args, &result.Fence, (*int64)(&result.Expires))
+		result.Outcome = doneIf(taken)
+		return result, err
+	}
+	return inOneCommit(ctx, db.DB, claims, write, takeWithFence, take)
 }
 
-func (b sqliteClaims) Draw(ctx context.Context, c storage.Claim) error {
-	count, insert := b.SQL(sqliteCount), b.SQL(sqliteTicket)
-	return b.Transact(ctx, func(s *sqldb.Session) error {
+func (db sqliteClaims) Draw(ctx context.Context, claim storage.Claim) error {
+	nextTicket := db.SQL(sqliteNextTicket)
+	insertTicket := db.SQL(sqliteInsertTicket)
+
+	draw := func(session *sqldb.Session) error {
 		var ticket int64
-		if _, err := s.Row(count, nameValues(c.Name), &ticket); err != nil {
+		if _, err := session.Row(nextTicket, nameValues(claim.Name), &ticket); err != nil {
 			return err
 		}
-		_, err := s.Exec(insert, append(claimValues(c), micros(c.Lease), ticket)...)
+		_, err := session.Exec(insertTicket, append(claimAndLeaseValues(claim), ticket)...)
 		return err
-	}, count, insert)
+	}
+	return db.Transact(ctx, draw, nextTicket, insertTicket)
 }
 
-func (b sqliteClaims) Extend(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
-	extend := b.SQL(sqliteExtend)
-	return inTurn(ctx, b.DB, es, func(s *sqldb.Session, e storage.Extension) (r storage.Result, err error) {
-		found, err := s.Row(extend, extensionValues(e), (*int64)(&r.Expires))
-		r.Outcome = done(found)
-		return r, err
-	}, extend)
+func (db sqliteClaims) Extend(ctx context.Context, extensions []storage.Extension) ([]storage.Result, error) {
+	extend := db.SQL(sqliteExtend)
+
+	write := func(session *sqldb.Session, extension storage.Extension) (storage.Result, error) {
+		var result storage.Result
+		extended, err := session.Row(extend, extensionValues(extension), (*int64)(&result.Expires))
+		result.Outcome = doneIf(extended)
+		return result, err
+	}
+	return inOneCommit(ctx, db.DB, extensions, write, extend)
 }
 
-func (b sqliteClaims) Release(ctx context.Context, rs []storage.Release) ([]storage.Result, error) {
-	release, leave := b.SQL(sqliteRelease), b.SQL(sqliteLeave)
-	return inTurn(ctx, b.DB, rs, func(s *sqldb.Session, r storage.Release) (storage.Result, error) {
-		query, args := leave, refValues(r.Ref)
-		if keepsRow(r) {
-			query, args = release, releaseValues(r)
+func (db sqliteClaims) Release(ctx context.Context, releases []storage.Release) ([]storage.Result, error) {
+	markReleased := db.SQL(sqliteRelease)
+	deleteRow := db.SQL(sqliteDelete)
+
+	write := func(session *sqldb.Session, release storage.Release) (storage.Result, error) {
+		var changed int64
+		var err error
+		if keepsRow(release) {
+			changed, err = session.Exec(markReleased, releaseValues(release)...)
+		} else {
+			changed, err = session.Exec(deleteRow, refValues(release.Ref)...)
 		}
-		n, err := s.Exec(query, args...)
-		return storage.Result{Outcome: done(n > 0)}, err
-	}, release, leave)
+		return storage.Result{Outcome: doneIf(changed > 0)}, err
+	}
+	return inOneCommit(ctx, db.DB, releases, write, markReleased, deleteRow)
 }
 
-func (b sqliteClaims) Lines(ctx context.Context, names []storage.Name, last int64) ([]storage.Row, error) {
-	values := `(VALUES ` + strings.Repeat(`(?, ?), `, len(names)-1) + `(?, ?))`
-	return sqldb.Query(ctx, b.DB, scanLine, b.SQL(`SELECT `+lineColumns+`, {now} FROM `)+values+
-		b.SQL(` k CROSS JOIN {locks} l ON l.space = k.column1 AND l.name = k.column2`+upTo),
-		append(slices.Concat(sqldb.ListOf(names, "", nameValues).Rows...), last)...)
+func (db sqliteClaims) WaitQueues(ctx context.Context, names []storage.Name, lastTicket int64) ([]storage.Row, error) {
+	// The list of names varies in length, so it stays out of the templates, which are cached.
+	query := db.SQL(`SELECT `+queueColumns+`, {now} FROM `) +
+		`(VALUES ` + strings.Repeat(`(?, ?), `, len(names)-1) + `(?, ?))` +
+		db.SQL(` k CROSS JOIN {locks} l ON l.space = k.column1 AND l.name = k.column2`+upToTicket)
+	args := slices.Concat(sqldb.ListOf(names, "", nameValues).Rows...)
+	return sqldb.Query(ctx, db.DB, scanQueueRow, query, append(args, lastTicket)...)
 }

@@ -14,58 +14,89 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// changeRow applies c to an application's table. The placeholder of argument n
-// is mark(n); Rebind would also rewrite a question mark in an identifier.
-// current ends a query that must see the newest row rather than a snapshot.
-func changeRow(ctx context.Context, e sqldb.Engine, db storage.Querier, c storage.Change, mark func(n int) string, current string) error {
-	parts := strings.Split(c.Table, ".")
-	for i := range parts {
-		parts[i] = e.Quote(parts[i])
-	}
-	table, key, version := strings.Join(parts, "."), e.Quote(c.KeyColumn), e.Quote(c.VersionColumn)
-	read := "COALESCE(" + version + ", 0)" // a column that was added to a table is NULL in its old rows
-
-	var args []any
-	arg := func(value any) string {
-		args = append(args, value)
-		return mark(len(args))
-	}
-	statement := "DELETE FROM " + table
-	if !c.Delete {
-		statement = "UPDATE " + table + " SET "
-		for _, column := range slices.Sorted(maps.Keys(c.Set)) {
-			statement += e.Quote(column) + " = " + arg(c.Set[column]) + ", "
-		}
-		statement += version + " = " + read + " + 1"
-	}
-	statement += " WHERE " + key + " = " + arg(c.Key) + " AND " + read + " = " + arg(c.Version)
-
-	n, err := sqldb.Affected(db.ExecContext(ctx, statement, args...))
-	switch {
-	case err != nil:
-		return classifyForeign(e, err)
-	case n == 1:
-		return nil
-	case n > 1:
-		return errs.Invalid("column %q is not a unique key of %q: %d rows were changed", c.KeyColumn, c.Table, n)
-	}
-	var found int64
-	err = db.QueryRowContext(ctx, "SELECT "+read+" FROM "+table+" WHERE "+key+" = "+mark(1)+current, c.Key).Scan(&found)
-	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		return fmt.Errorf("%w: no such row in %q", errs.ErrNotFound, c.Table)
-	case err == nil:
-		return fmt.Errorf("%w: the row in %q is at version %d, not %d", errs.ErrConflict, c.Table, found, c.Version)
-	}
-	return sqldb.NothingWritten(classifyForeign(e, err))
-}
-
-// classifyForeign keeps an application's missing table from being taken for one of dblock's.
-func classifyForeign(e sqldb.Engine, err error) error {
-	if classified := e.Classify(err); !errors.Is(classified, errs.ErrSchema) {
-		return classified
-	}
-	return err
+// A tableSyntax is how one engine writes a compare-and-swap on an application's own table.
+type tableSyntax struct {
+	engine sqldb.Engine
+	// placeholder returns the placeholder of argument n, counting from 1. The statement is not written
+	// with question marks and then rebound, since that would also rewrite a question mark in an identifier.
+	placeholder func(n int) string
+	// readNewest ends a query that must see the newest row, rather than the transaction's snapshot.
+	readNewest string
 }
 
 func questionMark(int) string { return "?" }
+
+// changeRow applies a change. If no row has the change's key and version, it gives ErrNotFound or ErrConflict.
+func (s tableSyntax) changeRow(ctx context.Context, db storage.Querier, change storage.Change) error {
+	statement, args := s.changeStatement(change)
+	changed, err := sqldb.Affected(db.ExecContext(ctx, statement, args...))
+	switch {
+	case err != nil:
+		return s.classify(err)
+	case changed == 1:
+		return nil
+	case changed > 1:
+		return errs.Invalid("column %q is not a unique key of %q: %d rows were changed", change.KeyColumn, change.Table, changed)
+	}
+	return s.explainRefusal(ctx, db, change)
+}
+
+// changeStatement returns the UPDATE or the DELETE for a change.
+func (s tableSyntax) changeStatement(change storage.Change) (statement string, args []any) {
+	bind := func(value any) string {
+		args = append(args, value)
+		return s.placeholder(len(args))
+	}
+	quote := s.engine.Quote
+
+	if change.Delete {
+		statement = "DELETE FROM " + s.table(change)
+	} else {
+		statement = "UPDATE " + s.table(change) + " SET "
+		for _, column := range slices.Sorted(maps.Keys(change.Set)) {
+			statement += quote(column) + " = " + bind(change.Set[column]) + ", "
+		}
+		statement += quote(change.VersionColumn) + " = " + s.version(change) + " + 1"
+	}
+	statement += " WHERE " + quote(change.KeyColumn) + " = " + bind(change.Key)
+	statement += " AND " + s.version(change) + " = " + bind(change.Version)
+	return statement, args
+}
+
+// explainRefusal reads the row that a change did not match, and returns the error that says why.
+func (s tableSyntax) explainRefusal(ctx context.Context, db storage.Querier, change storage.Change) error {
+	query := "SELECT " + s.version(change) + " FROM " + s.table(change) +
+		" WHERE " + s.engine.Quote(change.KeyColumn) + " = " + s.placeholder(1) + s.readNewest
+	var version int64
+	err := db.QueryRowContext(ctx, query, change.Key).Scan(&version)
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return fmt.Errorf("%w: no such row in %q", errs.ErrNotFound, change.Table)
+	case err != nil:
+		return sqldb.NothingWritten(s.classify(err))
+	}
+	return fmt.Errorf("%w: the row in %q is at version %d, not %d", errs.ErrConflict, change.Table, version, change.Version)
+}
+
+// table returns the quoted name of the change's table, with its schema if it has one.
+func (s tableSyntax) table(change storage.Change) string {
+	parts := strings.Split(change.Table, ".")
+	for i, part := range parts {
+		parts[i] = s.engine.Quote(part)
+	}
+	return strings.Join(parts, ".")
+}
+
+// version returns the expression for a row's version. A column that was added to a table is NULL in the old rows.
+func (s tableSyntax) version(change storage.Change) string {
+	return "COALESCE(" + s.engine.Quote(change.VersionColumn) + ", 0)"
+}
+
+// classify gives an error its kind, but keeps an application's missing table from being taken for one of dblock's.
+func (s tableSyntax) classify(err error) error {
+	classified := s.engine.Classify(err)
+	if errors.Is(classified, errs.ErrSchema) {
+		return err
+	}
+	return classified
+}

@@ -10,100 +10,143 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// Gates let one of a store's callers for a run stand in line for its lock. The
-// others wait here, at no cost to the database, and leave together when it is settled.
+// resultPollInterval is how often the caller in the wait queue reads the
+// run, so that it does not wait out the queue for a result that is already there.
+const resultPollInterval = 250 * time.Millisecond
+
+// errMaybeSettled ends a wait for the job's lock, because there is reason to read the run again instead.
+var errMaybeSettled = errors.New("the run may be settled")
+
+// Gates let only one of a store's callers for a run join the wait queue for the job's lock. The others wait
+// in memory, at no cost to the database, and all leave when the run is settled. Gates only save work: the lock gives the safety.
 type Gates struct {
 	mu    sync.Mutex
 	gates map[storage.RunKey]*gate
 }
 
+// A gate is shared by a store's callers for one run.
 type gate struct {
-	turn    chan struct{}
+	// queued is a semaphore of one. The caller that has it may wait for the lock.
+	queued chan struct{}
+	// settled broadcasts when one of the callers has seen the run's final result.
 	settled async.Broadcaster
+	// callers counts those who have entered. The mutex of Gates guards it.
 	callers int
 }
 
+// enter returns a run's gate, which lasts until each of its callers has called leave.
 func (gs *Gates) enter(key storage.RunKey) (g *gate, leave func()) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
-	if g = gs.gates[key]; g == nil {
+	g = gs.gates[key]
+	if g == nil {
 		if gs.gates == nil {
 			gs.gates = map[storage.RunKey]*gate{}
 		}
-		g = &gate{turn: make(chan struct{}, 1)}
+		g = &gate{queued: make(chan struct{}, 1)}
 		gs.gates[key] = g
 	}
 	g.callers++
+
 	return g, func() {
 		gs.mu.Lock()
 		defer gs.mu.Unlock()
-		if g.callers--; g.callers == 0 {
+		g.callers--
+		if g.callers == 0 {
 			delete(gs.gates, key)
 		}
 	}
 }
 
-// lookEvery is how often the caller that stands in line reads the run, so as not to wait out the line for a result that is there.
-const lookEvery = 250 * time.Millisecond
-
-var errSettled = errors.New("the run may be settled")
-
-// contend waits at the gate and then for the lock, for wait in all unless that is negative, and makes an
-// attempt. It gives errSettled if there is reason to read the run again instead.
-func (t *Task) contend(ctx context.Context, g *gate, settled <-chan struct{}, wait time.Duration) (out Outcome, failure error) {
-	var late <-chan time.Time
-	if wait >= 0 {
-		late = time.After(wait)
-	}
+// attemptWithLock waits at the gate and then for the job's lock, and makes an attempt. Both waits together last
+// up to wait, unless that is negative. The error is that of WithLock, or errMaybeSettled.
+func (t *Task) attemptWithLock(ctx context.Context, g *gate, settled <-chan struct{}, wait time.Duration) (Outcome, error) {
 	began := time.Now()
-	pass := func() {}
+	admitNext, err := t.waitAtGate(ctx, g, settled, wait)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if wait > 0 {
+		// A wait of 0 would make the request a try, which waits longer for a busy pool.
+		wait = max(wait-time.Since(began), time.Nanosecond)
+	}
+
+	waiting, stopWaiting := context.WithCancelCause(ctx)
+	defer stopWaiting(nil)
+	poller := t.pollForResult(ctx, func() { stopWaiting(errMaybeSettled) })
+	defer poller.running.Wait()
+
+	// The wait is over when the lock is granted, or else when WithLock fails.
+	waitOver := sync.OnceFunc(func() {
+		poller.stop()
+		admitNext()
+	})
+	defer waitOver()
+
+	var out Outcome
+	err = t.WithLock(waiting, wait, func(held context.Context, lock Lock) {
+		waitOver()
+		out = t.attempt(ctx, held, lock)
+	})
+	if errors.Is(context.Cause(waiting), errMaybeSettled) {
+		return Outcome{}, errMaybeSettled
+	}
+	return out, err
+}
+
+// waitAtGate returns when the caller may ask for the lock. The caller calls admitNext once it has stopped waiting for the lock.
+func (t *Task) waitAtGate(ctx context.Context, g *gate, settled <-chan struct{}, wait time.Duration) (admitNext func(), err error) {
+	var outOfTime <-chan time.Time
+	if wait >= 0 {
+		outOfTime = time.After(wait)
+	}
+
 	select {
-	case g.turn <- struct{}{}:
-		pass = func() { <-g.turn }
+	case g.queued <- struct{}{}:
+		return func() { <-g.queued }, nil
 	case <-settled:
-		return out, errSettled
-	// In these cases WithLock has an answer at once, unless the caller is work under way that a shutdown lets finish.
-	case <-late:
+		return nil, errMaybeSettled
+	case <-outOfTime:
 	case <-ctx.Done():
 	case <-t.Stopping.Done():
 	}
+	// The caller goes past the gate, so that WithLock gives it the right answer. That answer
+	// comes at once, unless the caller is work under way, which a shutdown lets finish.
+	return func() {}, nil
+}
 
-	if wait > 0 {
-		wait = max(wait-time.Since(began), 1) // 0 would make it a try, which is more patient with a busy pool
-	}
+// A resultPoller reads a run in the background, while its caller waits for the job's lock.
+type resultPoller struct {
+	running sync.WaitGroup
+	cancel  context.CancelFunc
+	// mu ensures that found is not called once stop has returned. By then, found would end an attempt's context.
+	mu sync.Mutex
+}
 
-	waiting, leave := context.WithCancelCause(ctx)
-	defer leave(nil)
-	looking, stopLooking := context.WithCancel(ctx)
-	var looks sync.WaitGroup
-	var granted sync.Mutex // leave must not end an attempt's context
-	looks.Go(func() {
-		for async.Sleep(looking, lookEvery) {
-			if row, err := t.Read(looking, t.Key); err == nil && row.State.Final() && !Forgotten(row) {
-				granted.Lock()
-				defer granted.Unlock()
-				if looking.Err() == nil {
-					leave(errSettled)
-				}
-				return
+// pollForResult calls found if the run gets its final result before the poller is stopped.
+func (t *Task) pollForResult(ctx context.Context, found func()) *resultPoller {
+	ctx, cancel := context.WithCancel(ctx)
+	poller := &resultPoller{cancel: cancel}
+	poller.running.Go(func() {
+		for async.Sleep(ctx, resultPollInterval) {
+			row, err := t.Runs.Read(ctx, t.Key)
+			if err != nil || !hasFinalResult(row) {
+				continue
 			}
+
+			poller.mu.Lock()
+			if ctx.Err() == nil {
+				found()
+			}
+			poller.mu.Unlock()
+			return
 		}
 	})
-	defer looks.Wait()
-	stop := sync.OnceFunc(func() {
-		granted.Lock()
-		defer granted.Unlock()
-		stopLooking()
-		pass()
-	})
-	defer stop()
+	return poller
+}
 
-	failure = t.WithLock(waiting, wait, func(held context.Context, l Lock) {
-		stop()
-		out = t.attempt(ctx, held, l)
-	})
-	if errors.Is(context.Cause(waiting), errSettled) {
-		return Outcome{}, errSettled
-	}
-	return out, failure
+func (p *resultPoller) stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cancel()
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/dblock/dblock/internal/jobs/cronspec"
@@ -12,134 +11,164 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// A Report is how a job stands.
+// startWithin is how long, beyond a spec's slack, a tick may take to start before it counts as skipped.
+const startWithin = 5 * time.Second
+
+// A Report is how a scheduled job stands.
 type Report struct {
 	storage.Job
-	// Spec is the zero Spec if none is known.
+	// Spec is the job's current spec, or the zero Spec if none is known.
 	Spec   storage.Spec
 	Pauses []storage.Pause
-	// Runs are the newest, and All is set if there are no others.
-	Runs []storage.Run
-	All  bool
-	Now  sqldb.Time
+	// Runs are the job's newest runs, newest first. HasAllRuns is set if there are no others.
+	Runs       []storage.Run
+	HasAllRuns bool
+	// Now is the database's time before the rest was read.
+	Now sqldb.Time
 }
 
-// Reports returns one for each scheduled job from first up to but not including end, with up to limit of its runs.
-func (b *ScheduleStore) Reports(ctx context.Context, first, end string, limit int) ([]Report, error) {
-	jobs, err := b.jobs(ctx, first, end)
+// Reports returns a report, with up to limit runs, for each scheduled job from first up to but not including end.
+func (s *ScheduleStore) Reports(ctx context.Context, first, end string, limit int) ([]Report, error) {
+	jobs, err := s.jobs(ctx, first, end)
 	if err != nil {
 		return nil, err
 	}
-	now, err := b.now(ctx) // a run that starts while the rest is read must not look skipped
-	reports := make([]Report, len(jobs))
-	for i := 0; i < len(jobs) && err == nil; i++ {
-		r := Report{Job: jobs[i], Now: now}
-		specs, specsErr := b.specs(ctx, r.Name)
-		var pausesErr, runsErr error
-		r.Pauses, pausesErr = b.pauses(ctx, r.Name, r.Floor)
-		r.Runs, runsErr = b.Recent(ctx, r.Name, limit)
-		r.Spec, r.All = currentSpec(specs), len(r.Runs) < limit
-		reports[i], err = r, cmp.Or(specsErr, pausesErr, runsErr)
+	// The time is read first, so that a run that starts while the rest is read does not look skipped.
+	now, err := s.now(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return reports, err
+
+	reports := make([]Report, len(jobs))
+	for i, job := range jobs {
+		specs, specsErr := s.specs(ctx, job.Name)
+		pauses, pausesErr := s.pauses(ctx, job.Name, job.Floor)
+		runs, runsErr := s.runs.Recent(ctx, job.Name, limit)
+		if err := cmp.Or(specsErr, pausesErr, runsErr); err != nil {
+			return nil, err
+		}
+		reports[i] = Report{
+			Job:        job,
+			Spec:       currentSpec(specs),
+			Pauses:     pauses,
+			Runs:       runs,
+			HasAllRuns: len(runs) < limit,
+			Now:        now,
+		}
+	}
+	return reports, nil
 }
 
 // Paused reports whether a pause has yet to end.
-func (r Report) Paused() bool { return paused(r.Pauses) }
-
-func paused(pauses []storage.Pause) bool {
-	return slices.ContainsFunc(pauses, func(p storage.Pause) bool { return p.Ended == storage.Forever })
-}
-
-// ticks returns a function that gives the first tick after a time, or storage.Forever.
-func (r Report) ticks() func(sqldb.Time) sqldb.Time {
-	spec, err := cronspec.ParseStored(r.Spec.Text) // it may be missing, or a later release's
-	return func(after sqldb.Time) sqldb.Time {
-		if err == nil {
-			if tick := spec.Next(time.UnixMicro(int64(after))); !tick.IsZero() {
-				return sqldb.Time(tick.UnixMicro())
-			}
-		}
-		return storage.Forever
-	}
-}
+func (r Report) Paused() bool { return isPaused(r.Pauses) }
 
 // Next returns the next tick, or 0 if that is not known.
 func (r Report) Next() sqldb.Time {
-	if tick := r.ticks()(r.Now); tick != storage.Forever {
-		return tick
+	tickAfter := r.parseTicks()
+	tick := tickAfter(r.Now)
+	if tick == storage.Forever {
+		return 0
 	}
-	return 0
+	return tick
 }
 
-// A Skip is a tick that has no run, with those after it that have none for the same reason.
+// parseTicks returns a function that gives the spec's first tick after a time, or storage.Forever if none is known.
+func (r Report) parseTicks() func(after sqldb.Time) sqldb.Time {
+	spec, err := cronspec.ParseStored(r.Spec.Text)
+	if err != nil { // the spec is missing, or a later release wrote it
+		return func(sqldb.Time) sqldb.Time { return storage.Forever }
+	}
+	return func(after sqldb.Time) sqldb.Time {
+		tick := spec.Next(time.UnixMicro(int64(after)))
+		if tick.IsZero() {
+			return storage.Forever
+		}
+		return dbTime(tick)
+	}
+}
+
+// A Skip is a tick that has no run. It also stands for the ticks right after it that have none for the same reason.
 type Skip struct {
 	Tick   sqldb.Time
 	Reason string
 }
 
-// startWithin is how long, beyond a spec's slack, a tick may take to start before it counts as skipped.
-const startWithin = 5 * time.Second
-
-// Skips explains the gaps among the runs, oldest first. Nothing is stored for a tick
-// that is skipped, since often nobody is there to store it. It is worked out from the spec.
-func (r Report) Skips() (skips []Skip) {
+// Skips explains the gaps among the report's runs, oldest first. Nothing is stored for a tick that
+// is skipped, since often no process is there to store it. So the gaps are worked out from the spec.
+func (r Report) Skips() []Skip {
 	from := max(r.Floor, r.Spec.Since)
-	if !r.All {
-		from = max(from, r.Runs[len(r.Runs)-1].Started)
+	if !r.HasAllRuns {
+		oldest := r.Runs[len(r.Runs)-1]
+		from = max(from, oldest.Started)
 	}
-	made := map[sqldb.Time]bool{}
+	hasRun := map[sqldb.Time]bool{}
 	for _, run := range r.Runs {
 		if tick, ok := tickOf(run.Run); ok {
-			made[tick] = true
+			hasRun[tick] = true
 		}
 	}
-	next := r.ticks()
-	for tick := next(from - 1); tick <= r.Now; {
-		if made[tick] {
-			tick = next(tick)
+
+	var skips []Skip
+	tickAfter := r.parseTicks()
+	tick := tickAfter(from - 1)
+	for tick <= r.Now {
+		if hasRun[tick] {
+			tick = tickAfter(tick)
 			continue
 		}
+
+		// The gap ends when its reason does, at the next tick that has a run, or now.
 		reason, end := r.explain(tick)
-		for other := range made {
+		for other := range hasRun {
 			if other > tick {
 				end = min(end, other)
 			}
 		}
-		if end = min(end, r.Now+1); end <= tick {
-			break
+		end = min(end, r.Now+1)
+		if end <= tick {
+			break // the tick is so recent that it may yet start
 		}
-		if next(tick) < end {
+
+		if tickAfter(tick) < end {
 			reason += "; likewise the ticks after it, until " + cronspec.RunName(end.UTC())
 		}
-		skips, tick = append(skips, Skip{tick, reason}), next(end-1)
+		skips = append(skips, Skip{Tick: tick, Reason: reason})
+		tick = tickAfter(end - 1)
 	}
 	return skips
 }
 
-// explain says why a tick did not run, and until when that holds.
+// explain says why a tick did not run, and until when that reason holds.
 func (r Report) explain(tick sqldb.Time) (reason string, end sqldb.Time) {
-	reason, end = "no scheduler started it", r.Now.Add(-r.Spec.Slack-startWithin)
-	for _, p := range r.Pauses {
-		if p.Began <= tick && tick < p.Ended {
-			return fmt.Sprintf("%s had paused the job", p.Owner), p.Ended
-		} else if p.Began > tick {
-			end = min(end, p.Began)
+	// If there is no other reason, no scheduler was up. That holds until the next pause or run.
+	end = r.Now.Add(-r.Spec.Slack - startWithin)
+
+	for _, pause := range r.Pauses {
+		switch {
+		case pause.Began <= tick && tick < pause.Ended:
+			return fmt.Sprintf("%s had paused the job", pause.Owner), pause.Ended
+		case pause.Began > tick:
+			end = min(end, pause.Began)
 		}
 	}
+
 	for _, run := range r.Runs {
 		finished := run.Finished
 		if run.State == storage.Running {
 			finished = storage.Forever
 		}
+		isEarlier := run.Scheduled < tick
+		wasUnderWay := run.Started <= tick.Add(r.Spec.Slack) && tick < finished
+		wasBetweenAttempts := run.Attempts > 1 && tick < run.Started // Started is that of the last attempt
+
 		switch {
-		case run.Started <= tick.Add(r.Spec.Slack) && tick < finished && run.Scheduled < tick:
+		case isEarlier && wasUnderWay:
 			return fmt.Sprintf("the run %s was under way", run.Run), finished
-		case run.Attempts > 1 && run.Scheduled < tick && tick < run.Started: // Started is the last attempt's
+		case isEarlier && wasBetweenAttempts:
 			return fmt.Sprintf("the run %s was unfinished", run.Run), run.Started
 		case run.Started > tick:
 			end = min(end, run.Started)
 		}
 	}
-	return reason, end
+	return "no scheduler started it", end
 }

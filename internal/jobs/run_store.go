@@ -12,125 +12,173 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// A RunStore reads and writes the record of runs, with retries.
+// A RunStore reads and writes the rows of runs, with retries and time limits.
 type RunStore struct {
-	Runs storage.Runs
-	// Holder returns the fence that holds a job's lock, or 0.
-	Holder func(ctx context.Context, job string) (int64, error)
+	Table storage.Runs
 	// KeepFor is how long the rows that it writes are remembered.
 	KeepFor time.Duration
+	// HolderFence returns the fence of the holder of a job's lock, or 0. Only Recent, Forget and Retry need it.
+	HolderFence func(ctx context.Context, job string) (int64, error)
 }
 
 // Read returns a run's row, which may be absent.
-func (b RunStore) Read(ctx context.Context, key storage.RunKey) (storage.Run, error) {
-	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Run, error) { return b.Runs.Run(sqldb.Brief(ctx), key) })
+func (s RunStore) Read(ctx context.Context, key storage.RunKey) (storage.Run, error) {
+	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Run, error) { return s.Table.Run(sqldb.Brief(ctx), key) })
 	return row, errs.Wrap(err, "reading the run")
 }
 
-// Latest returns up to limit of the runs that last started no later than by, newest first.
-func (b RunStore) Latest(ctx context.Context, job string, by sqldb.Time, limit int) ([]storage.Run, error) {
-	rows, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Run, error) { return b.Runs.Latest(ctx, job, by, limit) })
+// latest returns up to limit of the runs that last started no later than by, newest first.
+func (s RunStore) latest(ctx context.Context, job string, by sqldb.Time, limit int) ([]storage.Run, error) {
+	rows, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Run, error) { return s.Table.Latest(ctx, job, by, limit) })
 	if err != nil {
 		return nil, errs.Wrap(err, "listing runs")
 	}
 	return rows, nil
 }
 
-func (b RunStore) advance(ctx context.Context, t storage.Transition) (bool, error) {
-	if !t.From.Exists() {
+// last returns the run that started last. Its row is absent if the job has no runs.
+func (s RunStore) last(ctx context.Context, job string) (storage.Run, error) {
+	rows, err := s.latest(ctx, job, math.MaxInt64, 1)
+	if len(rows) == 0 {
+		return storage.Run{}, err
+	}
+	return rows[0], nil
+}
+
+// unfinished returns the runs of ticks that are not final, oldest first.
+func (s RunStore) unfinished(ctx context.Context, job string) ([]storage.Run, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Run, error) { return s.Table.Unfinished(ctx, job) })
+}
+
+// advance applies a transition, and reports whether it wrote. It also reports
+// false if an earlier copy of the write was applied, and that copy's reply was lost.
+func (s RunStore) advance(ctx context.Context, transition storage.Transition) (bool, error) {
+	if !transition.From.Exists() {
 		ctx = sqldb.Brief(ctx) // no caller's transaction can have locked a row that is not there
 	}
-	wrote, err := sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return b.Runs.Advance(ctx, t, b.KeepFor) })
+	wrote, err := sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return s.Table.Advance(ctx, transition, s.KeepFor) })
 	return wrote, errs.Wrap(err, "recording the run")
 }
 
-// Recent is Latest as an operator should see it: with no forgotten runs, and with one whose runner has gone as interrupted.
-func (b RunStore) Recent(ctx context.Context, job string, limit int) ([]storage.Run, error) {
-	rows, err := b.Latest(ctx, job, math.MaxInt64, limit)
-	for i := 0; i < len(rows) && err == nil; i++ {
-		row := rows[i]
-		var live bool
-		if live, err = b.live(ctx, row); live || err != nil || row.State != storage.Running {
-			continue
-		}
-		// A runner records the end before it lets go of the lock, so it may have done both since the first read.
-		if rows[i], err = b.Read(ctx, row.RunKey); rows[i].State == storage.Running && rows[i].Fence == row.Fence {
-			rows[i].State, rows[i].Failure = storage.Interrupted, "its runner died or lost the lock"
-		}
-	}
+// Recent returns up to limit of a job's runs as an operator should see them, newest first.
+// It leaves out forgotten runs, and shows a run whose runner has gone as interrupted.
+func (s RunStore) Recent(ctx context.Context, job string, limit int) ([]storage.Run, error) {
+	rows, err := s.latest(ctx, job, math.MaxInt64, limit)
 	if err != nil {
 		return nil, err
+	}
+	for i, row := range rows {
+		if row.State != storage.Running {
+			continue
+		}
+		rows[i], err = s.checkRunner(ctx, row)
+		if err != nil {
+			return nil, err
+		}
 	}
 	return slices.DeleteFunc(rows, Forgotten), nil
 }
 
-// live reports whether a row is running, under a lock that is still held.
-func (b RunStore) live(ctx context.Context, row storage.Run) (bool, error) {
+// checkRunner returns a running row as it is if its runner still has the lock, and otherwise what has become of the run.
+func (s RunStore) checkRunner(ctx context.Context, running storage.Run) (storage.Run, error) {
+	underWay, err := s.isUnderWay(ctx, running)
+	if underWay || err != nil {
+		return running, err
+	}
+
+	// A runner records the end before it releases the lock, and it may have done both since the row was read.
+	row, err := s.Read(ctx, running.RunKey)
+	if row.State == storage.Running && row.Fence == running.Fence {
+		row.State = storage.Interrupted
+		row.Failure = "its runner died or lost the lock"
+	}
+	return row, err
+}
+
+// isUnderWay reports whether a row is running, under a lock that is still held.
+func (s RunStore) isUnderWay(ctx context.Context, row storage.Run) (bool, error) {
 	if row.State != storage.Running {
 		return false, nil
 	}
-	fence, err := b.Holder(ctx, row.Job.Text)
+	fence, err := s.HolderFence(ctx, row.Job.Text)
 	return fence == row.Fence, err
 }
 
-// Forget deletes a run's row.
-func (b RunStore) Forget(ctx context.Context, key storage.RunKey) error {
-	return b.amend(ctx, key, func(row storage.Run) (storage.Transition, error) {
-		return storage.Transition{From: row, Delete: true}, nil
-	})
+// Forget deletes the row of a run that is not under way.
+func (s RunStore) Forget(ctx context.Context, key storage.RunKey) error {
+	existed := false
+	for {
+		row, err := s.Read(ctx, key)
+		switch {
+		case err != nil:
+			return err
+		case !row.Exists() && existed:
+			return nil // somebody else has deleted it meanwhile
+		case !row.Exists():
+			return noSuchRun(key)
+		}
+		existed = true
+
+		done, err := s.amend(ctx, storage.Transition{From: row, Delete: true})
+		if done || err != nil {
+			return err
+		}
+	}
 }
 
-// Retry has a run that did not succeed fall due again.
-func (b RunStore) Retry(ctx context.Context, key storage.RunKey) error {
-	return b.amend(ctx, key, func(row storage.Run) (storage.Transition, error) {
+// Retry makes a run due again, if it has not succeeded and is not under way.
+func (s RunStore) Retry(ctx context.Context, key storage.RunKey) error {
+	for {
+		row, err := s.Read(ctx, key)
 		switch {
+		case err != nil:
+			return err
 		case Forgotten(row):
-			return storage.Transition{}, noSuchRun(key)
+			return noSuchRun(key)
 		case row.State == storage.Succeeded:
-			return storage.Transition{}, fmt.Errorf("%w: run %q of %q has succeeded", errs.ErrConflict, key.Run, key.Job.Text)
+			return fmt.Errorf("%w: run %q of %q has succeeded", errs.ErrConflict, key.Run, key.Job.Text)
 		}
-		return Revive(row), nil
-	})
+
+		done, err := s.amend(ctx, Revive(row))
+		if done || err != nil {
+			return err
+		}
+	}
 }
 
 func noSuchRun(key storage.RunKey) error {
 	return fmt.Errorf("%w: run %q of %q", errs.ErrNotFound, key.Run, key.Job.Text)
 }
 
-// amend makes an operator's change to a run that is not under way.
-func (b RunStore) amend(ctx context.Context, key storage.RunKey, change func(storage.Run) (storage.Transition, error)) error {
-	for tried := false; ; tried = true {
-		row, err := b.Read(ctx, key)
-		if err != nil {
-			return err
-		}
-		t, err := change(row)
-		switch {
-		case !row.Exists() && tried && t.Delete:
-			return nil
-		case !row.Exists():
-			return noSuchRun(key)
-		case err != nil:
-			return err
-		}
-		if live, err := b.live(ctx, row); err != nil {
-			return err
-		} else if live {
-			return fmt.Errorf("%w: run %q of %q is under way", errs.ErrHeld, key.Run, key.Job.Text)
-		}
-		var wrote, unsure bool
-		err = sqldb.Retry(ctx, func() (err error) {
-			wrote, err = sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) (bool, error) { return b.Runs.Advance(ctx, t, b.KeepFor) })
-			unsure = unsure || sqldb.KindOf(err).InDoubt()
-			return err
-		})
-		switch {
-		case err != nil || wrote:
-			return errs.Wrap(err, "changing the run")
-		case unsure && row.State.Final():
-			return nil // only such a change moves a final row, and any row that is there now is a later run's
-		case unsure:
-			return fmt.Errorf("%w: a change to run %q of %q got no answer", errs.ErrUnknownOutcome, key.Run, key.Job.Text)
-		}
+// amend makes an operator's change to a run, without the job's lock, unless the run is under way.
+// It reports false, with no error, if the row has changed since it was read. The caller then reads it again.
+func (s RunStore) amend(ctx context.Context, change storage.Transition) (done bool, err error) {
+	row := change.From
+	underWay, err := s.isUnderWay(ctx, row)
+	if err != nil {
+		return false, err
 	}
+	if underWay {
+		return false, fmt.Errorf("%w: run %q of %q is under way", errs.ErrHeld, row.Run, row.Job.Text)
+	}
+
+	advance := func(ctx context.Context) (bool, error) { return s.Table.Advance(ctx, change, s.KeepFor) }
+	var wrote, replyLost bool
+	err = sqldb.Retry(ctx, func() (err error) {
+		wrote, err = sqldb.Within(ctx, sqldb.Timeout, advance)
+		replyLost = replyLost || sqldb.KindOf(err).InDoubt()
+		return err
+	})
+	switch {
+	case err != nil:
+		return false, errs.Wrap(err, "changing the run")
+	case wrote:
+		return true, nil
+	case replyLost && row.State.Final():
+		// Only an operator's change moves a final row, so the lost write was applied. Any row there now is a later run's.
+		return true, nil
+	case replyLost:
+		return false, fmt.Errorf("%w: a change to run %q of %q got no answer", errs.ErrUnknownOutcome, row.Run, row.Job.Text)
+	}
+	return false, nil
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/batch"
@@ -14,139 +12,142 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// nudgeEvery is how soon a store's schedulers learn that an operator has made work due.
-const nudgeEvery = 2 * time.Second
-
-// A ScheduleStore is where schedulers and operators meet: it has the jobs' specs and pauses. A store has one.
+// A ScheduleStore reads and writes the specs, pauses and catch-up floors of scheduled
+// jobs, with retries and time limits. A store has one, for its schedulers and for operators.
 type ScheduleStore struct {
-	RunStore
-	Schedules storage.Schedules
-	Wakeups   *async.Broadcaster
-	// Clock reads the database's time.
-	Clock *batch.Reader[struct{}, sqldb.Time]
-
-	mu        sync.Mutex
-	listeners int
-	stop      func()
+	table storage.Schedules
+	runs  RunStore
+	// clock reads the database's time. Schedulers that wake together share one read.
+	clock batch.Reader[struct{}, sqldb.Time]
+	// wakeups wakes the store's schedulers.
+	wakeups *async.Broadcaster
+	nudges  nudgePoller
 }
 
-func read[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
+// NewScheduleStore returns the ScheduleStore for a store's tables in db.
+func NewScheduleStore(db *sqldb.DB, table storage.Schedules, runs RunStore, wakeups *async.Broadcaster) *ScheduleStore {
+	s := &ScheduleStore{table: table, runs: runs, wakeups: wakeups}
+	s.clock.Read = func(ctx context.Context, _ []struct{}) (map[struct{}]sqldb.Time, error) {
+		now, err := db.Now(ctx)
+		return map[struct{}]sqldb.Time{{}: now}, err
+	}
+	return s
+}
+
+// fetchSchedules is sqldb.Fetch, with an error that says what was being done.
+func fetchSchedules[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
 	value, err := sqldb.Fetch(ctx, op)
 	return value, errs.Wrap(err, "using the table of schedules")
 }
 
-func (b *ScheduleStore) write(ctx context.Context, op func(context.Context) error) error {
-	_, err := read(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, op(ctx) })
+// writeSchedules is fetchSchedules for an operation that returns no value.
+func writeSchedules(ctx context.Context, op func(context.Context) error) error {
+	_, err := fetchSchedules(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, op(ctx) })
 	return err
 }
 
-func (b *ScheduleStore) now(ctx context.Context) (sqldb.Time, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (sqldb.Time, error) { return b.Clock.Get(ctx, struct{}{}) })
+func (s *ScheduleStore) now(ctx context.Context) (sqldb.Time, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) (sqldb.Time, error) { return s.clock.Get(ctx, struct{}{}) })
 }
 
-func (b *ScheduleStore) floor(ctx context.Context, job string) (sqldb.Time, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (sqldb.Time, error) { return b.Runs.CatchUpFloor(ctx, job) })
+func (s *ScheduleStore) catchUpFloor(ctx context.Context, job string) (sqldb.Time, error) {
+	return sqldb.Fetch(ctx, func(ctx context.Context) (sqldb.Time, error) { return s.runs.Table.CatchUpFloor(ctx, job) })
 }
 
-func (b *ScheduleStore) specs(ctx context.Context, job string) ([]storage.Spec, error) {
-	return read(ctx, func(ctx context.Context) ([]storage.Spec, error) { return b.Schedules.Specs(ctx, job) })
+func (s *ScheduleStore) jobs(ctx context.Context, first, end string) ([]storage.Job, error) {
+	return fetchSchedules(ctx, func(ctx context.Context) ([]storage.Job, error) { return s.runs.Table.Jobs(ctx, first, end) })
 }
 
-func (b *ScheduleStore) pauses(ctx context.Context, job string, after sqldb.Time) ([]storage.Pause, error) {
-	return read(ctx, func(ctx context.Context) ([]storage.Pause, error) { return b.Schedules.Pauses(ctx, job, after) })
+func (s *ScheduleStore) specs(ctx context.Context, job string) ([]storage.Spec, error) {
+	return fetchSchedules(ctx, func(ctx context.Context) ([]storage.Spec, error) { return s.table.Specs(ctx, job) })
 }
 
-func (b *ScheduleStore) jobs(ctx context.Context, first, end string) ([]storage.Job, error) {
-	return read(ctx, func(ctx context.Context) ([]storage.Job, error) { return b.Runs.Jobs(ctx, first, end) })
+func (s *ScheduleStore) saveSpec(ctx context.Context, spec storage.Spec) error {
+	return writeSchedules(ctx, func(ctx context.Context) error { return s.table.SaveSpec(ctx, spec) })
 }
 
-// known refuses a name that no scheduler has used.
-func (b *ScheduleStore) known(ctx context.Context, job string) error {
-	if jobs, err := b.jobs(ctx, job, job+"\x00"); err != nil || len(jobs) > 0 {
+func (s *ScheduleStore) pauses(ctx context.Context, job string, after sqldb.Time) ([]storage.Pause, error) {
+	return fetchSchedules(ctx, func(ctx context.Context) ([]storage.Pause, error) { return s.table.Pauses(ctx, job, after) })
+}
+
+func (s *ScheduleStore) savePause(ctx context.Context, pause storage.Pause) error {
+	return writeSchedules(ctx, func(ctx context.Context) error { return s.table.SavePause(ctx, pause) })
+}
+
+// isPaused reports whether any of a job's pauses has yet to end.
+func isPaused(pauses []storage.Pause) bool {
+	return slices.ContainsFunc(pauses, func(pause storage.Pause) bool { return pause.Ended == storage.Forever })
+}
+
+// Pause begins a pause, unless the job is already paused.
+func (s *ScheduleStore) Pause(ctx context.Context, job, owner string) error {
+	now, recent, err := s.recentPauses(ctx, job)
+	if err != nil || isPaused(recent) {
 		return err
 	}
-	// In data of format 1, a job that only the command line has started has nothing but its runs.
-	runs, err := b.Recent(ctx, job, 1)
+
+	// A pause's start is part of its key, so it must differ from that of a pause that has only just ended.
+	began := now
+	for _, pause := range recent {
+		began = max(began, pause.Began+1)
+	}
+	return s.savePause(ctx, storage.Pause{Job: job, Owner: owner, Began: began, Ended: storage.Forever})
+}
+
+// Resume ends the job's pause, if it has one, and wakes its schedulers.
+func (s *ScheduleStore) Resume(ctx context.Context, job string) error {
+	now, recent, err := s.recentPauses(ctx, job)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(runs, func(r storage.Run) bool { _, ok := tickOf(r.Run); return ok }) {
+
+	// Operators who pause a job at the same moment can each add a pause.
+	for _, pause := range recent {
+		if pause.Ended != storage.Forever {
+			continue
+		}
+		pause.Ended = max(now, pause.Began)
+		if err := s.savePause(ctx, pause); err != nil {
+			return err
+		}
+	}
+	s.Nudge(ctx, job)
+	return nil
+}
+
+// recentPauses returns the time, and the job's pauses that had not ended before then. It refuses a job that is not known.
+func (s *ScheduleStore) recentPauses(ctx context.Context, job string) (sqldb.Time, []storage.Pause, error) {
+	if err := s.checkScheduled(ctx, job); err != nil {
+		return 0, nil, err
+	}
+	now, err := s.now(ctx)
+	if err != nil {
+		return 0, nil, err
+	}
+	pauses, err := s.pauses(ctx, job, now-1)
+	return now, pauses, err
+}
+
+// checkScheduled gives ErrNotFound for a name that no scheduler has used.
+func (s *ScheduleStore) checkScheduled(ctx context.Context, job string) error {
+	found, err := s.jobs(ctx, job, job+"\x00")
+	if err != nil || len(found) > 0 {
+		return err
+	}
+
+	// In data of format 1, a job that only the command line has started has nothing but its runs.
+	runs, err := s.runs.Recent(ctx, job, 1)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(runs, isNamedForTick) {
 		return fmt.Errorf("%w: no job named %q has been scheduled", errs.ErrNotFound, job)
 	}
-	_, err = b.floor(ctx, job)
+	_, err = s.catchUpFloor(ctx, job) // this adds the job's row
 	return err
 }
 
-// SetPaused begins or ends a pause, unless the job already stands that way.
-func (b *ScheduleStore) SetPaused(ctx context.Context, job, owner string, paused bool) error {
-	if err := b.known(ctx, job); err != nil {
-		return err
-	}
-	now, err := b.now(ctx)
-	if err != nil {
-		return err
-	}
-	// Those that have only just ended are read too, since a new one must not have the same start.
-	recent, err := b.pauses(ctx, job, now-1)
-	if err != nil {
-		return err
-	}
-	began := now
-	for _, p := range recent {
-		switch began = max(began, p.Began+1); {
-		case p.Ended == storage.Forever && paused:
-			return nil
-		case p.Ended == storage.Forever:
-			p.Ended = max(now, p.Began)
-			if err := b.write(ctx, func(ctx context.Context) error { return b.Schedules.NotePause(ctx, p) }); err != nil {
-				return err
-			}
-		}
-	}
-	if !paused {
-		b.Nudge(ctx, job)
-		return nil
-	}
-	return b.write(ctx, func(ctx context.Context) error {
-		return b.Schedules.NotePause(ctx, storage.Pause{Job: job, Owner: owner, Began: began, Ended: storage.Forever})
-	})
-}
-
-// Nudge has every scheduler look at its job again. If that fails, each still does within a minute.
-func (b *ScheduleStore) Nudge(ctx context.Context, job string) {
-	_ = b.write(ctx, func(ctx context.Context) error { return b.Schedules.Nudge(ctx, job) })
-	b.Wakeups.Broadcast()
-}
-
-// listen has the bell rung at each nudge, until leave is called. One goroutine does it for all of the schedulers.
-func (b *ScheduleStore) listen() (leave func()) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.listeners++; b.listeners == 1 {
-		ctx, cancel := context.WithCancel(context.Background())
-		var wg sync.WaitGroup
-		wg.Go(func() { b.poll(ctx) })
-		b.stop = func() {
-			cancel()
-			wg.Wait()
-		}
-	}
-	return func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.listeners--; b.listeners == 0 {
-			b.stop()
-		}
-	}
-}
-
-func (b *ScheduleStore) poll(ctx context.Context) {
-	var heard int64
-	for async.Sleep(ctx, nudgeEvery) {
-		n, err := read(ctx, b.Schedules.Nudges)
-		if err == nil && n != heard {
-			heard = n
-			b.Wakeups.Broadcast()
-		}
-	}
+func isNamedForTick(run storage.Run) bool {
+	_, ok := tickOf(run.Run)
+	return ok
 }

@@ -1,13 +1,11 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/loop"
@@ -23,26 +21,38 @@ type Lock interface {
 	Err() error
 }
 
-// A Task is one call's effort to have a run happen.
+// A Func is the work of a run. Its result is stored if it succeeds.
+type Func = func(context.Context, *Attempt) ([]byte, error)
+
+// A Task is one caller's effort to have a run happen, in this process or in any other.
 type Task struct {
 	RunRequest
-	RunStore
 	loop.Pacer
-	// MaxWait is negative if there is no bound.
-	TTL, MaxWait time.Duration
-	Gates        *Gates
-	// WithLock calls fn with the job's lock held. It waits up to wait, unless that is negative. Its error is why the lock was not acquired, or did not last.
+	Fn Func
+	// TTL is that of the job's lock.
+	TTL time.Duration
+	// MaxWait bounds the wait for the lock, or for a retry delay. It is negative if there is no bound.
+	MaxWait time.Duration
+
+	// The store supplies these.
+
+	Runs  RunStore
+	Gates *Gates
+	// WithLock calls fn with the job's lock held. It waits for the lock for up to wait, or without
+	// a bound if that is negative. Its error says why the lock was not acquired, or did not last.
 	WithLock func(ctx context.Context, wait time.Duration, fn func(context.Context, Lock)) error
-	// WithBusyTimeout calls op, and ends its context when the caller would have given up waiting for the lock.
+	// WithBusyTimeout calls op, and ends op's context when the caller would have given up waiting for the lock.
 	WithBusyTimeout func(ctx context.Context, op func(context.Context) error) error
-	Fn              func(context.Context, *Attempt) ([]byte, error)
 	// Report is told how each attempt has left the run.
 	Report func(row storage.Run, took time.Duration, err error)
 
-	// permit, if set, is asked under the lock before each attempt. Its error is why that is not to start.
-	permit func(ctx context.Context, row storage.Run) error
-	// standBack is how long to leave the run to whoever has the lock, before joining the line. Most runs are over by then.
-	standBack time.Duration
+	// A scheduler sets these.
+
+	// mayStart, if set, is called under the lock before each attempt. An error keeps the attempt from starting.
+	mayStart func(ctx context.Context, row storage.Run) error
+	// queueDelay is how long to leave the run to whoever has the lock, before joining the
+	// wait queue. Most runs are over by then, and the other nodes then need no claim at all.
+	queueDelay time.Duration
 }
 
 // An Outcome is how a task left its run.
@@ -54,129 +64,128 @@ type Outcome struct {
 }
 
 // Perform returns once the run is settled, or this task can do no more for it.
-func (t *Task) Perform(ctx context.Context) (out Outcome) {
-	g, leave := t.Gates.enter(t.Key)
+func (t *Task) Perform(ctx context.Context) Outcome {
+	gate, leave := t.Gates.enter(t.Key)
 	defer leave()
-	defer func() {
-		if out.Row.State.Final() && !Forgotten(out.Row) {
-			g.settled.Broadcast()
-		}
-	}()
-	for began := time.Now(); ; {
-		// Most callers come too late, and need no lock to learn it.
-		wake, news, lastErr := t.Wakeups.Next(), g.settled.Next(), out.Err
-		var settled bool
-		if out.Err = t.WithBusyTimeout(ctx, func(ctx context.Context) error {
-			settled = t.settled(ctx, &out)
-			return out.Err
-		}); settled {
-			return out
-		}
-		if rest := RetryDelayLeft(out.Row); rest > 0 {
-			if !out.Ran && t.MaxWait >= 0 && time.Since(began)+rest > t.MaxWait {
-				out.Err = fmt.Errorf("%w: the run is resting before a retry", errs.ErrHeld)
-				return out
-			}
-			halt := t.Sleep(ctx, rest, wake)
-			if out.Err = errs.Join(lastErr, halt); halt != nil {
-				return out
-			}
-			continue
-		}
-		wait := min(t.MaxWait, 100*check.MaxLease)
-		if t.standBack > 0 {
-			wait = 0
-		}
-		last, failure := t.contend(ctx, g, news, wait)
-		if rest := t.standBack; rest > 0 {
-			if t.standBack = 0; errors.Is(failure, errs.ErrHeld) {
-				if out.Err = t.Sleep(ctx, rest, wake); out.Err != nil {
-					return out
-				}
-				continue
-			}
-		}
-		if errors.Is(failure, errSettled) {
-			out.Err = lastErr
-			continue
-		}
-		out = Outcome{last.Row, out.Ran || last.Ran, last.Err}
-		if out.Row.State == storage.Succeeded {
-			return out
-		}
-		if out.Err = errs.Join(out.Err, failure); out.Row.State != storage.Retrying || !last.Ran && out.Err != nil {
-			return out
-		}
-		if halt := t.Halted(ctx); halt != nil {
-			out.Err = errs.Join(out.Err, halt)
-			return out
-		}
+
+	p := &progress{Task: t, gate: gate, began: time.Now()}
+	next := readAgain
+	for next == readAgain {
+		next = p.step(ctx)
 	}
+	if hasFinalResult(p.out.Row) {
+		gate.settled.Broadcast()
+	}
+	return p.out
 }
 
-// settled reads the run's row into out, and reports whether that, or a failure to read it, is the task's answer.
-func (t *Task) settled(ctx context.Context, out *Outcome) (settled bool) {
-	if out.Row, out.Err = t.Read(ctx, t.Key); out.Err != nil {
-		return true
-	}
-	settled, out.Err = t.Answer(out.Row)
-	return settled
+// A progress is the state of one call of Perform.
+type progress struct {
+	*Task
+	gate  *gate
+	began time.Time
+	// out is what Perform returns if it stops now.
+	out Outcome
 }
 
-// begin marks the run as running under l, unless it has been settled, is resting, or is not permitted.
-// held is the context that Fn would get.
-func (t *Task) begin(held context.Context, l Lock) (out Outcome) {
-	// A write that was cut short could land after it had been taken back, and would count as a crash.
-	ctx, cancel := async.Linger(l.Context(), time.Second)
-	defer cancel()
-	var start storage.Transition
-	defer func() {
-		if out.Ran && ended(held) != nil {
-			out = Outcome{Err: ended(held)}
-		}
-		// Fn will not start, so take back a write that may have applied.
-		if !out.Ran && start.To.State == storage.Running {
-			_, _ = t.record(ctx, start.To, new(TakeBack(start)), minPatience)
-		}
-	}()
-	for !t.settled(ctx, &out) {
-		if out.Row.Fence == l.Fence() && out.Row.State == storage.Running {
-			// The write below applied, and its reply was lost. Postgres may show it
-			// before a synchronous standby has it, so a later write must be acknowledged.
-			if err := l.Renew(ctx); err != nil {
-				return Outcome{Err: err}
-			}
-			return Outcome{Row: out.Row, Ran: true}
-		}
-		// With the lock still live after the read, the row's runner is an earlier holder.
-		if out.Err = cmp.Or(l.Err(), ended(held)); out.Err != nil || RetryDelayLeft(out.Row) > 0 {
-			return out
-		}
-		if t.permit != nil {
-			if err := t.permit(ctx, out.Row); err != nil {
-				return Outcome{Err: err}
-			}
-		}
-		start = t.Start(out.Row, l.Fence())
-		switch wrote, err := t.advance(ctx, start); {
-		case err != nil:
-			return Outcome{Err: cmp.Or(l.Err(), err)}
-		case wrote && start.To.State == storage.Running:
-			return Outcome{Row: start.To, Ran: true}
-		case wrote:
-			t.Report(start.To, 0, fmt.Errorf("%w: %s", errs.ErrRunFailed, start.To.Failure))
-		}
+// A nextStep says what Perform does after a step.
+type nextStep int
+
+const (
+	stop nextStep = iota
+	readAgain
+)
+
+// step reads the run. Unless that settles the request, it then waits out a retry delay, or makes one attempt.
+func (p *progress) step(ctx context.Context) nextStep {
+	// These are taken before the read, so that no broadcast after the read is missed.
+	wakeup := p.Wakeups.Next()
+	settledHere := p.gate.settled.Next()
+	earlierErr := p.out.Err
+
+	// Most callers come too late, and need no lock to learn that.
+	var settled bool
+	p.out.Err = p.WithBusyTimeout(ctx, func(ctx context.Context) (err error) {
+		p.out.Row, settled, err = p.readAnswer(ctx)
+		return err
+	})
+	if settled {
+		return stop
 	}
-	return out
+
+	delay := RetryDelayLeft(p.out.Row)
+	if delay > 0 {
+		return p.awaitRetry(ctx, delay, wakeup, earlierErr)
+	}
+
+	// A task that has a queue delay first only tries for the lock.
+	queueDelay := p.queueDelay
+	p.queueDelay = 0
+	wait := min(p.MaxWait, 100*check.MaxLease)
+	if queueDelay > 0 {
+		wait = 0
+	}
+
+	attempt, lockErr := p.attemptWithLock(ctx, p.gate, settledHere, wait)
+	switch {
+	case queueDelay > 0 && errors.Is(lockErr, errs.ErrHeld):
+		p.out.Err = p.Sleep(ctx, queueDelay, wakeup)
+		if p.out.Err != nil {
+			return stop
+		}
+		return readAgain
+	case errors.Is(lockErr, errMaybeSettled):
+		p.out.Err = earlierErr
+		return readAgain
+	}
+	return p.afterAttempt(ctx, attempt, lockErr)
 }
 
-// ended returns why ctx has ended, if it has. It looks at the clock, since the timer may be late.
-func ended(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return errs.Join(ctx.Err(), context.Cause(ctx))
+// awaitRetry waits out the run's retry delay, with the lock free. If the
+// wait is cut short, the caller still gets earlierErr, the error of its last attempt.
+func (p *progress) awaitRetry(ctx context.Context, delay time.Duration, wakeup <-chan struct{}, earlierErr error) nextStep {
+	// MaxWait does not keep a caller that has made an attempt from making the next.
+	tooLong := p.MaxWait >= 0 && time.Since(p.began)+delay > p.MaxWait
+	if tooLong && !p.out.Ran {
+		p.out.Err = fmt.Errorf("%w: the run is resting before a retry", errs.ErrHeld)
+		return stop
 	}
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		return context.DeadlineExceeded
+
+	halted := p.Sleep(ctx, delay, wakeup)
+	p.out.Err = errs.Join(earlierErr, halted)
+	if halted != nil {
+		return stop
 	}
-	return nil
+	return readAgain
+}
+
+// afterAttempt adds an attempt's outcome to the task's. The task goes on only if the run is due a retry.
+func (p *progress) afterAttempt(ctx context.Context, attempt Outcome, lockErr error) nextStep {
+	p.out.Row = attempt.Row
+	p.out.Ran = p.out.Ran || attempt.Ran
+	p.out.Err = attempt.Err
+	if attempt.Row.State == storage.Succeeded {
+		return stop // the success is recorded, so it does not matter if the lock was lost afterwards
+	}
+
+	p.out.Err = errs.Join(attempt.Err, lockErr)
+	couldNotStart := !attempt.Ran && p.out.Err != nil
+	if attempt.Row.State != storage.Retrying || couldNotStart {
+		return stop
+	}
+	if err := p.Halted(ctx); err != nil {
+		p.out.Err = errs.Join(p.out.Err, err)
+		return stop
+	}
+	return readAgain
+}
+
+// readAnswer reads the run's row, and reports whether that settles the request. A failure to read settles it too.
+func (t *Task) readAnswer(ctx context.Context) (row storage.Run, settled bool, err error) {
+	row, err = t.Runs.Read(ctx, t.Key)
+	if err != nil {
+		return row, true, err
+	}
+	settled, err = t.Answer(row)
+	return row, settled, err
 }

@@ -16,87 +16,104 @@ import (
 var ErrSkipped = errors.New("the tick is skipped")
 
 var (
-	errPaused = fmt.Errorf("%w: it fell due while the job was paused", ErrSkipped)
-	errOnHold = fmt.Errorf("%w: the job is paused", ErrSkipped)
+	// errDueInPause is final: the tick never runs.
+	errDueInPause = fmt.Errorf("%w: it fell due while the job was paused", ErrSkipped)
+	// errJobPaused lasts only until the job is resumed.
+	errJobPaused = fmt.Errorf("%w: the job is paused", ErrSkipped)
 )
 
-// perform performs one tick. mayOpen, if not nil, is asked under the lock whether a tick that has no row may start.
-func (sch *Scheduler) perform(ctx context.Context, tick sqldb.Time, standBack time.Duration, mayOpen func(context.Context, sqldb.Time) error) Outcome {
-	t := sch.Task
-	if t.MaxWait < 0 {
-		t.standBack = standBack
+// A tickKind says what, other than a pause, can keep a tick's run from starting for the first time.
+type tickKind int
+
+const (
+	// An ordinaryTick is skipped if it is below the catch-up floor, or if it fell due during another run.
+	ordinaryTick tickKind = iota
+	// An owedTick is within the catch-up window. It is skipped only if it is below the catch-up floor.
+	owedTick
+	// An externalTick is one that a cron daemon has started this process for. Only a pause skips it.
+	externalTick
+)
+
+// Tick is Run for a process that a cron daemon has started for one tick, at most
+// late after it. It performs that tick, and then the other ticks that are due a retry.
+func (s *Scheduler) Tick(ctx context.Context, at time.Time, late time.Duration) ([]Outcome, error) {
+	// Reading the floor creates it, which makes the job known to listings and to PauseJob.
+	if _, err := s.Schedules.catchUpFloor(ctx, s.job()); err != nil {
+		return nil, err
 	}
-	t.Key.Run, t.Scheduled = cronspec.RunName(tick.UTC()), tick
-	t.permit = func(ctx context.Context, row storage.Run) error {
-		pauses, err := sch.ScheduleStore.pauses(ctx, sch.job(), tick)
-		switch {
-		case err != nil:
-			return err
-		case !row.Exists() && len(pauses) > 0 && pauses[0].Began <= tick:
-			return errPaused
-		case paused(pauses):
-			return errOnHold
-		case !row.Exists() && mayOpen != nil:
-			return mayOpen(ctx, tick)
+	if _, err := s.register(ctx, late); err != nil {
+		return nil, err
+	}
+
+	tick := dbTime(at)
+	out := s.performTick(ctx, tick, externalTick, 0)
+	outcomes := []Outcome{out}
+	if errors.Is(out.Err, errs.ErrHeld) || s.Halted(ctx) != nil {
+		return outcomes, nil
+	}
+
+	runs, err := s.Runs.unfinished(ctx, s.job())
+	for _, run := range runs {
+		if run.State == storage.Retrying && run.Scheduled != tick && s.Halted(ctx) == nil {
+			outcomes = append(outcomes, s.performTick(ctx, run.Scheduled, externalTick, 0))
 		}
-		return nil
 	}
-	out := t.Perform(ctx)
-	out.Row.RunKey = t.Key
+	return outcomes, err
+}
+
+// performTick performs the task of one tick. The queue delay applies only if there is no MaxWait.
+func (s *Scheduler) performTick(ctx context.Context, tick sqldb.Time, kind tickKind, queueDelay time.Duration) Outcome {
+	task := s.Task
+	task.Key.Run = cronspec.RunName(tick.UTC())
+	task.Scheduled = tick
+	task.mayStart = func(ctx context.Context, row storage.Run) error { return s.checkTick(ctx, row, tick, kind) }
+	if task.MaxWait < 0 {
+		task.queueDelay = queueDelay
+	}
+
+	out := task.Perform(ctx)
+	out.Row.RunKey = task.Key // the outcome names its run even if no row was read
 	return out
 }
 
-// mayOpen refuses a tick that is too old, or that fell due during another run and is not owed.
-func (sch *Scheduler) mayOpen(ctx context.Context, tick sqldb.Time, owed bool) error {
-	// The reaper raises the floor before it deletes a run, and this is read after the run was found absent.
-	switch floor, err := sch.ScheduleStore.floor(ctx, sch.job()); {
-	case err != nil:
+// checkTick is called under the job's lock before each attempt. It gives ErrSkipped if the attempt is not to start.
+func (s *Scheduler) checkTick(ctx context.Context, row storage.Run, tick sqldb.Time, kind tickKind) error {
+	pauses, err := s.Schedules.pauses(ctx, s.job(), tick)
+	if err != nil {
 		return err
-	case tick < floor:
-		return ErrSkipped
-	case owed:
-		return nil
 	}
-	due := sqldb.Time(sch.due(tick.UTC()).UnixMicro())
-	before, err := sch.Latest(ctx, sch.job(), due-1, 1)
-	if len(before) > 0 && before[0].Finished > due {
-		return ErrSkipped
-	}
-	return err
-}
 
-// judge logs a run's failure. An error means that the tick is to be tried again.
-func (sch *Scheduler) judge(ctx context.Context, out Outcome, owed bool) error {
+	isFirstStart := !row.Exists()
+	dueInPause := len(pauses) > 0 && pauses[0].Began <= tick
 	switch {
-	case errors.Is(out.Err, errPanicked), errors.Is(out.Err, ErrSkipped):
-	case out.Ran && out.Err != nil && sch.Halted(ctx) == nil:
-		sch.Warn("dblock: a scheduled run failed", "job", sch.job(), "run", out.Row.Run, "error", out.Err)
-	case out.Ran, errors.Is(out.Err, errs.ErrRunFailed), errors.Is(out.Err, errs.ErrHeld) && !owed:
-	default:
-		return out.Err
+	case isFirstStart && dueInPause:
+		return errDueInPause
+	case isPaused(pauses):
+		return errJobPaused
+	case isFirstStart && kind != externalTick:
+		return s.checkFirstStart(ctx, tick, kind)
 	}
 	return nil
 }
 
-// Tick is Run for a process that a cron daemon has started for one tick, up to late after it. It performs
-// that tick, and then the earlier ones that are due a retry.
-func (sch *Scheduler) Tick(ctx context.Context, at time.Time, late time.Duration) (outcomes []Outcome, err error) {
-	if _, err := sch.ScheduleStore.floor(ctx, sch.job()); err != nil {
-		return nil, err
+// checkFirstStart gives ErrSkipped for a tick that is too old, or that fell due during another run and is not owed.
+func (s *Scheduler) checkFirstStart(ctx context.Context, tick sqldb.Time, kind tickKind) error {
+	// The tick may have no row because its run has been reaped. The reaper raises the floor
+	// before it deletes a run, and the floor is read after the row was found absent, so that shows here.
+	floor, err := s.Schedules.catchUpFloor(ctx, s.job())
+	switch {
+	case err != nil:
+		return err
+	case tick < floor:
+		return ErrSkipped
+	case kind == owedTick:
+		return nil
 	}
-	if _, err := sch.signOn(ctx, late); err != nil {
-		return nil, err
+
+	due := dbTime(s.dueTime(tick.UTC()))
+	earlier, err := s.Runs.latest(ctx, s.job(), due-1, 1)
+	if len(earlier) > 0 && earlier[0].Finished > due {
+		return ErrSkipped
 	}
-	tick := sqldb.Time(at.UnixMicro())
-	outcomes = []Outcome{sch.perform(ctx, tick, 0, nil)}
-	if errors.Is(outcomes[0].Err, errs.ErrHeld) || sch.Halted(ctx) != nil {
-		return outcomes, nil
-	}
-	runs, err := sch.unfinished(ctx)
-	for _, r := range runs {
-		if r.State == storage.Retrying && r.Scheduled != tick && sch.Halted(ctx) == nil {
-			outcomes = append(outcomes, sch.perform(ctx, r.Scheduled, 0, nil))
-		}
-	}
-	return outcomes, err
+	return err
 }

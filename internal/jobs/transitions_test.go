@@ -12,17 +12,17 @@ import (
 )
 
 func drawRequest(t *rapid.T) RunRequest {
-	w := RunRequest{Key: storage.RunKey{Job: storage.Name{Text: "job"}}, Owner: "me"}
+	request := RunRequest{Key: storage.RunKey{Job: storage.Name{Text: "job"}}, Owner: "me"}
 	switch rapid.SampledFrom([]string{"once", "tick", "key"}).Draw(t, "kind") {
 	case "tick":
-		w.Scheduled = sqldb.Time(1)
+		request.Scheduled = sqldb.Time(1)
 	case "key":
-		w.Key.Job.Space, w.Request = storage.Idempotency, []byte("request")
+		request.Key.Job.Space, request.Request = storage.Idempotency, []byte("request")
 	}
-	if w.AtMostOnce = rapid.Bool().Draw(t, "at most once"); !w.AtMostOnce && !w.idempotent() {
-		w.Retries = rapid.IntRange(0, 3).Draw(t, "retries")
+	if request.AtMostOnce = rapid.Bool().Draw(t, "at most once"); !request.AtMostOnce && !request.idempotent() {
+		request.Retries = rapid.IntRange(0, 3).Draw(t, "retries")
 	}
-	return w
+	return request
 }
 
 // A story is one run, as callers come to it one after another.
@@ -49,12 +49,12 @@ func (s *story) caller(t *rapid.T) bool {
 	}
 	switch rapid.SampledFrom([]string{"returns", "returns", "crashes", "never starts"}).Draw(t, "fate") {
 	case "never starts":
-		s.row = TakeBack(start).After()
+		s.row = UndoStart(start).After()
 		require.Equal(t, start.From, s.row, "it leaves no trace")
 	case "crashes":
 		s.calls, s.crashes = s.calls+1, s.crashes+1
 	default:
-		ending := rapid.SampledFrom([]Ending{Done, Errored, Errored, Errored, Stopped, Stopped, Hopeless}).Draw(t, "ending")
+		ending := rapid.SampledFrom([]Ending{Done, Errored, Errored, Errored, Stopped, Stopped, FailedPermanently}).Draw(t, "ending")
 		s.calls++
 		s.endings[ending]++
 		s.row = s.Finish(s.row, ending, []byte("result"), "boom").After()
@@ -68,7 +68,7 @@ func TestAnyStoryKeepsTheRules(t *testing.T) {
 		s := &story{RunRequest: drawRequest(t), endings: map[Ending]int{}}
 		s.row.RunKey = s.Key
 		for callers := 0; callers < 40 && !s.caller(t); callers++ {
-			require.LessOrEqual(t, s.endings[Done]+s.endings[Hopeless], 1, "nothing starts after a final ending")
+			require.LessOrEqual(t, s.endings[Done]+s.endings[FailedPermanently], 1, "nothing starts after a final ending")
 			require.Equal(t, s.endings[Done] == 1, s.row.State == storage.Succeeded)
 			if s.AtMostOnce {
 				require.LessOrEqual(t, s.calls, 1)
@@ -77,7 +77,7 @@ func TestAnyStoryKeepsTheRules(t *testing.T) {
 				require.LessOrEqual(t, s.endings[Errored], s.Retries+1)
 				require.LessOrEqual(t, s.crashes, maxTakeovers+1)
 			}
-			excused := s.AtMostOnce && s.calls > 0 || s.endings[Hopeless] > 0 ||
+			excused := s.AtMostOnce && s.calls > 0 || s.endings[FailedPermanently] > 0 ||
 				!s.idempotent() && (s.endings[Errored] > s.Retries || s.crashes > maxTakeovers)
 			require.True(t, s.row.State != storage.Failed || excused, "it was given up too soon")
 			if !s.idempotent() && !s.AtMostOnce && s.row.State != storage.Interrupted {
@@ -96,15 +96,15 @@ func TestAnyStoryKeepsTheRules(t *testing.T) {
 
 func TestAnExpiredRunStartsAfreshUnlessItIsATick(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawRequest(t)
-		row := w.Start(storage.Run{RunKey: w.Key}, 1).After()
-		row = w.Finish(row, rapid.SampledFrom([]Ending{Done, Hopeless}).Draw(t, "ending"), nil, "boom").After()
+		request := drawRequest(t)
+		row := request.Start(storage.Run{RunKey: request.Key}, 1).After()
+		row = request.Finish(row, rapid.SampledFrom([]Ending{Done, FailedPermanently}).Draw(t, "ending"), nil, "boom").After()
 		row.Expired = true
-		settled, _ := w.Answer(row)
-		if require.Equal(t, w.Scheduled != 0, settled); !settled {
-			again := w.Start(row, 2)
-			require.Equal(t, w.Start(storage.Run{RunKey: w.Key}, 2).To, again.To)
-			require.True(t, TakeBack(again).Delete)
+		settled, _ := request.Answer(row)
+		if require.Equal(t, request.Scheduled != 0, settled); !settled {
+			again := request.Start(row, 2)
+			require.Equal(t, request.Start(storage.Run{RunKey: request.Key}, 2).To, again.To)
+			require.True(t, UndoStart(again).Delete)
 		}
 	})
 }
@@ -123,28 +123,32 @@ func TestAKeyAnswersOnlyItsOwnRequest(t *testing.T) {
 
 func TestARestDoublesAndRunsOut(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		row := storage.Run{State: storage.Retrying, Failures: rapid.IntRange(1, 1000).Draw(t, "failures"), Fence: rapid.Int64().Draw(t, "fence")}
-		longest := lastPause
-		if row.Failures < 10 {
-			longest = firstPause << (row.Failures - 1)
+		row := storage.Run{
+			State:    storage.Retrying,
+			Failures: rapid.IntRange(1, 1000).Draw(t, "failures"),
+			Fence:    rapid.Int64().Draw(t, "fence"),
 		}
-		rest := RetryDelayLeft(row)
-		require.True(t, longest/2 <= rest && rest <= longest, rest)
-		row.Now = row.Now.Add(rest)
+		longest := longestRetryDelay
+		if row.Failures < 10 {
+			longest = firstRetryDelay << (row.Failures - 1)
+		}
+		delay := RetryDelayLeft(row)
+		require.True(t, longest/2 <= delay && delay <= longest, delay)
+		row.Now = row.Now.Add(delay)
 		require.Zero(t, RetryDelayLeft(row))
 	})
 }
 
 func TestARevivedRunStartsAtOnceWithItsRetriesWhole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawRequest(t)
-		row := w.Finish(w.Start(storage.Run{RunKey: w.Key}, 1).After(), Hopeless, nil, "boom").After()
-		row.Failures, row.Crashes = w.Retries+1, maxTakeovers+1
+		request := drawRequest(t)
+		row := request.Finish(request.Start(storage.Run{RunKey: request.Key}, 1).After(), FailedPermanently, nil, "boom").After()
+		row.Failures, row.Crashes = request.Retries+1, maxTakeovers+1
 		row = Revive(row).After()
 		require.Zero(t, RetryDelayLeft(row))
-		row = w.Start(row, 2).After()
+		row = request.Start(row, 2).After()
 		require.Equal(t, storage.Running, row.State)
-		require.Equal(t, w.AtMostOnce, w.Start(row, 3).To.State == storage.Failed, "after a crash")
-		require.Equal(t, w.Retries > 0, w.Finish(row, Errored, nil, "boom").To.State == storage.Retrying)
+		require.Equal(t, request.AtMostOnce, request.Start(row, 3).To.State == storage.Failed, "after a crash")
+		require.Equal(t, request.Retries > 0, request.Finish(row, Errored, nil, "boom").To.State == storage.Retrying)
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -13,80 +12,95 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
+// On the command line, a cron spec that names no zone is in its host's zone. Hosts in two zones would then have
+// different ticks for one crontab entry, and each zone would make its own runs. So one zone at a time owns such a job.
+
 // UnnamedZone is the zone in the spec of a host that cannot name its own.
 const UnnamedZone = "Local"
 
-// A ZoneError says that other hosts run the same line for a job in another time zone, so that each zone would make its own runs.
+// A ZoneError says that other hosts schedule the job with the same fields in another time zone.
 type ZoneError struct {
-	// Zone is the other hosts', or UnnamedZone.
+	// Zone is that of the other hosts, or UnnamedZone.
 	Zone string
 }
 
 func (e ZoneError) Error() string { return fmt.Sprintf("the job is scheduled in the zone %s", e.Zone) }
 
-// ClaimZone is for a process whose spec is in its host's zone, and that has been started for the tick at. It makes that zone
-// the job's, or gives a ZoneError if another has the job. A zone loses the job when its hosts miss a tick, as they do once
-// all have moved. exclusively must call its argument under a lock, so that two new hosts cannot each claim the job.
-func (sch *Scheduler) ClaimZone(ctx context.Context, at time.Time, late time.Duration, exclusively func(claim func() error) error) error {
-	if claimed, err := sch.checkZone(ctx, at); claimed || err != nil {
+// ClaimZone makes this host's zone the owner of the job, or gives a ZoneError if another zone owns it. A zone loses
+// the job when its hosts miss a tick, as they do once all have moved. The arguments at and late are those of Tick.
+//
+// The function exclusively must call its argument under a lock, so that two new hosts cannot both claim the job.
+func (s *Scheduler) ClaimZone(ctx context.Context, at time.Time, late time.Duration, exclusively func(claim func() error) error) error {
+	// Usually the zone owns the job already, and no lock is needed.
+	owns, err := s.checkZone(ctx, at)
+	if owns || err != nil {
 		return err
 	}
+
 	return exclusively(func() error {
-		if claimed, err := sch.checkZone(ctx, at); claimed || err != nil {
+		owns, err := s.checkZone(ctx, at)
+		if owns || err != nil {
 			return err
 		}
-		_, err := sch.signOn(ctx, late)
+		_, err = s.register(ctx, late)
 		return err
 	})
 }
 
-// checkZone reports whether the scheduler's zone already has the job. It gives a ZoneError if another has.
-func (sch *Scheduler) checkZone(ctx context.Context, at time.Time) (claimed bool, err error) {
-	known, err := sch.ScheduleStore.specs(ctx, sch.job())
+// checkZone reports whether the scheduler's zone already owns the job. It gives a ZoneError if another zone does.
+func (s *Scheduler) checkZone(ctx context.Context, at time.Time) (owns bool, err error) {
+	known, err := s.Schedules.specs(ctx, s.job())
 	if err != nil {
 		return false, err
 	}
-	now, err := sch.ScheduleStore.now(ctx)
+	now, err := s.Schedules.now(ctx)
 	if err != nil {
 		return false, err
 	}
+
 	slices.SortFunc(known, func(a, b storage.Spec) int { return cmp.Compare(b.Seen, a.Seen) })
-	_, ownFields := cronspec.SplitZone(sch.Text)
+	_, ownFields := cronspec.SplitZone(s.Text)
 	for i, spec := range known {
 		zone, fields := cronspec.SplitZone(spec.Text)
 		if fields != ownFields {
 			continue
 		}
+		isNewest := i == 0
+		isOwn := spec.Text == s.Text
+
 		switch {
-		case zone == UnnamedZone && i == 0:
-			if err := sch.checkLastRun(ctx, at, known[1:]); err != nil {
+		case zone == UnnamedZone && isNewest:
+			if err := s.checkLastRun(ctx, at, known[1:]); err != nil {
 				return false, err
 			}
-		case zone != UnnamedZone && spec.Text != sch.Text && sch.isRival(spec, at, now):
-			return false, ZoneError{cmp.Or(zone, "UTC")}
+		case zone != UnnamedZone && !isOwn && s.isRival(spec, at, now):
+			return false, ZoneError{Zone: cmp.Or(zone, "UTC")}
 		}
-		if spec.Text == sch.Text {
-			return i == 0, nil // the specs that are left were in use before this one
+		if isOwn {
+			return isNewest, nil // the remaining specs were last in use before this one
 		}
 	}
 	return false, nil
 }
 
 // isRival reports whether a spec is still in use, and has other ticks than the scheduler's.
-func (sch *Scheduler) isRival(spec storage.Spec, at time.Time, now sqldb.Time) bool {
+func (s *Scheduler) isRival(spec storage.Spec, at time.Time, now sqldb.Time) bool {
 	theirs, err := cronspec.ParseStored(spec.Text)
 	if err != nil {
-		return false // its zone is unknown here, so its ticks are too
+		return false // this host does not know the spec's zone, and so cannot know its ticks
 	}
-	// A host may be seen a little before its tick, and a little after.
-	awaited := theirs.Next(spec.Seen.UTC().Add(cronspec.Reach))
-	if now.UTC().After(awaited.Add(max(spec.Slack, 2*noteEvery))) {
+
+	// A host may be seen a little before its tick, so the tick that it owes next is the first that is well after that.
+	nextTick := theirs.Next(spec.Seen.UTC().Add(cronspec.Reach))
+	missedAfter := nextTick.Add(max(spec.Slack, 2*specHeartbeat))
+	if now.UTC().After(missedAfter) {
 		return false
 	}
-	return !sameTicks(sch.Ticks, theirs, at)
+	return !sameTicks(s.Ticks, theirs, at)
 }
 
-// sameTicks compares two specs for about a week from a tick. Zones that agree now may differ in summer, and are refused only then.
+// sameTicks compares two specs for about a week from a tick. Two zones
+// that agree now may differ in summer, and then they are refused only in summer.
 func sameTicks(a, b cronspec.Spec, from time.Time) bool {
 	const (
 		span      = 7 * 24 * time.Hour
@@ -106,22 +120,27 @@ func sameTicks(a, b cronspec.Spec, from time.Time) bool {
 	return true
 }
 
-// checkLastRun is for a job whose newest spec has no name for its zone, so that only its runs show its ticks. It gives a ZoneError
-// if the last run was for a tick that the scheduler does not have, and stands in for the tick at. older are the job's other specs.
-func (sch *Scheduler) checkLastRun(ctx context.Context, at time.Time, older []storage.Spec) error {
-	runs, err := sch.Latest(ctx, sch.job(), math.MaxInt64, 1)
-	if err != nil || len(runs) == 0 || runs[0].Scheduled == 0 {
+// checkLastRun is for a job whose newest spec has no name for its zone, so that only the job's runs show that spec's ticks.
+// It gives a ZoneError if the last run was for a tick that this scheduler does not have, and is recent
+// enough to have done the work of the tick at. The argument older has the job's other specs.
+func (s *Scheduler) checkLastRun(ctx context.Context, at time.Time, older []storage.Spec) error {
+	last, err := s.Runs.last(ctx, s.job())
+	if err != nil || last.Scheduled == 0 {
 		return err
 	}
-	last := runs[0]
 	for _, spec := range older {
 		if last.Scheduled.Sub(spec.Seen) <= cronspec.Reach {
 			return nil // the run may have been that spec's
 		}
 	}
-	tick := last.Scheduled.UTC()
-	if ours, _ := sch.Ticks.Due(tick, 0); ours.Equal(tick) || at.After(sch.Ticks.Next(tick)) {
+
+	lastTick := last.Scheduled.UTC()
+	nearestOwnTick, _ := s.Ticks.Due(lastTick, 0)
+	if nearestOwnTick.Equal(lastTick) {
 		return nil
 	}
-	return ZoneError{UnnamedZone}
+	if at.After(s.Ticks.Next(lastTick)) {
+		return nil // the other hosts have missed a tick since
+	}
+	return ZoneError{Zone: UnnamedZone}
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"math"
-	mathrand "math/rand/v2"
 	"slices"
 	"time"
 
@@ -14,6 +11,23 @@ import (
 	"github.com/dblock/dblock/internal/line"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
+)
+
+const (
+	// maxSlowAttempts is how many attempts in a row may be answered too late before an acquire fails.
+	maxSlowAttempts = 3
+	// keyRowRounds is how often an attempt tries for the key row of a name that has no live claim. A wait queue
+	// that has drained leaves the key row queued, and perhaps expired tickets, and each takes one round to clear.
+	keyRowRounds = 3
+	// sampleSize is how many of a name's rows a claim reads if it can share the name, since thousands may hold it.
+	sampleSize = 32
+)
+
+var (
+	// errLapsed means that a waiter's row has expired or been removed. The attempt is made again, with a new token.
+	errLapsed = errors.New("the claim lapsed")
+	// errSlow means that a claim was made, but its reply came too late to be of use. See answeredInTime.
+	errSlow = errors.New("the database answers too slowly for this TTL")
 )
 
 // A Request asks for a lock.
@@ -26,219 +40,140 @@ type Request struct {
 	Scoped bool
 }
 
-func (r *Request) impatient() bool { return !r.Until.IsZero() && !time.Now().Before(r.Until) }
+// mayWait reports whether the caller has any time left to wait.
+func (r *Request) mayWait() bool { return r.Until.IsZero() || time.Now().Before(r.Until) }
 
-// firstLease covers the minimum hold, so that a crash does not cut that short.
+// firstLease is how long the grant makes the row last. It covers the minimum hold, so that a crash does not cut that short.
 func (r *Request) firstLease() time.Duration { return max(r.TTL, r.Hold) }
 
-var (
-	// errLapsed ends an attempt that is to be made again, with a new token.
-	errLapsed = errors.New("the claim lapsed")
-	errSlow   = errors.New("the database answers too slowly for this TTL")
-)
-
-// Acquire returns a lease that has yet to be started. After an error nothing
-// is held: any row has been removed, or will expire.
+// Acquire waits until the claim holds, and returns its lease, on which the caller must call Start.
+// It gives ErrHeld if req.Until comes first. After any error nothing is held: any row has been removed, or will expire.
 func (c *Client) Acquire(ctx context.Context, req Request) (*Lease, error) {
-	// The connection is kept first, because the new holder may fill the pool at once.
-	unkeep := c.keep(ctx)
-	lease, err := c.acquire(sqldb.Brief(ctx), req)
+	// The connection for renewals is reserved first, because the new holder may fill the pool at once.
+	unreserve := c.reserveConn(ctx)
+	lease, err := c.acquire(sqldb.Brief(ctx), &req)
 	if err != nil || req.Manual {
-		unkeep()
+		unreserve()
 		return lease, err
 	}
-	lease.unkeep = unkeep
+	lease.unreserve = unreserve
 	lease.scoped = req.Scoped
 	return lease, nil
 }
 
-func (c *Client) acquire(ctx context.Context, req Request) (*Lease, error) {
-	for slow := 0; ; {
-		lease, err := c.attempt(ctx, &req)
+// acquire makes attempts until one succeeds, or fails in a way that another would not cure.
+func (c *Client) acquire(ctx context.Context, req *Request) (*Lease, error) {
+	slowAttempts := 0
+	for {
+		lease, err := c.attempt(ctx, req)
 		switch {
 		case errors.Is(err, errLapsed):
-			slow = 0
-		case errors.Is(err, errSlow) && slow < 2:
-			slow++
+			slowAttempts = 0
+		case errors.Is(err, errSlow):
+			slowAttempts++
+			if slowAttempts == maxSlowAttempts {
+				return nil, err
+			}
 		default:
 			return lease, err
 		}
 	}
 }
 
+// attempt takes the key row if the name is free, and otherwise joins the wait queue.
 func (c *Client) attempt(ctx context.Context, req *Request) (*Lease, error) {
-	if !req.impatient() && c.watcher.watching(req.Name) {
-		return c.queue(ctx, req, false)
+	// If this client already has waiters for the name, the key row is not to be had.
+	if req.mayWait() && c.watcher.hasWaiters(req.Name) {
+		return c.acquireByTicket(ctx, req, readQueue)
 	}
-	// A line that has drained leaves a mark, and perhaps dead tickets, each of
-	// which takes a round to clear. After that the name is plainly contended.
-	for range 3 {
-		lease, rows, err := c.take(ctx, req)
+
+	for range keyRowRounds {
+		lease, rows, err := c.takeKeyRow(ctx, req)
 		if lease != nil || err != nil {
 			return lease, err
 		}
-		if req.impatient() && line.Newcomer(rows, req.Terms) == line.Blocked {
+		if !req.mayWait() && line.Newcomer(rows, req.Terms) == line.Blocked {
 			return nil, errs.ErrHeld
 		}
-		if slices.ContainsFunc(rows, func(r storage.Row) bool { return r.Expires > r.Now }) {
-			return c.queue(ctx, req, !req.Exclusive() && len(rows) == sample)
+		if slices.ContainsFunc(rows, func(row storage.Row) bool { return row.Expires > row.Now }) {
+			return c.acquireByTicket(ctx, req, firstCheckFor(req, rows))
 		}
-		if _, err := c.sendSingle(ctx, req.Name, req.TTL, c.eviction(rows)); err != nil {
+
+		// Every row has expired, so the key row may be free once they are cleared away.
+		if _, err := c.sendWrite(ctx, req.Name, req.TTL, c.eviction(rows)); err != nil {
 			return nil, err
 		}
 	}
-	return c.queue(ctx, req, false)
+	return c.acquireByTicket(ctx, req, readQueue) // the name is plainly contended
 }
 
-// sample is how many rows of a name a claim that can share it reads, since thousands may be inside.
-const sample = 32
+// takeKeyRow tries for the name's key row. If the row is not to be had, it returns no lease, and the rows that are in the way.
+func (c *Client) takeKeyRow(ctx context.Context, req *Request) (*Lease, []storage.Row, error) {
+	claim := storage.Claim{
+		Ref:   storage.Ref{Key: storage.Key{Name: req.Name}, Token: rand.Text()},
+		Terms: req.Terms,
+		State: storage.Holding,
+		Lease: req.firstLease(),
+	}
+	result, sent, err := send(ctx, &c.takes, claim.Key, req.TTL, claim)
+	abandon := func() { c.abandon(claim.Ref, req.TTL, sent.inFlight) }
+	if err != nil {
+		if sent.otherCopy != notApplied {
+			abandon()
+		}
+		return nil, nil, err
+	}
 
-// survey reads the key row, and enough of the line to tell whether it is in use.
-func (c *Client) survey(ctx context.Context, req *Request) (rows []storage.Row, err error) {
+	// A refusal proves nothing by itself, since an earlier copy of this very request may have taken the row.
+	if result.Outcome != storage.Done {
+		rows, err := c.readRivals(ctx, req)
+		if err != nil {
+			abandon()
+			return nil, nil, err
+		}
+		own := findHolder(rows, claim.Ref)
+		if own == nil {
+			if sent.otherCopy == unanswered {
+				abandon() // that copy may have taken the row since the read
+			}
+			return nil, rows, nil
+		}
+		result = storage.Result{Outcome: storage.Done, Fence: own.Fence, Expires: own.Expires}
+	}
+
+	// Any copy may be the one that took the row, so the lease counts from the first.
+	if !answeredInTime(sent.firstSent, req.TTL) {
+		abandon()
+		return nil, nil, errSlow
+	}
+	return c.newLease(claim.Ref, req.Terms, result.Fence, sent.firstSent, result.Expires), nil, nil
+}
+
+// readRivals reads the key row, and enough of the wait queue to tell whether the name is in use.
+func (c *Client) readRivals(ctx context.Context, req *Request) ([]storage.Row, error) {
 	if req.Exclusive() {
-		rows, _, err = send(ctx, &c.reads, storage.Key{Name: req.Name}, req.TTL, req.Name)
+		rows, _, err := send(ctx, &c.reads, storage.Key{Name: req.Name}, req.TTL, req.Name)
 		return rows, err
 	}
-	return read(ctx, req.TTL, func(ctx context.Context) ([]storage.Row, error) { return c.table.Sample(ctx, req.Name, sample) })
-}
-
-func read[T any](ctx context.Context, lease time.Duration, query func(context.Context) (T, error)) (value T, err error) {
-	err = sqldb.Retry(ctx, func() (err error) {
-		value, err = sqldb.Within(ctx, timeout(lease), query)
-		return err
+	return readWithRetry(ctx, req.TTL, func(ctx context.Context) ([]storage.Row, error) {
+		return c.table.Sample(ctx, req.Name, sampleSize)
 	})
-	return value, err
 }
 
-func (c *Client) eviction(rows []storage.Row) func(context.Context) error {
-	return func(ctx context.Context) error { return c.table.EvictExpired(ctx, rows) }
+// findHolder returns a claim's row if the claim is a live holder, and otherwise nil.
+func findHolder(rows []storage.Row, ref storage.Ref) *storage.Row {
+	for i := range rows {
+		row := &rows[i]
+		if row.Ref == ref && row.State == storage.Holding && row.Live() {
+			return row
+		}
+	}
+	return nil
 }
 
-// take tries for the key row. If that is not to be had, it returns its survey of the line.
-func (c *Client) take(ctx context.Context, req *Request) (*Lease, []storage.Row, error) {
-	ref := storage.Ref{Key: storage.Key{Name: req.Name}, Token: rand.Text()}
-	result, x, err := send(ctx, &c.takes, ref.Key, req.TTL,
-		storage.Claim{Ref: ref, Terms: req.Terms, State: storage.Holding, Lease: req.firstLease()})
-	var rows []storage.Row
-	if err == nil && result.Outcome != storage.Done {
-		if rows, err = c.survey(ctx, req); err != nil {
-			x.unsure = true // a refusal proves nothing by itself
-		}
-		for _, r := range rows {
-			if r.Ref == ref && r.State == storage.Holding && r.Live() {
-				result = storage.Result{Outcome: storage.Done, Fence: r.Fence, Expires: r.Expires}
-			}
-		}
-	}
-	if err == nil && result.Outcome == storage.Done {
-		if fresh(x.earliest, req.TTL) {
-			return c.lease(ref, req.Terms, result.Fence, x.earliest, result.Expires), nil, nil
-		}
-		x.unsure, err = true, errSlow
-	}
-	if x.stray || err != nil && x.unsure {
-		c.abandon(ref, req.TTL, x.pending)
-	}
-	return nil, rows, err
-}
-
-// fresh reports whether a grant asked for at sent is fit to use. Enough of its
-// lease must be left to renew it. And a new key row takes its fence from the
-// clock when the statement began, which is high enough only within the grace.
-func fresh(sent time.Time, lease time.Duration) bool {
+// answeredInTime reports whether a claim whose request was sent at this time is still fit to use. There are
+// two conditions. Enough of the lease must be left to renew it. And a new key row takes its fence from the clock
+// at the start of its statement, which is sure to be above the fences of a reaped row only within the grace.
+func answeredInTime(sent time.Time, lease time.Duration) bool {
 	return time.Since(sent) < min(lease*2/3, storage.Grace/2)
-}
-
-// queue draws a ticket and waits for its turn. In a crowd, it first has the database add up the claims ahead, rather than send them.
-func (c *Client) queue(ctx context.Context, req *Request, crowd bool) (held *Lease, err error) {
-	ref := storage.Ref{Key: storage.Key{Name: req.Name, Slot: 1 + mathrand.Int64N(math.MaxInt64)}, Token: rand.Text()}
-	claim := storage.Claim{Ref: ref, Terms: req.Terms, State: storage.Waiting, Lease: min(req.TTL, waiterLease)}
-	if req.impatient() {
-		claim.State = storage.Trying
-	}
-	var x exchange
-	defer func() {
-		if err != nil {
-			c.abandon(ref, req.TTL, x.pending)
-		}
-	}()
-
-	x, err = c.sendSingle(ctx, req.Name, claim.Lease, func(ctx context.Context) error { return c.table.Draw(ctx, claim) })
-	if err != nil {
-		return nil, err
-	}
-	if !fresh(x.earliest, claim.Lease) {
-		return nil, errSlow
-	}
-
-	w := &waiter{ref: ref, until: req.Until, verdict: make(chan verdict, 1)}
-	place := c.lease(ref, storage.Terms{TTL: claim.Lease}, 0, x.earliest, 0)
-	place.Start(Hooks{Ended: func(error) { w.tell(verdict{err: errLapsed}) }})
-	defer place.End(context.Canceled)
-	var turn verdict
-	if crowd {
-		turn.ticket, turn.err = read(ctx, claim.Lease, func(ctx context.Context) (int64, error) { return c.table.Admits(ctx, ref) })
-	}
-	if turn == (verdict{}) {
-		turn = c.watcher.await(ctx, w)
-	}
-	if turn.err != nil {
-		return nil, turn.err
-	}
-	fence := turn.ticket
-
-	// The line shows that nobody ahead is in the way. The promotion shows that
-	// nobody behind has evicted this claim, and gives it a full lease. It cannot be
-	// left until later: the holder's own transaction could block it past the waiter's lease.
-	result, x, err := send(ctx, &c.extends, ref.Key, req.TTL, storage.Extension{Ref: ref, Lease: req.firstLease(), Ticket: fence})
-	switch {
-	case err != nil:
-		return nil, err
-	case result.Outcome != storage.Done:
-		return nil, errLapsed
-	case !fresh(x.latest, req.TTL):
-		return nil, errSlow
-	}
-	return c.lease(ref, req.Terms, fence, x.latest, result.Expires), nil
-}
-
-// abandon removes a claim that may exist, after any request for it that is
-// still out. The caller waits a little for that, but not through an outage.
-func (c *Client) abandon(ref storage.Ref, ttl time.Duration, pending <-chan struct{}) {
-	removed := make(chan struct{})
-	c.crew.Go(func() {
-		defer close(removed)
-		if pending != nil {
-			<-pending
-		}
-		ctx, cancel := context.WithTimeout(c.crew.Context, releaseTimeout(ttl))
-		defer cancel()
-		_, _ = c.release(ctx, storage.Release{Ref: ref}, ttl) // if this fails, the claim expires
-	})
-	patience := time.NewTimer(250 * time.Millisecond)
-	defer patience.Stop()
-	select {
-	case <-removed:
-	case <-patience.C:
-	}
-}
-
-// Resume returns a lease, yet to be started, on a manual claim that is held.
-func (c *Client) Resume(ctx context.Context, name, token string) (*Lease, error) {
-	asked := time.Now()
-	rows, err := c.claimsOn(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	i := slices.IndexFunc(rows, func(r storage.Row) bool { return r.Token == token && r.State == storage.Holding })
-	if i < 0 {
-		return nil, fmt.Errorf("%w: no holder has this token", errs.ErrLost)
-	}
-	r := rows[i]
-	if !r.Manual {
-		return nil, errs.Invalid("only a lock taken with NoRenew can be resumed")
-	}
-	// This is when a request that gave the row its present expiry would have been sent.
-	sent := asked.Add(min(r.Expires.Sub(r.Now)-r.TTL, 0))
-	return c.lease(r.Ref, r.Terms, r.Fence, sent, r.Expires), nil
 }

@@ -1,14 +1,3 @@
-// Package lease takes, keeps and gives up claims on names. Every kind of lock
-// is one of these, with a weight and a limit.
-//
-// A claim goes one of two ways:
-//
-//	take the key row ──────────────────────────────────┐
-//	  │ refused                                        ▼
-//	  └─▶ draw a ticket ─▶ wait ─▶ promote ─▶ hold, renewing ─▶ release
-//	           ▲            │ lapsed                   │ deadline, or refused
-//	           └────────────┘                          ▼
-//	                                                  lost
 package lease
 
 import (
@@ -16,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/dblock/dblock/internal/batch"
 	"github.com/dblock/dblock/internal/sqldb"
@@ -24,152 +12,116 @@ import (
 )
 
 const (
-	// width is the most claims, or names, in one statement.
-	width = 256
-	// waiterLease is how soon a dead waiter leaves the line.
-	waiterLease = 4 * time.Second
+	// maxBatch is the most claims, or names, in one statement.
+	maxBatch = 256
+	// parallelWrites is how many of the writes that are not batched may be in flight at once.
+	parallelWrites = 4
 )
 
-// timeout bounds one statement for a lease of this length, leaving time to try
-// another connection. It is far below storage.Grace.
-func timeout(lease time.Duration) time.Duration {
-	return min(max(lease/4, 250*time.Millisecond), 5*time.Second)
-}
-
-// A Client works on one table of claims.
+// A Client makes one store's claims on the table of locks.
 type Client struct {
 	table storage.Claims
-	crew  batch.Group
-	abort context.CancelFunc
-	// keep has a connection kept aside, so that a full pool costs no lease. See sqldb.DB.Keep.
-	keep func(context.Context) (release func())
+	// background counts the client's goroutines. Its context is that of their statements, and abort ends it.
+	background batch.Group
+	abort      context.CancelFunc
+	// reserveConn has a connection kept aside until unreserve is called, so that a full pool costs no lease.
+	reserveConn func(context.Context) (unreserve func())
 
+	// Requests of one kind that are made together share a statement.
 	takes    batch.Sender[storage.Claim, storage.Result]
 	extends  batch.Sender[storage.Extension, storage.Result]
 	releases batch.Sender[storage.Release, storage.Result]
 	reads    batch.Sender[storage.Name, []storage.Row]
-	// singles are writes that go one by one, and in turn for each name.
-	singles batch.Sender[func(context.Context) error, struct{}]
+	// writes are draws, evictions and pins. Those share no statement, and go one at a time for each name.
+	writes batch.Sender[write, struct{}]
 
-	// manual has the live leases that are not renewed by themselves.
-	manual sync.Map
+	// manualLeases is the set of live leases that are not renewed automatically. Only Age needs it.
+	manualLeases sync.Map
 
 	renewer renewer
 	watcher watcher
 }
 
+// A write is a request that has statements of its own, and no result.
+type write = func(context.Context) error
+
 // New returns a client for a table in db.
 func New(db *sqldb.DB, table storage.Claims) *Client {
-	c := &Client{table: table, keep: db.Keep}
-	c.crew.Context, c.abort = context.WithCancel(sqldb.Brief(context.Background()))
-	skipped := func(r storage.Result) (again, doubtful bool) {
-		return r.Outcome == storage.Skipped, r.Outcome == storage.Skipped && !r.Untouched
-	}
-	c.takes.Init(&c.crew, width, 1, table.Take, skipped)
-	c.extends.Init(&c.crew, width, 1, func(ctx context.Context, es []storage.Extension) ([]storage.Result, error) {
-		return table.Extend(sqldb.Urgent(ctx), es)
-	}, skipped)
-	c.releases.Init(&c.crew, width, 1, table.Release, skipped)
-	c.reads.Init(&c.crew, width, 1, c.lines, nil)
-	c.singles.Init(&c.crew, 1, 4, func(ctx context.Context, writes []func(context.Context) error) ([]struct{}, error) {
-		return make([]struct{}, 1), writes[0](ctx)
-	}, nil)
-	c.renewer.client, c.watcher.client = c, c
+	c := &Client{table: table, reserveConn: db.Keep}
+	c.background.Context, c.abort = context.WithCancel(sqldb.Brief(context.Background()))
+	c.takes.Init(&c.background, maxBatch, 1, table.Take, wasSkipped)
+	c.extends.Init(&c.background, maxBatch, 1, c.extendUrgently, wasSkipped)
+	c.releases.Init(&c.background, maxBatch, 1, table.Release, wasSkipped)
+	c.reads.Init(&c.background, maxBatch, 1, c.readWaitQueues, nil)
+	c.writes.Init(&c.background, 1, parallelWrites, runWrite, nil)
+	c.renewer.client = c
+	c.watcher.client = c
 	return c
 }
 
-// Close waits until the client has no work, and leaves it no goroutine. It can still release claims afterwards.
+// Close waits until the client has no work and no goroutine. The client can still release claims afterwards.
 func (c *Client) Close() {
 	c.renewer.stop()
-	<-c.crew.Idle()
+	<-c.background.Idle()
 }
 
-// Abort ends every statement that is out, and fails all later ones. Claims that have not been released expire.
+// Abort ends every statement in flight, and fails all later ones. Claims that have not been released expire.
 func (c *Client) Abort() { c.abort() }
 
-// lines reads each name's rows.
-func (c *Client) lines(ctx context.Context, names []storage.Name) ([][]storage.Row, error) {
-	rows, err := c.table.Lines(ctx, names, math.MaxInt64)
-	found, lines := byName(rows), make([][]storage.Row, len(names))
+// wasSkipped tells a sender whether to send a request again alone, and whether its batch may have applied it.
+func wasSkipped(result storage.Result) (again, doubtful bool) {
+	skipped := result.Outcome == storage.Skipped
+	return skipped, skipped && !result.Untouched
+}
+
+// extendUrgently goes ahead of the store's other statements, since a renewal that waits can cost a lock.
+func (c *Client) extendUrgently(ctx context.Context, extensions []storage.Extension) ([]storage.Result, error) {
+	return c.table.Extend(sqldb.Urgent(ctx), extensions)
+}
+
+// runWrite runs a batch of one write.
+func runWrite(ctx context.Context, writes []write) ([]struct{}, error) {
+	return make([]struct{}, 1), writes[0](ctx)
+}
+
+// readWaitQueues returns each name's rows, in the order of the names.
+func (c *Client) readWaitQueues(ctx context.Context, names []storage.Name) ([][]storage.Row, error) {
+	rows, err := c.table.WaitQueues(ctx, names, math.MaxInt64)
+	byName := groupByName(rows)
+	queues := make([][]storage.Row, len(names))
 	for i, name := range names {
-		lines[i] = found[name]
+		queues[i] = byName[name]
 	}
-	return lines, err
+	return queues, err
 }
 
-func byName(rows []storage.Row) map[storage.Name][]storage.Row {
-	lines := map[storage.Name][]storage.Row{}
-	if len(rows) > 0 && !slices.ContainsFunc(rows, func(r storage.Row) bool { return r.Name != rows[0].Name }) {
-		lines[rows[0].Name] = rows
-		return lines
+func groupByName(rows []storage.Row) map[storage.Name][]storage.Row {
+	byName := map[storage.Name][]storage.Row{}
+	if len(rows) == 0 {
+		return byName
 	}
-	for _, r := range rows {
-		lines[r.Name] = append(lines[r.Name], r)
+
+	// Most reads are of one name, whose rows then need no copying.
+	first := rows[0].Name
+	if !slices.ContainsFunc(rows, func(row storage.Row) bool { return row.Name != first }) {
+		byName[first] = rows
+		return byName
 	}
-	return lines
+
+	for _, row := range rows {
+		byName[row.Name] = append(byName[row.Name], row)
+	}
+	return byName
 }
 
-// claimsOn reads the whole rows of one of the user's names.
-func (c *Client) claimsOn(ctx context.Context, name string) ([]storage.Row, error) {
+// listClaims reads every column of the unexpired claims on one of the user's names.
+func (c *Client) listClaims(ctx context.Context, name string) ([]storage.Row, error) {
 	return sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Row, error) {
 		return c.table.List(sqldb.Brief(ctx), storage.Locks, name, name+"\x00")
 	})
 }
 
-// An exchange is a request, with the repeats that it takes to get an answer.
-type exchange struct {
-	// earliest is a moment before any copy that may have applied was sent, and
-	// latest before the copy that was answered.
-	earliest, latest time.Time
-	// unsure is set if a copy other than the one answered may have applied.
-	unsure bool
-	// stray is set if such a copy may also be still to land.
-	stray bool
-	// doubtful is unsure for a release, whose groups say which requests they have left untouched.
-	doubtful bool
-	// pending is closed when a copy that was still out when ctx ended returns.
-	pending <-chan struct{}
-}
-
-// send repeats a request until it is answered, fails for good, or ctx ends.
-func send[Q, R any](ctx context.Context, l *batch.Sender[Q, R], key storage.Key, lease time.Duration, request Q) (result R, x exchange, err error) {
-	alone := false
-	err = sqldb.Retry(ctx, func() error {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		answered := make(chan struct{})
-		call := &batch.Call[Q, R]{Request: request, Key: key, Timeout: timeout(lease), Alone: alone, Done: func() { close(answered) }}
-		l.Submit(call)
-		select {
-		case <-answered:
-		case <-ctx.Done():
-			if !l.Withdraw(call) {
-				x.unsure, x.stray, x.pending = true, true, answered
-			}
-			return ctx.Err()
-		}
-		if x.latest = call.Sent; !x.unsure {
-			x.earliest = call.Sent
-		}
-		kind := sqldb.KindOf(call.Err)
-		x.stray = x.stray || kind.InDoubt()
-		x.doubtful = x.doubtful || x.stray || call.Doubtful
-		x.unsure = x.unsure || x.stray || call.Repeated
-		alone = alone || call.Repeated || blocked(call.Err)
-		result = call.Result
-		return call.Err
-	})
-	return result, x, err
-}
-
-func (c *Client) sendSingle(ctx context.Context, name storage.Name, lease time.Duration, do func(context.Context) error) (exchange, error) {
-	_, x, err := send(ctx, &c.singles, storage.Key{Name: name}, lease, do)
-	return x, err
-}
-
-// blocked reports whether a request failed because another transaction had its row, or one of its group's.
-func blocked(err error) bool {
-	kind := sqldb.KindOf(err)
-	return kind == sqldb.Busy || kind == sqldb.Stalled
+// eviction returns the write that evicts the expired claims among one name's rows.
+func (c *Client) eviction(rows []storage.Row) write {
+	return func(ctx context.Context) error { return c.table.EvictExpired(ctx, rows) }
 }

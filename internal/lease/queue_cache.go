@@ -6,51 +6,69 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// window is how many of the rows ahead of a waiter one poll reads. They take longer than maxPoll to pass.
-const window = 64
+// pollWindow is how many of the rows ahead of a waiter are read by key, in a wait queue
+// that is longer than that. So many claims take longer than maxPoll to hold and leave.
+const pollWindow = 64
 
-// A memory is a line in order, with each row as it was last read. It is stale only on the safe
-// side: no claim joins ahead of one that has its ticket, and a row is dropped only once it has gone.
-type memory []*storage.Row
+// A queueCache is a wait queue in order, with each row as it was last read.
+//
+// A stale cache can only make a waiter wait longer, and never lets one in too soon. No claim
+// joins ahead of one that has its ticket, and a row is dropped from the cache only once it has gone.
+type queueCache []*storage.Row
 
-// near returns the key row, the rows just ahead of the one at i, and last that one.
-func (m memory) near(i int) []*storage.Row {
-	start := max(i-window, 0)
-	if start > 0 && m[0].Slot == 0 {
-		return slices.Concat(m[:1], m[start:i+1])
+// window returns the key row, up to pollWindow rows just ahead of the row at index i, and last that row itself.
+func (c queueCache) window(i int) []*storage.Row {
+	start := max(i-pollWindow, 0)
+	if start > 0 && c[0].IsKeyRow() {
+		return slices.Concat(c[:1], c[start:i+1])
 	}
-	return slices.Clone(m[start : i+1])
+	return slices.Clone(c[start : i+1])
 }
 
-// strike drops a claim that has been released.
-func (m *memory) strike(ref storage.Ref) {
-	if i := slices.IndexFunc(*m, func(r *storage.Row) bool { return r.Ref == ref }); i >= 0 {
-		*m = slices.Delete(*m, i, i+1)
+// remove drops a claim that has been released.
+func (c *queueCache) remove(ref storage.Ref) {
+	i := slices.IndexFunc(*c, func(row *storage.Row) bool { return row.Ref == ref })
+	if i >= 0 {
+		*c = slices.Delete(*c, i, i+1)
 	}
 }
 
-// refresh takes in what a poll found. It reports whether rows that it did not ask for stand ahead of the last that it did.
-func (m *memory) refresh(polled []*storage.Row, found []storage.Row) (unseen bool) {
+// refresh replaces each cached row that a read asked for with the row that the read found, or drops it if there
+// was none. It reports whether any row that was not asked for stands ahead of the last row that was.
+func (c *queueCache) refresh(asked []*storage.Row, found []storage.Row) (unreadAhead bool) {
+	replacements := matchRows(asked, found)
+	end := slices.Index(*c, asked[len(asked)-1]) + 1
+
+	kept := (*c)[:0]
+	for _, cached := range (*c)[:end] {
+		replacement, wasAsked := replacements[cached]
+		switch {
+		case !wasAsked:
+			kept = append(kept, cached)
+			unreadAhead = true
+		case replacement != nil:
+			kept = append(kept, replacement)
+		}
+	}
+	*c = slices.Delete(*c, len(kept), end)
+	return unreadAhead
+}
+
+// matchRows maps each row that was asked for to the row that was found in its place, or to nil if it has gone.
+func matchRows(asked []*storage.Row, found []storage.Row) map[*storage.Row]*storage.Row {
 	bySlot := make(map[int64]*storage.Row, len(found))
 	for i := range found {
 		bySlot[found[i].Slot] = &found[i]
 	}
-	fresh := make(map[*storage.Row]*storage.Row, len(polled))
-	for _, old := range polled {
-		// A ticket row with another fence was removed, and brought back at the end by a late copy of its draw.
-		if fresh[old] = bySlot[old.Slot]; fresh[old] != nil && old.Slot != 0 && fresh[old].Fence != old.Fence {
-			fresh[old] = nil
+
+	matches := make(map[*storage.Row]*storage.Row, len(asked))
+	for _, cached := range asked {
+		match := bySlot[cached.Slot]
+		// A ticket row with another fence was removed, and a late copy of its draw has brought it back at the end.
+		if match != nil && !cached.IsKeyRow() && match.Fence != cached.Fence {
+			match = nil
 		}
+		matches[cached] = match
 	}
-	end := slices.Index(*m, polled[len(polled)-1]) + 1
-	kept := (*m)[:0]
-	for _, old := range (*m)[:end] {
-		if now, asked := fresh[old]; !asked {
-			kept, unseen = append(kept, old), true
-		} else if now != nil {
-			kept = append(kept, now)
-		}
-	}
-	*m = slices.Delete(*m, len(kept), end)
-	return unseen
+	return matches
 }

@@ -12,277 +12,280 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
+// A watch is this client's waiters for one name, and what is known of their wait queue. It decides what to
+// read and when, and tells the waiters what each read means for them. The watcher does the reading, and its mutex
+// guards the watch. In this file "the first waiter" is the first of this client's; other processes may be ahead of it.
+type watch struct {
+	name storage.Name
+	// waiters has each waiter, by slot, until it is given its result.
+	waiters map[int64]*waiter
+	cache   queueCache
+	// scope is how much of the wait queue the next read should cover.
+	scope readScope
+	pollSchedule
+
+	// reading is set from beginRead until endRead or failRead.
+	reading bool
+	// asked has the cached rows that the current read covers. It is nil if the read is of the whole wait queue.
+	asked []*storage.Row
+	// releasedMeanwhile has the claims that this client has released since the current read began. The read may still show them.
+	releasedMeanwhile []storage.Ref
+
+	// evicting is set while an eviction is in flight.
+	evicting bool
+}
+
+// A readScope is how much of a wait queue is read.
+type readScope int
+
 const (
-	minPoll = 500 * time.Microsecond
-	maxPoll = 100 * time.Millisecond
-	// nextPoll is the longest that the next in line goes without a read, if nothing
-	// will wake it. That stretches to maxPoll once the line has stood still for 10 to 50 seconds.
-	nextPoll = 20 * time.Millisecond
-	// perPlace is about the least time that a turn takes between stores. It is not
-	// measured, because waiters that oversleep would slow the pace that they measure.
-	perPlace = 2500 * time.Microsecond
-	// stuckAfter is how long the next in line polls before it is worth a connection to listen on.
-	stuckAfter = 20 * time.Millisecond
-	// tryPatience is how long a try waits for those ahead to stay or go. Only a dead one takes that long.
-	tryPatience = time.Second
+	// wholeQueue covers every row up to the last waiter. It is for a short wait queue.
+	wholeQueue readScope = iota
+	// nearFirstWaiter covers, by key, only the rows just ahead of the first waiter. It is for a long wait queue.
+	nearFirstWaiter
+	// upToFirstWaiter covers every row ahead of the first waiter. It is used
+	// once, when a read near that waiter suggests that the rest of the cache is stale.
+	upToFirstWaiter
 )
 
-type verdict struct {
-	ticket int64
-	err    error
-}
-
-type waiter struct {
-	ref     storage.Ref
-	until   time.Time
-	verdict chan verdict
-	// expected is set once a read has begun that must show this waiter's row.
-	expected bool
-	ticket   int64 // 0 until it is read
-}
-
-func (w *waiter) late(now time.Time) bool { return !w.until.IsZero() && !now.Before(w.until) }
-
-// tell gives the waiter its verdict. The first one counts.
-func (w *waiter) tell(v verdict) {
-	select {
-	case w.verdict <- v:
-	default:
-	}
-}
-
-// A watch is one name's waiters in this client, and their line as last read.
-// The watcher's mutex guards it.
-type watch struct {
-	name    storage.Name
-	waiters map[int64]*waiter // by slot, until they have a verdict
-	known   memory
-	gone    []storage.Ref // released here since the current read began
-	// polled has the rows that the current read is about, unless it is for every waiter.
-	polled []*storage.Row
-	// A long line is read only near its first waiter or, if blind is set, up to that.
-	long, blind bool
-	// woken is set while the database says when the line moves.
-	woken bool
-
-	due      time.Time
-	interval time.Duration
-	reading  bool
-	evicting bool
-
-	// When the line last moved, as seen by its first waiter that is ours.
-	front  int64 // that waiter's slot
-	behind int   // its line.Place.Behind, or 0 if there is none
-	moved  time.Time
-}
-
 func newWatch(name storage.Name) *watch {
-	return &watch{name: name, waiters: map[int64]*waiter{}, moved: time.Now()}
-}
-
-func (w *watch) hurry() { w.due = time.Time{} }
-
-func (w *watch) dueBy(t time.Time) {
-	if !t.IsZero() && t.Before(w.due) {
-		w.due = t
+	return &watch{
+		name:         name,
+		waiters:      map[int64]*waiter{},
+		pollSchedule: pollSchedule{lastMoved: time.Now()},
 	}
 }
 
-func (w *watch) stuck(now time.Time) bool { return w.behind == 1 && now.Sub(w.moved) > stuckAfter }
-
-// join adds a waiter. Behind one of ours that is still waiting, it needs no read of its own.
-// Draws for a name go in turn, so it is rare for it to be ahead, and then the next poll finds it.
-func (w *watch) join(me *waiter) {
-	w.waiters[me.ref.Slot] = me
-	if w.waiters[w.front] == nil {
-		w.hurry()
+// join adds a waiter. If another of this client's is still waiting, the new one is behind it and needs no read of its
+// own. A client's draws for a name go one at a time, so the new one is rarely ahead, and then a later read finds it.
+func (w *watch) join(joined *waiter) {
+	w.waiters[joined.ref.Slot] = joined
+	if w.waiters[w.firstSlot] == nil {
+		w.readNow()
 	}
-	w.dueBy(me.until)
+	w.readBy(joined.until)
 }
 
-func (w *watch) settle(me *waiter, v verdict) {
-	me.tell(v)
-	delete(w.waiters, me.ref.Slot)
+// finish ends a waiter's wait.
+func (w *watch) finish(done *waiter, result waitResult) {
+	done.tell(result)
+	delete(w.waiters, done.ref.Slot)
 }
 
-// handOver strikes a claim released here from the line as last read, and
-// reports whether that let one of our waiters in, with no need for a read.
-func (w *watch) handOver(r storage.Release) bool {
-	if r.Hold > 0 {
-		return false
+// readByDeadlines makes sure that there is a read when any waiter's time runs out.
+func (w *watch) readByDeadlines() {
+	for _, waiting := range w.waiters {
+		w.readBy(waiting.until)
+	}
+}
+
+// admitFromCache lets in the waiters that hold according to the cache. It returns
+// the place of the first that must still wait, if there is one, and how many it let in.
+func (w *watch) admitFromCache() (first *line.Place, admitted int) {
+	for place := range line.Places(w.cache) {
+		waiting := w.waiters[place.Row.Slot]
+		if waiting == nil {
+			continue
+		}
+		if place.Verdict != line.Holds {
+			return new(place), admitted
+		}
+		w.finish(waiting, waitResult{ticket: place.Row.Fence})
+		admitted++
+	}
+	return nil, admitted
+}
+
+// handOver drops from the cache a claim that this client has released, and lets in the waiters that then
+// hold. It reports whether no read is needed for now, which is so if it let a waiter in and another is known to be next.
+func (w *watch) handOver(release storage.Release) bool {
+	if release.Hold > 0 {
+		return false // the claim still counts until its minimum hold has passed
 	}
 	if w.reading {
-		w.gone = append(w.gone, r.Ref)
+		w.releasedMeanwhile = append(w.releasedMeanwhile, release.Ref)
 	}
-	w.known.strike(r.Ref)
-	granted, more := false, false
-	for place := range line.Places(w.known) {
-		if me := w.waiters[place.Row.Slot]; me != nil {
-			if more = place.Verdict != line.Holds; more {
-				w.front, w.behind, w.moved = me.ref.Slot, place.Behind, time.Now()
-				break
-			}
-			granted = true
-			w.settle(me, verdict{ticket: place.Row.Fence})
-		}
-	}
-	if !granted || !more {
+	w.cache.remove(release.Ref)
+
+	first, admitted := w.admitFromCache()
+	if first == nil {
 		return false
 	}
-	// The next move is most likely another release here, which needs no read.
-	if !w.due.IsZero() {
-		w.due = time.Now().Add(maxPoll / 4)
+	w.moved(first, time.Now())
+	if admitted == 0 {
+		return false
 	}
-	for _, me := range w.waiters {
-		w.dueBy(me.until)
-	}
+
+	// The next change is most likely another release by this client, which needs no read.
+	w.postponeRead(maxPoll / 4)
+	w.readByDeadlines()
 	return true
 }
 
-// beginRead returns the rows to poll by key. If there are none, the line is to be read up to the ticket last.
-func (w *watch) beginRead() (polled []*storage.Row, last int64) {
+// beginRead says what to read: the given rows by key or, if there are none, the wait queue up to lastTicket.
+func (w *watch) beginRead() (byKey []*storage.Row, lastTicket int64) {
 	now := time.Now()
-	w.reading, w.gone, w.polled, w.due = true, nil, nil, now.Add(maxPoll)
-	late := false
-	for _, me := range w.waiters {
-		me.expected, last, late = true, max(last, cmp.Or(me.ticket, math.MaxInt64)), late || me.late(now)
+	w.reading = true
+	w.releasedMeanwhile = nil
+	w.asked = nil
+	w.due = now.Add(maxPoll)
+
+	anyOutOfTime := false
+	for _, waiting := range w.waiters {
+		waiting.expected = true
+		lastTicket = max(lastTicket, cmp.Or(waiting.ticket, math.MaxInt64)) // a ticket that is not known may be any
+		anyOutOfTime = anyOutOfTime || waiting.outOfTime(now)
 	}
-	switch first := slices.IndexFunc(w.known, func(r *storage.Row) bool { return w.waiters[r.Slot] != nil }); {
-	// A waiter's row may have been read before it joined, or before it had its ticket.
-	case first < 0 || late || !w.long || w.waiters[w.known[first].Slot].ticket == 0:
-		return nil, last
-	case w.blind:
-		w.polled = slices.Clone(w.known[:first+1])
-		return nil, w.known[first].Fence
+
+	// Only a read of the whole wait queue can tell a waiter to give up. It is also needed if the first
+	// waiter's row is not in the cache, or was read before that waiter had joined or had its ticket.
+	first := slices.IndexFunc(w.cache, func(row *storage.Row) bool { return w.waiters[row.Slot] != nil })
+	firstIsKnown := first >= 0 && w.waiters[w.cache[first].Slot].ticket != 0
+	switch {
+	case w.scope == wholeQueue || anyOutOfTime || !firstIsKnown:
+		return nil, lastTicket
+	case w.scope == upToFirstWaiter:
+		w.asked = slices.Clone(w.cache[:first+1])
+		return nil, w.cache[first].Fence
 	default:
-		w.polled = w.known.near(first)
-		return w.polled, 0
+		w.asked = w.cache.window(first)
+		return w.asked, 0
 	}
 }
 
+// failRead ends a read that failed, and has it tried again after a delay.
 func (w *watch) failRead(err error) {
 	w.reading = false
-	w.fail(err)
-	w.interval = min(max(2*w.interval, time.Millisecond), maxPoll)
-	w.dueBy(time.Now().Add(w.interval))
+	w.failIfRejected(err)
+	w.backOff()
 }
 
-// fail reports an error that will not pass to every waiter. They sit any other
-// out, and meet it again in a new draw if it outlasts their leases.
-func (w *watch) fail(err error) {
-	if sqldb.KindOf(err) == sqldb.Rejected {
-		for _, me := range w.waiters {
-			w.settle(me, verdict{err: err})
-		}
+// failIfRejected gives every waiter an error that waiting would not cure. The waiters sit out any
+// other error. If that outlasts their leases, they draw again, and the draw reports the error.
+func (w *watch) failIfRejected(err error) {
+	if sqldb.KindOf(err) != sqldb.Rejected {
+		return
+	}
+	for _, waiting := range w.waiters {
+		w.finish(waiting, waitResult{err: err})
 	}
 }
 
-// evicted has the line read again soon. An eviction may have passed over a locked row, so not in a tight loop.
-func (w *watch) evicted() { w.dueBy(time.Now().Add(time.Millisecond)) }
-
-// endRead gives verdicts and sets the next read. If expired claims are in a waiter's way, it returns the rows to evict them from.
+// endRead gives results to the waiters whose wait is over, and schedules the next read.
+// If only expired claims are in a waiter's way, it returns the rows among which to evict them.
 func (w *watch) endRead(rows []storage.Row) (evict []storage.Row) {
 	now := time.Now()
-	w.reading, w.blind = false, false
-	rows = slices.DeleteFunc(rows, func(r storage.Row) bool { return slices.Contains(w.gone, r.Ref) })
+	w.reading = false
+	if w.scope == upToFirstWaiter {
+		w.scope = nearFirstWaiter
+	}
+	rows = slices.DeleteFunc(rows, func(row storage.Row) bool { return slices.Contains(w.releasedMeanwhile, row.Ref) })
+
 	var first *line.Place
 	var obstructed bool
-	if w.polled == nil {
-		first, obstructed = w.judgeAll(rows, now)
+	if w.asked == nil {
+		first, obstructed = w.applyWholeRead(rows, now)
 	} else {
-		first, obstructed = w.judgeFirst(rows)
+		first, obstructed = w.applyPartialRead(rows)
 	}
+
 	if first != nil {
-		w.schedule(now, first)
-	} else if w.front, w.behind = 0, 0; len(w.waiters) > 0 {
-		w.hurry() // they joined since the whole line was read
+		w.scheduleAfterRead(first, now)
+	} else {
+		w.forgetFirstWaiter()
+		if len(w.waiters) > 0 {
+			w.readNow() // these waiters have joined since the whole wait queue was read
+		}
 	}
+
 	if !obstructed {
 		return nil
 	}
 	return slices.Clone(rows)
 }
 
-// judgeAll takes in the whole line. It returns the place of the first that must still wait.
-func (w *watch) judgeAll(rows []storage.Row, now time.Time) (first *line.Place, obstructed bool) {
-	w.known = line.Order(rows)
-	for place := range line.Places(w.known) {
-		me := w.waiters[place.Row.Slot]
-		if me == nil {
+// applyWholeRead replaces the cache, and judges every waiter. It returns the place of the first
+// waiter that must still wait, and whether any waiter has only expired claims in its way.
+func (w *watch) applyWholeRead(rows []storage.Row, now time.Time) (first *line.Place, obstructed bool) {
+	w.cache = line.Order(rows)
+	for place := range line.Places(w.cache) {
+		waiting := w.waiters[place.Row.Slot]
+		if waiting == nil {
 			continue
 		}
-		if me.expected = false; me.ticket == 0 {
-			me.ticket, w.long = place.Row.Fence, len(rows) > window
+		waiting.expected = false
+		if waiting.ticket == 0 {
+			waiting.ticket = place.Row.Fence
+			w.scope = scopeFor(len(rows))
 		}
-		switch late := me.late(now); {
+
+		switch {
 		case place.Verdict == line.Holds:
-			w.settle(me, verdict{ticket: place.Row.Fence})
+			w.finish(waiting, waitResult{ticket: place.Row.Fence})
 			continue
-		case late && (place.Verdict == line.Blocked || place.Verdict == line.Undecided && now.Sub(me.until) > tryPatience):
-			w.settle(me, verdict{err: errs.ErrHeld})
+		case waiting.givesUp(place.Verdict, now):
+			w.finish(waiting, waitResult{err: errs.ErrHeld})
 			continue
-		case late:
-			w.dueBy(now.Add(max(now.Sub(me.until)/4, minPoll)))
+		case waiting.outOfTime(now):
+			// The claims in its way are about to go or stay, so the next read comes soon, and then ever less soon.
+			w.readBy(now.Add(max(now.Sub(waiting.until)/4, minPoll)))
 		default:
-			w.dueBy(me.until)
+			w.readBy(waiting.until)
 		}
+
 		obstructed = obstructed || place.Verdict == line.Obstructed
 		if first == nil {
 			first = &place
 		}
 	}
-	for _, me := range w.waiters {
-		if me.expected { // its row is missing, has expired, or has no ticket
-			w.settle(me, verdict{err: errLapsed})
+
+	for _, waiting := range w.waiters {
+		if waiting.expected { // its row is missing, has expired, or has no ticket
+			w.finish(waiting, waitResult{err: errLapsed})
 		}
 	}
 	return first, obstructed
 }
 
-// judgeFirst takes in a poll of the rows near the first waiter. It returns the place of the first that must still wait.
-func (w *watch) judgeFirst(rows []storage.Row) (first *line.Place, obstructed bool) {
-	target := w.polled[len(w.polled)-1].Slot
-	unseen := w.known.refresh(w.polled, rows)
-	if me := w.waiters[target]; me != nil {
-		fresh := line.Judge(rows)
-		i := slices.IndexFunc(fresh, func(p line.Place) bool { return p.Row.Ref == me.ref && p.Row.Fence == me.ticket })
-		if i < 0 {
-			w.settle(me, verdict{err: errLapsed})
-		} else {
-			// If the front has come this far, the rows beyond have probably gone.
-			w.blind = unseen && (fresh[i].Verdict != line.Blocked || len(rows) < len(w.polled))
-			obstructed = fresh[i].Verdict == line.Obstructed
-		}
+func scopeFor(queueLength int) readScope {
+	if queueLength > pollWindow {
+		return nearFirstWaiter
 	}
-	if w.blind {
-		w.hurry()
-	}
-	for place := range line.Places(w.known) {
-		if me := w.waiters[place.Row.Slot]; me != nil {
-			if place.Verdict != line.Holds {
-				first = &place
-				break
+	return wholeQueue
+}
+
+// applyPartialRead updates the cache from a read that ended at the first waiter. Its results are those of applyWholeRead.
+func (w *watch) applyPartialRead(rows []storage.Row) (first *line.Place, obstructed bool) {
+	lastAsked := w.asked[len(w.asked)-1].Slot
+	unreadAhead := w.cache.refresh(w.asked, rows)
+
+	// This verdict is from the rows that were read alone, so it never lets the waiter in. The whole cache does that, below.
+	if waiting, ok := w.waiters[lastAsked]; ok {
+		verdict, found := verdictAmong(rows, waiting)
+		if found {
+			// If the front of the wait queue has reached these rows, the rows ahead of them have probably gone.
+			frontIsNear := verdict != line.Blocked || len(rows) < len(w.asked)
+			if unreadAhead && frontIsNear {
+				w.scope = upToFirstWaiter
+				w.readNow()
 			}
-			w.settle(me, verdict{ticket: place.Row.Fence})
+			obstructed = verdict == line.Obstructed
+		} else {
+			w.finish(waiting, waitResult{err: errLapsed})
 		}
 	}
-	for _, me := range w.waiters {
-		w.dueBy(me.until)
-	}
+
+	first, _ = w.admitFromCache()
+	w.readByDeadlines()
 	return first, obstructed
 }
 
-// schedule aims the next read at the earliest that the first waiter's turn
-// could come, and backs off while the line stands still.
-func (w *watch) schedule(now time.Time, first *line.Place) {
-	if first.Row.Slot != w.front || first.Behind < w.behind {
-		w.moved = now
+// verdictAmong judges a waiter by these rows alone. It reports false if they do not show the waiter live, with its ticket.
+func verdictAmong(rows []storage.Row, waiting *waiter) (verdict line.Verdict, found bool) {
+	for _, place := range line.Judge(rows) {
+		if place.Row.Ref == waiting.ref && place.Row.Fence == waiting.ticket {
+			return place.Verdict, true
+		}
 	}
-	w.front, w.behind = first.Row.Slot, first.Behind
-	still, longest := now.Sub(w.moved), maxPoll
-	if w.behind == 1 && !w.woken {
-		longest = min(max(nextPoll, still/500), maxPoll)
-	}
-	w.interval = min(max(perPlace*time.Duration(w.behind-1), still/4, minPoll), longest)
-	w.dueBy(now.Add(w.interval))
+	return line.Blocked, false
 }

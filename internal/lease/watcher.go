@@ -12,231 +12,277 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// The watcher reads the lines in which this client's waiters stand. One
-// goroutine does it for all of them, and runs only while there are any.
+// maxQueuesByKey is the most wait queues that one statement reads by key, which keeps it within SQLite's limit on arguments.
+const maxQueuesByKey = 64
+
+// The watcher reads the wait queues in which this client has waiters. One goroutine does so for all
+// of them, and runs only while there are waiters. Each name's watch decides what to read, and when.
 type watcher struct {
 	client *Client
 
 	mu      sync.Mutex
 	watches map[storage.Name]*watch
-	nudge   chan struct{} // nil unless the goroutine is running
-	// listenAfter is the earliest that a listener may next be started.
-	listenAfter time.Time
-	listening   bool
+	// replan tells the goroutine that a read may be due sooner. It is nil unless the goroutine is running.
+	replan chan struct{}
+	// listening is set while the database's notifications are arriving.
+	listening bool
+	// nextListen is the earliest time at which a listener may be started.
+	nextListen time.Time
 }
 
-func (w *watcher) watching(name storage.Name) bool {
+func (w *watcher) hasWaiters(name storage.Name) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.watches[name] != nil
 }
 
-// await returns once nobody is in the waiter's way.
-func (w *watcher) await(ctx context.Context, me *waiter) verdict {
-	name := me.ref.Name
+// await returns once nothing is in the waiter's way, or the wait has failed.
+func (w *watcher) await(ctx context.Context, self *waiter) waitResult {
+	queue := w.add(self)
+	defer w.remove(queue, self)
+	select {
+	case result := <-self.result:
+		return result
+	case <-ctx.Done():
+		return waitResult{err: ctx.Err()}
+	}
+}
+
+// add puts a waiter in its name's watch, and returns the watch.
+func (w *watcher) add(self *waiter) *watch {
 	w.mu.Lock()
-	line := w.watches[name]
-	if line == nil {
+	defer w.mu.Unlock()
+	name := self.ref.Name
+	queue := w.watches[name]
+	if queue == nil {
 		if w.watches == nil {
 			w.watches = map[storage.Name]*watch{}
 		}
-		line = newWatch(name)
-		w.watches[name] = line
+		queue = newWatch(name)
+		w.watches[name] = queue
 	}
-	line.join(me)
-	w.rouse()
-	w.mu.Unlock()
-
-	defer func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if delete(line.waiters, me.ref.Slot); len(line.waiters) == 0 && w.watches[name] == line {
-			delete(w.watches, name)
-			if len(w.watches) == 0 && w.nudge != nil {
-				w.rouse()
-			}
-		}
-	}()
-	select {
-	case v := <-me.verdict:
-		return v
-	case <-ctx.Done():
-		return verdict{err: ctx.Err()}
-	}
+	queue.join(self)
+	w.wakeReader()
+	return queue
 }
 
-// left notes that this client has released a claim.
-func (w *watcher) left(r storage.Release) {
+// remove takes a waiter out of its watch, and drops the watch if that leaves it empty.
+func (w *watcher) remove(queue *watch, self *waiter) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if line := w.watches[r.Name]; line != nil && !line.handOver(r) {
-		line.hurry()
-		w.rouse()
+	delete(queue.waiters, self.ref.Slot)
+	if len(queue.waiters) > 0 || !w.isCurrent(queue) {
+		return
+	}
+	delete(w.watches, queue.name)
+	if len(w.watches) == 0 && w.replan != nil {
+		w.wakeReader() // so that the goroutine ends
 	}
 }
 
-// wake has the lines read at once that a claim may have left.
-func (w *watcher) wake(left storage.Mark) {
+// isCurrent reports whether a watch is still its name's, and has not been dropped or replaced. The caller holds the mutex.
+func (w *watcher) isCurrent(queue *watch) bool { return w.watches[queue.name] == queue }
+
+// released tells the watcher that this client has released a claim.
+func (w *watcher) released(release storage.Release) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.listening = true
-	hasMark := func(row *storage.Row) bool { return row.Mark() == left }
-	for _, line := range w.watches {
-		// A line's first read may be under way, and may have begun before the claim left.
-		if left == storage.AnyMark || len(line.known) == 0 || slices.ContainsFunc(line.known, hasMark) {
-			line.hurry()
-			w.rouse()
-		}
+	queue := w.watches[release.Name]
+	if queue == nil || queue.handOver(release) {
+		return
 	}
+	queue.readNow()
+	w.wakeReader()
 }
 
-// rouse has the goroutine look at its schedule again, and starts it if need be.
-func (w *watcher) rouse() {
-	if w.nudge == nil {
-		nudge := make(chan struct{}, 1)
-		w.nudge = nudge
-		w.client.crew.Go(func() { w.run(nudge) })
+// wakeReader has the goroutine look at the schedule again, and starts it if need be. The caller holds the mutex.
+func (w *watcher) wakeReader() {
+	if w.replan == nil {
+		replan := make(chan struct{}, 1)
+		w.replan = replan
+		w.client.background.Go(func() { w.readUntilIdle(replan) })
 		return
 	}
 	select {
-	case w.nudge <- struct{}{}:
+	case w.replan <- struct{}{}:
 	default:
 	}
 }
 
-func (w *watcher) run(nudge <-chan struct{}) {
-	listening, stop := context.WithCancel(context.Background())
-	defer stop()
-	alarm := time.NewTimer(maxPoll)
-	defer alarm.Stop()
+// readUntilIdle is the watcher's goroutine. It reads each wait queue when that is due, until no waiter is left.
+func (w *watcher) readUntilIdle(replan <-chan struct{}) {
+	listenCtx, stopListening := context.WithCancel(context.Background())
+	defer stopListening()
+	timer := time.NewTimer(maxPoll)
+	defer timer.Stop()
+
 	for {
-		due, wait, more := w.plan(listening)
+		due, wait, more := w.plan(listenCtx)
 		if !more {
 			return
 		}
-		for lines := range slices.Chunk(due, width) {
-			w.read(lines)
+		for queues := range slices.Chunk(due, maxBatch) {
+			w.read(queues)
 		}
 		if len(due) == 0 {
-			alarm.Reset(wait)
+			timer.Reset(wait)
 			select {
-			case <-alarm.C:
-			case <-nudge:
+			case <-timer.C:
+			case <-replan:
 			}
 		}
 	}
 }
 
-// plan returns the lines to read now, or else how long to wait. With no waiters left it retires the goroutine.
-func (w *watcher) plan(listening context.Context) (due []*watch, wait time.Duration, more bool) {
+// plan returns the wait queues to read now, or else how long to wait. It also starts a listener if one is wanted.
+// If no waiter is left it reports false, and from then on the goroutine counts as ended.
+func (w *watcher) plan(listenCtx context.Context) (due []*watch, wait time.Duration, more bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.watches) == 0 {
-		w.nudge = nil
+		w.replan = nil
 		return nil, 0, false
 	}
+
 	now := time.Now()
 	wait = maxPoll
-	for _, line := range w.watches {
-		wait = min(wait, line.due.Sub(now))
-		if line.stuck(now) && now.After(w.listenAfter) {
-			w.listen(listening)
+	for _, queue := range w.watches {
+		wait = min(wait, queue.due.Sub(now))
+		if queue.wantsNotifications(now) && now.After(w.nextListen) {
+			w.startListener(listenCtx)
 		}
 	}
 	if wait > 0 {
 		return nil, wait, true
 	}
-	// Lines that are nearly due go along, which brings them into step.
-	for _, line := range w.watches {
-		if line.due.Sub(now) <= line.interval/2 {
-			due = append(due, line)
+
+	// Wait queues that are nearly due are read too. That brings them into step, so that they go on sharing statements.
+	for _, queue := range w.watches {
+		if queue.due.Sub(now) <= queue.interval/2 {
+			due = append(due, queue)
 		}
 	}
 	return due, 0, true
 }
 
-// listen asks the database to say when lines move. Polling goes on behind it.
-func (w *watcher) listen(ctx context.Context) {
-	w.listenAfter = time.Now().AddDate(100, 0, 0)
-	w.client.crew.Go(func() {
-		err := w.client.table.Listen(ctx, w.wake)
+// read uses as few statements as it can for the wait queues that are read by key, and one for those that are read by name.
+func (w *watcher) read(queues []*watch) {
+	var byName, byKey []*watch
+	var names []storage.Name
+	var lastTicket int64
+	keysOf := map[*watch][]storage.Key{}
+
+	w.mu.Lock()
+	for _, queue := range queues {
+		rows, ticket := queue.beginRead()
+		if rows == nil {
+			byName = append(byName, queue)
+			names = append(names, queue.name)
+			lastTicket = max(lastTicket, ticket)
+			continue
+		}
+		byKey = append(byKey, queue)
+		for _, row := range rows {
+			keysOf[queue] = append(keysOf[queue], row.Key)
+		}
+	}
+	w.mu.Unlock()
+
+	table := w.client.table
+	for some := range slices.Chunk(byKey, maxQueuesByKey) {
+		var keys []storage.Key
+		for _, queue := range some {
+			keys = append(keys, keysOf[queue]...)
+		}
+		w.fetch(some, func(ctx context.Context) ([]storage.Row, error) { return table.Rows(ctx, keys) })
+	}
+	if len(byName) > 0 {
+		w.fetch(byName, func(ctx context.Context) ([]storage.Row, error) { return table.WaitQueues(ctx, names, lastTicket) })
+	}
+}
+
+// fetch runs one query, and gives each watch its rows or the error.
+func (w *watcher) fetch(queues []*watch, query func(context.Context) ([]storage.Row, error)) {
+	rows, err := sqldb.Within(w.client.background.Context, statementTimeout(waiterLease), query)
+	rowsOf := groupByName(rows)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, queue := range queues {
+		queue.notified = w.listening
+		if err != nil {
+			queue.failRead(err)
+			continue
+		}
+		toEvict := queue.endRead(rowsOf[queue.name])
+		if toEvict != nil && !queue.evicting {
+			w.startEviction(queue, toEvict)
+		}
+	}
+}
+
+// startEviction evicts a wait queue's expired claims, without holding up the other wait queues. The caller holds the mutex.
+func (w *watcher) startEviction(queue *watch, rows []storage.Row) {
+	queue.evicting = true
+	call := &batch.Call[write, struct{}]{
+		Request: w.client.eviction(rows),
+		Key:     storage.Key{Name: queue.name},
+		Timeout: statementTimeout(waiterLease),
+	}
+	call.Done = func() { w.evictionEnded(queue, call.Err) }
+	w.client.writes.Submit(call)
+}
+
+func (w *watcher) evictionEnded(queue *watch, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	queue.evicting = false
+	if err != nil {
+		queue.failIfRejected(err)
+		return
+	}
+
+	// The eviction may have passed over a locked row, so reading again at once could make a tight loop.
+	queue.readBy(time.Now().Add(time.Millisecond))
+	if w.isCurrent(queue) {
+		w.wakeReader()
+	}
+}
+
+// startListener asks the database for a notification whenever a claim leaves a wait queue.
+// Polling goes on regardless, so a notification that is lost only costs time. The caller holds the mutex.
+func (w *watcher) startListener(ctx context.Context) {
+	never := time.Now().AddDate(100, 0, 0)
+	w.nextListen = never // while this listener runs
+
+	w.client.background.Go(func() {
+		err := w.client.table.Listen(ctx, w.claimLeft)
+
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		switch w.listening = false; {
+		w.listening = false
+		switch {
 		case errors.Is(err, errors.ErrUnsupported):
+			// No listener is ever started again.
 		case ctx.Err() != nil:
-			w.listenAfter = time.Time{}
+			w.nextListen = time.Time{} // the waiters had gone, and the next may listen at once
 		default:
-			w.listenAfter = time.Now().Add(time.Second)
+			w.nextListen = time.Now().Add(time.Second)
 		}
 	})
 }
 
-// pollWidth is the most lines that one statement polls, which keeps it within SQLite's limit on arguments.
-const pollWidth = 64
-
-// read takes one statement for the lines that are read whole, and as few as it can for those that are polled.
-func (w *watcher) read(lines []*watch) {
-	var whole, polled []*watch
-	var names []storage.Name
-	var last int64
-	keys := map[*watch][]storage.Key{}
-	w.mu.Lock()
-	for _, line := range lines {
-		rows, ticket := line.beginRead()
-		if rows == nil {
-			whole, names, last = append(whole, line), append(names, line.name), max(last, ticket)
-			continue
-		}
-		polled = append(polled, line)
-		for _, r := range rows {
-			keys[line] = append(keys[line], r.Key)
-		}
-	}
-	w.mu.Unlock()
-	for some := range slices.Chunk(polled, pollWidth) {
-		var all []storage.Key
-		for _, line := range some {
-			all = append(all, keys[line]...)
-		}
-		w.fetch(some, func(ctx context.Context) ([]storage.Row, error) { return w.client.table.Rows(ctx, all) })
-	}
-	w.fetch(whole, func(ctx context.Context) ([]storage.Row, error) { return w.client.table.Lines(ctx, names, last) })
-}
-
-func (w *watcher) fetch(lines []*watch, query func(context.Context) ([]storage.Row, error)) {
-	if len(lines) == 0 {
-		return
-	}
-	rows, err := sqldb.Within(w.client.crew.Context, timeout(waiterLease), query)
-	found := byName(rows)
-
+// claimLeft handles a notification. Every wait queue that the claim may have been in is read at once.
+func (w *watcher) claimLeft(mark storage.Mark) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, line := range lines {
-		if line.woken = w.listening; err != nil {
-			line.failRead(err)
-		} else if rows := line.endRead(found[line.name]); rows != nil && !line.evicting {
-			w.evict(line, rows)
+	w.listening = true
+	hasMark := func(row *storage.Row) bool { return row.Mark() == mark }
+	for _, queue := range w.watches {
+		// If the cache is empty, the first read may be in flight, and may have begun before the claim left.
+		if mark == storage.AnyMark || len(queue.cache) == 0 || slices.ContainsFunc(queue.cache, hasMark) {
+			queue.readNow()
+			w.wakeReader()
 		}
 	}
-}
-
-// evict clears a line's expired claims away, without holding up the other lines.
-func (w *watcher) evict(line *watch, rows []storage.Row) {
-	line.evicting = true
-	call := &batch.Call[func(context.Context) error, struct{}]{
-		Request: w.client.eviction(rows), Key: storage.Key{Name: line.name}, Timeout: timeout(waiterLease),
-	}
-	call.Done = func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		line.evicting = false
-		if call.Err != nil {
-			line.fail(call.Err)
-		} else if line.evicted(); w.watches[line.name] == line {
-			w.rouse()
-		}
-	}
-	w.client.singles.Submit(call)
 }

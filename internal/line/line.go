@@ -1,8 +1,10 @@
-// Package line holds the one rule that says who holds a lock. It does no I/O.
+// Package line has the one rule that says which claims in a wait queue hold the lock. It does no I/O.
 //
-// In ticket order, key row first, a claim holds if the weights up to and
-// including its own fit the smallest limit among them. Claims join only at the
-// end, so a claim that holds goes on holding until it leaves.
+// Each claim has a weight and a limit. An exclusive lock is (1, 1), a shared lock is (1, unlimited), and one
+// permit of a semaphore of n is (1, n). Take the claims in ticket order, with the key row first. A claim holds
+// if the weights up to and including its own fit the smallest limit among those claims.
+//
+// Claims join only at the end of the wait queue, so a claim that holds goes on holding until it leaves.
 package line
 
 import (
@@ -14,112 +16,125 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// Verdict is how a claim stands in its line.
+// Verdict says whether a claim holds, and if not, what is in its way.
 type Verdict int
 
-// The verdicts.
+// The verdicts, from the best to the worst.
 const (
-	// Holds: the claim may be promoted.
+	// Holds means that nothing is in the way, so the claim may be promoted to a holder.
 	Holds Verdict = iota
-	// Obstructed: only expired claims are in the way. They must be evicted
-	// rather than passed, because a renewal sent in time may still commit.
+	// Obstructed means that only expired claims are in the way. Those must be evicted
+	// rather than passed, because a renewal that was sent in time may still commit.
 	Obstructed
-	// Undecided: only tries are in the way, and they are about to stay or go.
+	// Undecided means that only claims in the state Trying are in the way. Each of those is about to hold or to leave.
 	Undecided
-	// Blocked: a holder or a waiter is in the way.
+	// Blocked means that a holder or a waiter is in the way.
 	Blocked
 )
 
-// A Place is one claim's standing.
+// A Place is how one claim stands in its wait queue.
 type Place struct {
 	Row     *storage.Row
 	Verdict Verdict
-	// Behind counts the live claims from the first one that must wait up to
-	// this one: 1 is next, and 0 is not waiting for a live claim.
+	// Behind counts the claims that must wait for a live claim, up to and including
+	// this one. It is 1 for the next waiter, and 0 if no live claim is in the way.
 	Behind int
 }
 
-// load is the sum of the weights and the least of the limits so far.
-type load struct{ weight, limit int64 }
-
-// add counts r in, and reports whether it fits.
-func (l *load) add(r *storage.Row) bool {
-	l.weight += int64(r.Weight)
-	l.limit = min(l.limit, int64(r.Limit))
-	return l.weight <= l.limit
-}
-
-// fits reports whether r would fit, without counting it in.
-func (l *load) fits(r *storage.Row) bool {
-	trial := *l
-	return trial.add(r)
-}
-
-// Judge returns the live claims among one name's rows, in line order.
+// Judge returns the places of the live claims among one name's rows, in queue order.
 func Judge(rows []storage.Row) []Place { return slices.Collect(Places(Order(rows))) }
 
-// Order returns the rows in line order.
+// Order returns pointers to the rows in queue order: the key row, and then the ticket rows by ticket.
 func Order(rows []storage.Row) []*storage.Row {
-	order := make([]*storage.Row, len(rows))
+	ordered := make([]*storage.Row, len(rows))
 	for i := range rows {
-		order[i] = &rows[i]
+		ordered[i] = &rows[i]
 	}
-	slices.SortFunc(order, func(a, b *storage.Row) int { return cmp.Compare(rank(a), rank(b)) })
-	return order
+	slices.SortFunc(ordered, func(a, b *storage.Row) int { return cmp.Compare(rank(a), rank(b)) })
+	return ordered
 }
 
-// Places is Judge for rows that are in order. It reads only as far as it is asked to.
-func Places(order []*storage.Row) iter.Seq[Place] {
+func rank(row *storage.Row) int64 {
+	if row.IsKeyRow() {
+		return 0
+	}
+	return row.Fence
+}
+
+// Places is Judge for rows that are already in order. It judges only as many rows as the caller asks for.
+func Places(ordered []*storage.Row) iter.Seq[Place] {
 	return func(yield func(Place) bool) {
-		all := load{limit: storage.Unlimited}
-		live, firm := all, all
+		// The rule is applied to three sets of the claims ahead. The largest set beside which a claim fits gives its verdict.
+		all := noLoad()     // the live claims, and the expired ones whose renewal may still commit
+		live := noLoad()    // the live claims
+		staying := noLoad() // the live claims, other than those that are only trying
 		behind := 0
-		for _, r := range order {
-			if !r.Live() {
-				if r.Fence != 0 && r.State != storage.Released {
-					all.add(r)
+
+		for _, row := range ordered {
+			if !row.Live() {
+				if row.Fence != 0 && row.State != storage.Released {
+					all.add(row)
 				}
 				continue
 			}
-			place := Place{Row: r}
-			switch holds := all.add(r); {
-			case live.add(r):
-				if !holds {
-					place.Verdict = Obstructed
-				}
-			case firm.fits(r):
-				place.Verdict = Undecided
+
+			var verdict Verdict
+			switch {
+			case !live.fits(row) && !staying.fits(row):
+				verdict = Blocked
 				behind++
+			case !live.fits(row):
+				verdict = Undecided
+				behind++
+			case !all.fits(row):
+				verdict = Obstructed
 			default:
-				place.Verdict = Blocked
-				behind++
+				verdict = Holds
 			}
-			if r.State != storage.Trying {
-				firm.add(r)
+
+			all.add(row)
+			live.add(row)
+			if row.State != storage.Trying {
+				staying.add(row)
 			}
-			if place.Behind = behind; !yield(place) {
+			if !yield(Place{Row: row, Verdict: verdict, Behind: behind}) {
 				return
 			}
 		}
 	}
 }
 
-func rank(r *storage.Row) int64 {
-	if r.Slot == 0 {
-		return 0
-	}
-	return r.Fence
+// A load is the sum of the weights, and the smallest of the limits, of a set of claims.
+type load struct{ weight, limit int64 }
+
+func noLoad() load { return load{limit: storage.Unlimited} }
+
+func (l *load) add(row *storage.Row) {
+	l.weight += int64(row.Weight)
+	l.limit = min(l.limit, int64(row.Limit))
 }
 
-// Evictable reports whether a row has expired and is still to be cleared away.
-func Evictable(r *storage.Row) bool {
-	return r.Expires <= r.Now && (r.Slot != 0 || r.State != storage.Released)
+// fits reports whether the claim could hold beside those that have been added.
+func (l *load) fits(row *storage.Row) bool {
+	return l.weight+int64(row.Weight) <= min(l.limit, int64(row.Limit))
 }
 
-// Newcomer returns the verdict that a claim would get by joining the line now.
+// Evictable reports whether a row has expired and has yet to be evicted. Eviction
+// deletes a ticket row, but only marks a key row as released.
+func Evictable(row *storage.Row) bool {
+	evicted := row.IsKeyRow() && row.State == storage.Released
+	return row.Expires <= row.Now && !evicted
+}
+
+// Newcomer returns the verdict that a claim with these terms would get by joining the wait queue now.
 func Newcomer(rows []storage.Row, terms storage.Terms) Verdict {
-	last := storage.Row{Terms: terms, State: storage.Trying, Fence: math.MaxInt64, Expires: 1}
-	last.Slot = 1
-	places := Judge(append(slices.Clip(rows), last))
+	newcomer := storage.Row{
+		Ref:     storage.Ref{Key: storage.Key{Slot: 1}}, // any ticket row
+		Terms:   terms,
+		State:   storage.Trying,
+		Fence:   math.MaxInt64, // behind every other claim
+		Expires: 1,             // live, since Now is 0
+	}
+	places := Judge(append(slices.Clip(rows), newcomer))
 	return places[len(places)-1].Verdict
 }

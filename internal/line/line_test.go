@@ -32,7 +32,7 @@ func terms(t *rapid.T) storage.Terms {
 	return storage.Terms{Weight: rapid.IntRange(1, limit).Draw(t, "weight"), Limit: limit}
 }
 
-// rows draws a line in order, with every kind of dead row in it.
+// rows draws a wait queue in order, with every kind of dead row in it.
 func rows(t *rapid.T) []storage.Row {
 	out := make([]storage.Row, rapid.IntRange(0, 9).Draw(t, "length"))
 	for i := range out {

@@ -1,5 +1,5 @@
-// Package storage is the contract between dblock's machinery and its dialects:
-// the rows of claims, records and runs, and the operations on them.
+// Package storage describes the rows of claims, records and runs, and the operations on them.
+// Package dialect implements the operations in SQL, and the rest of dblock knows only these interfaces.
 //
 // Unless its doc says otherwise, an operation makes one attempt, and its error has a sqldb.Kind.
 package storage
@@ -12,12 +12,11 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// Grace is how long a dead row stays before it may be reaped. Fences and
-// versions restart from the clock in a new row, and the grace is what puts that
-// clock beyond every number the old row gave out.
+// Grace is how long a dead row stays before it may be reaped. In a new row, fences and versions start
+// again from the clock. The grace ensures that the clock has by then passed every number that the old row gave out.
 const Grace = time.Minute
 
-// The levels of the store's own migrations.
+// The levels of the store's own tables. A level is the number of the last migration that has been applied.
 const (
 	// RequiredLevel has every table. A store does not open on less.
 	RequiredLevel = 2
@@ -29,9 +28,13 @@ const (
 // A Dialect is the SQL for one kind of database.
 type Dialect interface {
 	Engine() sqldb.Engine
+	// Tables returns the operations on dblock's own tables in db.
 	Tables(db *sqldb.DB) Tables
 	// Change applies a versioned update or delete to an application's table.
-	Change(ctx context.Context, db Querier, c Change) error
+	Change(ctx context.Context, db Querier, change Change) error
+	// StaleSnapshotEndsTx reports whether the server ends a transaction when it refuses the transaction's
+	// snapshot as stale. Any further statements on that connection would then commit one by one.
+	StaleSnapshotEndsTx() bool
 }
 
 // Tables are the operations on dblock's own tables in one database.
@@ -40,20 +43,20 @@ type Tables struct {
 	Records   Records
 	Runs      Runs
 	Schedules Schedules
-	// Sweeps find the dead rows of tables at a level, in the order in which they are to be reaped.
-	Sweeps func(level int64) []sqldb.Sweep
-	Turns  Turns
+	// Sweeps says which rows are dead in tables of the given level. The sweeps are to be made in this order.
+	Sweeps     func(level int64) []sqldb.Sweep
+	SweepTimes SweepTimes
 }
 
-// Turns let one store at a time sweep a table.
-type Turns interface {
+// SweepTimes record when each table was last swept, so that one store at a time sweeps it.
+type SweepTimes interface {
 	// Last returns when each table was last being swept.
 	Last(ctx context.Context) (map[string]sqldb.Time, error)
-	// Take moves a table's time to now, and reports true, if it is still last. 0 stands for none.
-	Take(ctx context.Context, table string, last, now sqldb.Time) (bool, error)
+	// Swap sets a table's time to now, and reports true, if the time is still last. A last of 0 means never.
+	Swap(ctx context.Context, table string, last, now sqldb.Time) (bool, error)
 }
 
-// A Handle hides a Dialect inside a public type.
+// A Handle hides a Dialect inside a public type, so that the Dialect's methods are no part of the API.
 type Handle struct{ dialect Dialect }
 
 // Hide wraps a dialect.
@@ -79,8 +82,12 @@ type Querier interface {
 // A Change is a compare-and-swap on an application's own row.
 type Change struct {
 	Table, KeyColumn, VersionColumn string
-	Key                             any
-	Version                         int64
-	Set                             map[string]any
-	Delete                          bool
+
+	// The change applies to the row that has this Key, if the row is at this Version.
+	Key     any
+	Version int64
+
+	// Set has the new value of each column. It is ignored if Delete is set.
+	Set    map[string]any
+	Delete bool
 }

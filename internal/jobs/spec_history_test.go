@@ -27,15 +27,15 @@ func TestWhatASpecOwesWhenItArrives(t *testing.T) {
 		"the second back from an outage": {[]stay{{"a", 10, 20}, {"b", 15, 20}, {"a", 90, 91}, {"a", 91, 92}, {"b", 92, 99}}, 15},
 		"one that is back long after":    {[]stay{{"a", 10, 20}, {"b", 15, 20}, {"a", 30, 90}, {"b", 92, 99}}, 90},
 	} {
-		board, spec := map[string]storage.Spec{}, storage.Spec{}
+		stored, spec := map[string]storage.Spec{}, storage.Spec{}
 		for _, s := range c.stays {
 			var known []storage.Spec
-			for _, k := range board {
+			for _, k := range stored {
 				known = append(known, k)
 			}
-			spec = arrive(known, s.spec, s.from)
+			spec = specAtStart(known, s.spec, s.from)
 			spec.Seen = s.to
-			board[s.spec] = spec
+			stored[s.spec] = spec
 		}
 		require.Equal(t, c.since, spec.Since, name)
 	}
