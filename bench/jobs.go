@@ -56,7 +56,9 @@ func measureLongHistory(ctx context.Context, l *lab) (table, error) {
 		return nil, err
 	}
 
-	header := []string{"server", "a reaper's pass, ms", "×", "Runs, ms", "×", "dblock run --once, ms", "×", "a tick's lateness, ms", "×"}
+	header := []string{
+		"server", "a reaper's pass, ms", "×", "Runs, ms", "×", "dblock run --once, ms", "×", "a tick's lateness, ms", "×",
+	}
 	return l.rowPerDatabase(ctx, header, func(ctx context.Context, l *lab, database testdb.Database) ([]string, error) {
 		return longHistoryRow(ctx, l, database, command)
 	})

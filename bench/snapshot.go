@@ -108,7 +108,8 @@ func (s *steadyTraffic) watch(ctx context.Context, snapshot *sql.Tx) ([][]string
 
 		if label, ok := reportedTenths[number]; ok {
 			rate := float64(len(delays)) / period.Seconds()
-			rows = append(rows, []string{label, rounded(rate), millis(median(delays)), millis(quantile(delays, 0.99)), rounded(megabytes)})
+			row := []string{label, rounded(rate), millis(median(delays)), millis(quantile(delays, 0.99)), rounded(megabytes)}
+			rows = append(rows, row)
 		}
 		if number == 10 {
 			if err := snapshot.Rollback(); err != nil {

@@ -125,7 +125,8 @@ func (n *node) serve(_ context.Context, args []string) (string, error) {
 		log.Print(n.box.Consume(ctx, "events", "effects", n.handleMessage))
 	}()
 	go func() {
-		log.Print(n.sender.Deliver(ctx, findEndpoint, webhook.AllowPrivate(), webhook.Timeout(time.Minute), webhook.Backoff(time.Second)))
+		err := n.sender.Deliver(ctx, findEndpoint, webhook.AllowPrivate(), webhook.Timeout(time.Minute), webhook.Backoff(time.Second))
+		log.Print(err)
 	}()
 	go func() {
 		log.Print(n.orders.Work(ctx))
