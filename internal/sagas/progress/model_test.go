@@ -10,6 +10,7 @@ import (
 
 	"github.com/dblock/dblock/internal/retry"
 	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
 // In the model the time stands still. It passes by moving what is stored into the past.
@@ -262,21 +263,26 @@ func (m model) checkCanEnd(from scene, known map[scene]bool) {
 	}
 }
 
-// This goes through every mix of success, refusal, unknown outcome, crash, signal, timeout, deadline and abort,
-// for every saga of one or two steps, and for those of three whose steps are of the usual kinds.
-func TestEverySagaEndsOneOfTwoWays(t *testing.T) {
-	var all []Step
+// allKinds returns every combination of flags that a step may have.
+func allKinds() []Step {
+	var kinds []Step
 	for flags := range 32 {
 		step := Step{Local: flags&1 > 0, Pivot: flags&2 > 0, Await: flags&4 > 0, Undo: flags&8 > 0, Confirm: flags&16 > 0}
 		if !step.Pivot || !step.Undo {
-			all = append(all, step)
+			kinds = append(kinds, step)
 		}
 	}
-	usual := []Step{{Undo: true}, {Undo: true, Local: true}, {Undo: true, Confirm: true}, {Undo: true, Await: true}, {Pivot: true}}
+	return kinds
+}
 
+var usualKinds = []Step{{Undo: true}, {Undo: true, Local: true}, {Undo: true, Confirm: true}, {Undo: true, Await: true}, {Pivot: true}}
+
+// exploreAll goes through every mix of success, refusal, unknown outcome, crash, signal,
+// timeout, deadline and abort, for every saga of this length whose steps are of these kinds.
+func exploreAll(t *testing.T, kinds []Step, length int) {
 	var sagas, scenes int
-	var grow func(steps, kinds []Step, length int)
-	grow = func(steps, kinds []Step, length int) {
+	var grow func(steps []Step)
+	grow = func(steps []Step) {
 		if len(steps) == length {
 			sagas++
 			scenes += model{t: t, steps: steps}.explore()
@@ -284,11 +290,20 @@ func TestEverySagaEndsOneOfTwoWays(t *testing.T) {
 		}
 		for _, step := range kinds {
 			step.Name = fmt.Sprint(len(steps))
-			grow(append(slices.Clip(steps), step), kinds, length)
+			grow(append(slices.Clip(steps), step))
 		}
 	}
-	grow(nil, all, 1)
-	grow(nil, all, 2)
-	grow(nil, usual, 3)
-	t.Logf("%d sagas, %d scenes", sagas, scenes)
+	grow(nil)
+	t.Logf("%d steps: %d sagas, %d scenes", length, sagas, scenes)
+}
+
+func TestEveryShortSagaEndsOneOfTwoWays(t *testing.T) {
+	exploreAll(t, allKinds(), 1)
+	exploreAll(t, usualKinds, 2)
+}
+
+func TestEverySagaEndsOneOfTwoWays(t *testing.T) {
+	testdb.Slow(t)
+	exploreAll(t, allKinds(), 2)
+	exploreAll(t, usualKinds, 3)
 }
