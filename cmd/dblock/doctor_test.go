@@ -3,60 +3,81 @@
 package main_test
 
 import (
-	"cmp"
 	"os"
 	"testing"
 
-	"github.com/dblock/dblock/dialect"
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
 func TestDoctorOnEveryEngine(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		h := newHost(t, e)
-		h.NoError(h.d.Exec())
-		r := h.run("doctor")
-		h.Equal(0, r.code, r)
-		h.Regexp(`migrations: +0 of \d+\nwarning: .*missing.*\n +cure: +run 'dblock migrate'\n$`, r.stdout)
-		h.Empty(h.d.Tables(t))
+	onEachEngine(t, func(host testHost) {
+		host.NoError(host.database.Exec()) // On SQLite this creates the file.
+		empty := host.run("doctor")
+		host.Equal(0, empty.code, empty)
+		host.Regexp(`migrations: +0 of \d+\nwarning: .*missing.*\n +cure: +run 'dblock migrate'\n$`, empty.stdout)
+		host.Empty(host.database.Tables(host.t))
 
-		h.Equal(0, h.run("migrate").code)
-		schema := cmp.Or(map[testdb.Engine]string{testdb.SQLite: "main", testdb.Postgres: "public"}[e], h.d.Name())
-		h.Regexp(`(?i)^engine: +`+string(e)+`\w* \d.*\nschema: +`+schema+`\nmigrations: +[1-9].*\nwarnings: +none\n$`, h.run("doctor").stdout)
+		host.succeeds("migrate")
+		healthy := `(?i)^engine: +` + string(host.database.Engine) + `\w* \d.*\n` +
+			`schema: +` + defaultSchema(host.database) + `\n` +
+			`migrations: +[1-9].*\n` +
+			`warnings: +none\n$`
+		host.Regexp(healthy, host.stdout("doctor"))
 
-		setting := map[dialect.Dialect][3]string{
-			dialect.SQLite: {"_pragma", "synchronous(OFF)", "synchronous"}, dialect.Postgres: {"synchronous_commit", "off", "synchronous_commit"},
-			dialect.MySQL: {"autocommit", "0", "autocommit"},
-		}[e.Dialect()]
-		h.env = []string{"DBLOCK_URL=" + h.d.With(setting[0], setting[1]).URL}
-		r = h.run("doctor")
-		h.Equal(1, r.code, r)
-		h.Regexp(`UNSAFE: .*`+setting[2]+`.*\n +cure: +\w`, r.stdout)
-		h.Contains(h.run("doctor", "--json").stdout, `"safe":false`)
+		database, setting := withUnsafeSetting(host.database)
+		misconfigured := host.withEnv("DBLOCK_URL=" + database.URL)
+		unsafe := misconfigured.run("doctor")
+		host.Equal(1, unsafe.code, unsafe)
+		host.Regexp(`UNSAFE: .*`+setting+`.*\n +cure: +\w`, unsafe.stdout)
+		host.Contains(misconfigured.stdout("doctor", "--json"), `"safe":false`)
 	})
 }
 
+func defaultSchema(database testdb.Database) string {
+	switch database.Engine {
+	case testdb.SQLite:
+		return "main"
+	case testdb.Postgres:
+		return "public"
+	default:
+		return database.Name()
+	}
+}
+
+// withUnsafeSetting returns an address under which a commit can be lost, and the name of the setting that is the cause.
+func withUnsafeSetting(database testdb.Database) (testdb.Database, string) {
+	switch database.Engine {
+	case testdb.SQLite:
+		return database.With("_pragma", "synchronous(OFF)"), "synchronous"
+	case testdb.Postgres:
+		return database.With("synchronous_commit", "off"), "synchronous_commit"
+	default:
+		return database.With("autocommit", "0"), "autocommit"
+	}
+}
+
 func TestOnTheFirstSchemaWithNoRightToUpgradeIt(t *testing.T) {
-	h := newHost(t, testdb.Postgres)
+	host := newHost(t, testdb.Postgres)
 	script, err := os.ReadFile("../../testdata/v1/postgres.sql")
-	h.NoError(err)
-	h.NoError(h.d.Script(string(script)))
-	_, h.d = h.d.WithoutDDL(t)
-	h.fails(h.run("run", "--once", "* * * * *", "other", "echo", "ran"), 69, "dblock migrate")
-	h.Regexp(`migrations: +1 of \d+\nwarning: .*out of date\n +cure: +run 'dblock migrate'`, h.run("doctor").stdout)
-	h.fails(h.run("migrate"), 69, "permission denied")
+	host.NoError(err)
+	host.NoError(host.database.Script(string(script)))
+	_, host.database = host.database.WithoutDDL(t)
+
+	host.explains(host.run("run", "--once", "* * * * *", "other", "echo", "ran"), 69, "dblock migrate")
+	host.Regexp(`migrations: +1 of \d+\nwarning: .*out of date\n +cure: +run 'dblock migrate'`, host.stdout("doctor"))
+	host.explains(host.run("migrate"), 69, "permission denied")
 }
 
 func TestNoCommandMakesASecondSetOfTables(t *testing.T) {
-	h := newHost(t, testdb.Postgres)
-	h.NoError(h.d.Exec(`CREATE SCHEMA theirs`))
-	h.Equal(0, h.run("migrate", "--prefix", "theirs.dblock_").code)
+	host := newHost(t, testdb.Postgres)
+	host.NoError(host.database.Exec(`CREATE SCHEMA theirs`))
+	host.succeeds("migrate", "--prefix", "theirs.dblock_")
 
 	const cure = "name the schema in the table prefix"
-	h.fails(h.run("migrate", "all"), 64, cure)
-	h.fails(h.run("run", "x", "echo", "ran"), 64, cure)
-	r := h.run("doctor")
-	h.Equal(1, r.code, r)
-	h.Regexp(`UNSAFE: .*theirs.*\n +cure: +`+cure, r.stdout)
-	h.Empty(h.d.Tables(t))
+	host.explains(host.run("migrate", "all"), 64, cure)
+	host.explains(host.run("run", "x", "echo", "ran"), 64, cure)
+	diagnosis := host.run("doctor")
+	host.Equal(1, diagnosis.code, diagnosis)
+	host.Regexp(`UNSAFE: .*theirs.*\n +cure: +`+cure, diagnosis.stdout)
+	host.Empty(host.database.Tables(t))
 }

@@ -8,83 +8,108 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
-
-	"github.com/creack/pty"
-
-	"github.com/dblock/dblock/internal/testing/testdb"
+	"time"
 )
 
-// escaping starts work in a process group of its own, and an orphan in a session of its own with no environment.
-// Each says that it is ready, and later that it has survived. All keep the standard output open while they live.
-const escaping = `work='echo ready; sleep 20; echo survived'
+// escapingScript starts two workers that are hard to find. One is in a process group of its own. The other is an orphan
+// in a session of its own, with no environment. Each worker says that it is ready, and later that it has survived.
+// Every process keeps the standard output open while it lives, so process.wait would wait for a survivor.
+const escapingScript = `work='echo ready; sleep 20; echo survived'
 (env -i PATH="$PATH" setsid sh -c "$work" &)
 timeout 30 sh -c "$work"
 echo survived`
 
+// awaitEscapingWorkers waits until both of escapingScript's workers have started.
+func (h testHost) awaitEscapingWorkers(running *process) {
+	h.t.Helper()
+	h.Equal("ready", running.readLine())
+	h.Equal("ready", running.readLine())
+}
+
+func TestTheCommandAndItsChildrenDieWithDblock(t *testing.T) {
+	host := onSQLite(t)
+	running := host.start("run", "x", "--", "sh", "-c", "(sleep 0.5; echo ready; sleep 20; echo survived); echo survived")
+	host.Equal("ready", running.readLine())
+
+	host.NoError(running.Process.Kill())
+	host.Empty(running.wait().stdout)
+}
+
 func TestEveryDescendantDiesWithDblock(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		h := newHost(t, e)
-		p := h.start("run", "x", "-c", escaping)
-		h.Equal([]string{"ready", "ready"}, []string{p.line(), p.line()})
-		h.NoError(p.Process.Kill())
-		h.Empty(p.wait().stdout)
+	onEachEngine(t, func(host testHost) {
+		running := host.start("run", "x", "-c", escapingScript)
+		host.awaitEscapingWorkers(running)
+
+		host.NoError(running.Process.Kill())
+		host.Empty(running.wait().stdout)
 	})
 }
 
 func TestEveryDescendantDiesWhenDblocksGroupIsKilledOnATerminal(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, testdb.SQLite)
-	cmd := h.command("run", "x", "-c", `trap "" HUP; `+escaping)
-	out, err := cmd.StdoutPipe()
-	h.NoError(err)
-	terminal, err := pty.Start(cmd)
-	h.NoError(err)
-	defer terminal.Close()
-	p := &process{Cmd: cmd, stdout: bufio.NewReader(out)}
-	h.Equal([]string{"ready", "ready"}, []string{p.line(), p.line()})
-	h.NoError(syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL))
-	h.Empty(p.wait().stdout)
+	host := onSQLite(t)
+	cmd := host.command("run", "x", "-c", `trap "" HUP; `+escapingScript)
+	pipe, err := cmd.StdoutPipe()
+	host.NoError(err)
+	running := host.startOnTerminal(cmd)
+	running.stdout = bufio.NewReader(pipe)
+	host.awaitEscapingWorkers(running)
+
+	host.NoError(syscall.Kill(-running.Process.Pid, syscall.SIGKILL))
+	host.Empty(running.wait().stdout)
 }
 
 func TestEveryDescendantDiesWithTheKeeper(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, testdb.SQLite)
-	p := h.start("run", "x", "-c", "echo $PPID; "+escaping)
-	keeper, err := strconv.Atoi(p.line())
-	h.NoError(err)
-	h.Equal([]string{"ready", "ready"}, []string{p.line(), p.line()})
-	h.NoError(syscall.Kill(keeper, syscall.SIGKILL))
-	h.Equal(result{code: 137}, p.wait())
-	h.Empty(h.claims())
-}
+	host := onSQLite(t)
+	running := host.start("run", "x", "-c", "echo $PPID; "+escapingScript)
+	keeperPID, err := strconv.Atoi(running.readLine())
+	host.NoError(err)
+	host.awaitEscapingWorkers(running)
 
-func TestWorkLeftInTheBackgroundOutlivesACommandThatEnds(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, testdb.SQLite)
-	h.Equal(result{0, "survived\n", ""}, h.run("run", "x", "-c", "(sleep 1; echo survived) &"))
-}
-
-func TestTheCommandInheritsOnlyTheCallersDescriptors(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, testdb.SQLite)
-	log, err := os.Create(h.dir + "/log")
-	h.NoError(err)
-	defer log.Close()
-	cmd := h.command("run", "x", "-c", "ls -l /proc/$$/fd/; true")
-	cmd.ExtraFiles = []*os.File{log}
-	out, err := cmd.Output()
-	h.NoError(err)
-	h.Regexp(`(?m) 3 -> .*/log$`, string(out))
-	h.NotContains(string(out), "socket:")
+	host.NoError(syscall.Kill(keeperPID, syscall.SIGKILL))
+	host.Equal(result{code: 137}, running.wait())
+	host.Empty(host.claims())
 }
 
 func TestACommandThatIsStoppedLeavesNoWorkWithoutTheLock(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, testdb.SQLite)
-	p := h.start("run", "x", "-c", escaping)
-	h.Equal([]string{"ready", "ready"}, []string{p.line(), p.line()})
-	h.NoError(p.Process.Signal(syscall.SIGTERM))
-	r := p.wait()
-	h.Equal(143, r.code)
-	h.Empty(r.stdout)
+	host := onSQLite(t)
+	running := host.start("run", "x", "-c", escapingScript)
+	host.awaitEscapingWorkers(running)
+
+	host.NoError(running.Process.Signal(syscall.SIGTERM))
+	got := running.wait()
+	host.Equal(143, got.code)
+	host.Empty(got.stdout)
+}
+
+func TestWorkLeftInTheBackgroundOutlivesACommandThatEnds(t *testing.T) {
+	host := onSQLite(t)
+	host.prints("survived\n", "run", "x", "-c", "(sleep 1; echo survived) &")
+}
+
+func TestOrphansAreReaped(t *testing.T) {
+	host := onSQLite(t)
+	running := host.start("run", "x", "--", "sh", "-c", `for i in $(seq 20); do (true & echo $!); done; cat; exit 7`)
+	for range 20 {
+		orphanDir := "/proc/" + running.readLine()
+		isReaped := func() bool {
+			_, err := os.Stat(orphanDir)
+			return err != nil
+		}
+		host.Eventually(isReaped, 30*time.Second, 10*time.Millisecond)
+	}
+	host.Equal(result{code: 7}, running.finish())
+}
+
+func TestTheCommandInheritsOnlyTheCallersDescriptors(t *testing.T) {
+	host := onSQLite(t)
+	log, err := os.Create(host.path("log"))
+	host.NoError(err)
+	defer log.Close()
+
+	cmd := host.command("run", "x", "-c", "ls -l /proc/$$/fd/; true")
+	cmd.ExtraFiles = []*os.File{log}
+	descriptors, err := cmd.Output()
+	host.NoError(err)
+	host.Regexp(`(?m) 3 -> .*/log$`, string(descriptors))
+	host.NotContains(string(descriptors), "socket:")
 }

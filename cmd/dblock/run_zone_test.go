@@ -3,105 +3,100 @@
 package main_test
 
 import (
+	"encoding/binary"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
-
-	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-// in returns the host with its clock in a time zone.
-func (h host) in(zone string) host {
-	h.env = []string{"TZ=" + zone}
-	return h
-}
+// nightly is a cron spec whose ticks differ from zone to zone.
+const nightly = "30 2 * * *"
 
-// nightly returns a line that has had a tick in every zone, whatever the time is.
-func nightly(spec string) []string {
+// backupArgs returns the arguments of a "dblock run --once" that finds a tick in every zone, whatever the time is.
+func backupArgs(spec string) []string {
 	return []string{"run", "--once", spec, "--late", "25h", "backup", "echo", "ran"}
 }
 
-// exec runs a statement on the host's database.
-func (h host) exec(statement string, args ...any) {
-	_, err := h.d.Open(h.t).ExecContext(h.t.Context(), h.d.Engine.Rebind(statement), args...)
-	h.NoError(err)
-}
-
 func TestOneLineInTwoZonesIsRefused(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		h := newHost(t, e)
-		berlin, tokyo := h.in("Europe/Berlin"), h.in("Asia/Tokyo")
-		line := nightly("30 2 * * *")
-		h.Equal(result{0, "ran\n", ""}, berlin.run(line...))
-		h.fails(tokyo.run(line...), 64, "add CRON_TZ=Europe/Berlin")
-		h.Equal(result{}, tokyo.run(nightly("CRON_TZ=Europe/Berlin 30 2 * * *")...), "that is the cure")
-		h.Equal(result{}, h.in("Europe/Paris").run(line...), "these zones have the same ticks")
-		h.Equal(result{}, berlin.run(line...), "a refusal costs the first zone nothing")
+	onEachEngine(t, func(host testHost) {
+		berlin := host.inZone("Europe/Berlin")
+		tokyo := host.inZone("Asia/Tokyo")
+		args := backupArgs(nightly)
+		berlin.prints("ran\n", args...)
+		host.explains(tokyo.run(args...), 64, "add CRON_TZ=Europe/Berlin")
+
+		host.Equal(result{}, tokyo.run(backupArgs("CRON_TZ=Europe/Berlin "+nightly)...), "that is the cure")
+		host.Equal(result{}, host.inZone("Europe/Paris").run(args...), "these zones have the same ticks")
+		host.Equal(result{}, berlin.run(args...), "a refusal costs the first zone nothing")
 
 		// Every host moves, and says so.
-		h.Equal("ran\n", tokyo.run(nightly("CRON_TZ=Asia/Tokyo 30 2 * * *")...).stdout)
-		h.Equal(result{}, tokyo.run(line...))
-		h.fails(berlin.run(line...), 64, "add CRON_TZ=Asia/Tokyo")
+		host.Equal("ran\n", tokyo.stdout(backupArgs("CRON_TZ=Asia/Tokyo "+nightly)...))
+		tokyo.printsNothing(args...)
+		host.explains(berlin.run(args...), 64, "add CRON_TZ=Asia/Tokyo")
 
 		// Every host moves again, and the old zone misses a tick.
-		h.exec(`UPDATE dblock_schedules SET seen = seen - ?`, (51 * time.Hour).Microseconds())
-		h.Equal("ran\n", h.in("UTC").run(line...).stdout)
-		h.fails(tokyo.run(line...), 64, "add CRON_TZ=UTC")
+		host.execSQL(`UPDATE dblock_schedules SET seen = seen - ?`, (51 * time.Hour).Microseconds())
+		host.Equal("ran\n", host.inZone("UTC").stdout(args...))
+		host.explains(tokyo.run(args...), 64, "add CRON_TZ=UTC")
 	})
 }
 
 func TestTwoZonesThatStartTogetherRunOnce(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		h := newHost(t, e)
-		h.Equal(0, h.run("migrate").code)
-		line := nightly("30 2 * * *")
-		berlin, tokyo := h.in("Europe/Berlin").start(line...), h.in("Asia/Tokyo").start(line...)
-		h.ElementsMatch([]int{0, 64}, []int{berlin.finish().code, tokyo.finish().code})
+	onEachEngine(t, func(host testHost) {
+		host.succeeds("migrate")
+		berlin := host.inZone("Europe/Berlin").start(backupArgs(nightly)...)
+		tokyo := host.inZone("Asia/Tokyo").start(backupArgs(nightly)...)
+		host.ElementsMatch([]int{0, 64}, []int{berlin.finish().code, tokyo.finish().code})
 	})
 }
 
 func TestALineWhoseTicksNoZoneChangesIsNotRefused(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, testdb.SQLite)
+	host := onSQLite(t)
 	for _, spec := range []string{"*/5 * * * *", "@every 24h"} {
 		for _, zone := range []string{"Europe/Berlin", "Asia/Kolkata"} {
-			h.Equal(0, h.in(zone).run(nightly(spec)...).code, spec)
+			host.inZone(zone).succeeds(backupArgs(spec)...)
 		}
 	}
 }
 
 // A container often has its host's zone as a file with no name.
 func TestZonesThatHaveNoNamesAreToldApart(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, testdb.SQLite)
-	unnamed := func(hoursEast byte) host {
-		// This is the least that a zone's file can be: a header, one offset, and its abbreviation.
-		offset := int(hoursEast) * 3600
-		data := append([]byte("TZif"), make([]byte, 32)...)
-		data = append(data, 0, 0, 0, 1, 0, 0, 0, 4, 0, 0, byte(offset>>8), byte(offset), 0, 0, 'Z', 'Z', 'Z', 0)
-		path := filepath.Join(t.TempDir(), "localtime")
-		h.NoError(os.WriteFile(path, data, 0o600))
-		return h.in(path)
-	}
-	line := nightly("30 2 * * *")
-	h.Equal(result{0, "ran\n", ""}, unnamed(1).run(line...))
-	h.Equal(result{}, unnamed(1).run(line...))
-	h.fails(unnamed(9).run(line...), 64, "another time zone")
-	h.fails(h.in("Asia/Tokyo").run(line...), 64, "CRON_TZ=")
+	host := onSQLite(t)
+	args := backupArgs(nightly)
+	host.inUnnamedZone(time.Hour).prints("ran\n", args...)
+	host.inUnnamedZone(time.Hour).printsNothing(args...)
+	host.explains(host.inUnnamedZone(9*time.Hour).run(args...), 64, "another time zone")
+	host.explains(host.inZone("Asia/Tokyo").run(args...), 64, "CRON_TZ=")
+}
+
+// inUnnamedZone returns a host whose zone is a new file with one offset east of UTC. It is the least that RFC 8536 allows.
+func (h testHost) inUnnamedZone(offset time.Duration) testHost {
+	const abbreviation = "ZZZ\x00"
+	file := []byte("TZif")
+	file = append(file, make([]byte, 32)...)                              // the version, padding, and four counts of zero
+	file = binary.BigEndian.AppendUint32(file, 1)                         // the number of offsets
+	file = binary.BigEndian.AppendUint32(file, uint32(len(abbreviation))) // the length of the abbreviations
+	file = binary.BigEndian.AppendUint32(file, uint32(offset.Seconds()))
+	file = append(file, 0, 0) // not summer time, and the first abbreviation
+	file = append(file, abbreviation...)
+
+	path := filepath.Join(h.t.TempDir(), "localtime")
+	h.NoError(os.WriteFile(path, file, 0o600))
+	return h.inZone(path)
 }
 
 func TestAnAmbiguousSpecIsRefusedButStillListed(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, e testdb.Engine) {
-		h := newHost(t, e)
-		h.Equal(0, h.run("run", "--once", "* * * * *", "backup", "true").code)
-		for spec, says := range map[string]string{"0 9 1-7 * */7": "sun#1", "0 15 10 ? * 6L": "Quartz"} {
-			h.fails(h.run(nightly(spec)...), 64, says)
+	onEachEngine(t, func(host testHost) {
+		host.succeeds("run", "--once", "* * * * *", "backup", "true")
+		for spec, explanation := range map[string]string{"0 9 1-7 * */7": "sun#1", "0 15 10 ? * 6L": "Quartz"} {
+			host.explains(host.run(backupArgs(spec)...), 64, explanation)
 
-			h.exec(`UPDATE dblock_schedules SET spec = ?`, []byte(spec)) // as an earlier release stored it
-			listed := h.run("jobs", "--json").stdout
-			h.Contains(listed, spec)
-			h.Contains(listed, `"next":`)
+			// An earlier release accepted the spec, and may have stored it.
+			host.execSQL(`UPDATE dblock_schedules SET spec = ?`, []byte(spec))
+			listed := host.stdout("jobs", "--json")
+			host.Contains(listed, spec)
+			host.Contains(listed, `"next":`)
 		}
 	})
 }
