@@ -23,7 +23,8 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// An application has a periodic reader, and a gauge of its own named "orders". It is that reader's exporter.
+// An application has a periodic reader, and a gauge of its own named "orders".
+// It also serves as the reader's exporter, so that a test can see what would be exported.
 type application struct {
 	env      *harness.Env
 	provider *metric.MeterProvider
@@ -34,8 +35,10 @@ type application struct {
 
 func newApplication(env *harness.Env, timeout time.Duration) *application {
 	app := &application{env: env}
-	app.provider = metric.NewMeterProvider(metric.WithReader(metric.NewPeriodicReader(app, metric.WithInterval(time.Hour), metric.WithTimeout(timeout))))
+	reader := metric.NewPeriodicReader(app, metric.WithInterval(time.Hour), metric.WithTimeout(timeout))
+	app.provider = metric.NewMeterProvider(metric.WithReader(reader))
 	env.T.Cleanup(func() { _ = app.provider.Shutdown(context.Background()) })
+
 	orders, err := app.provider.Meter("shop").Float64Gauge("orders")
 	env.NoError(err)
 	orders.Record(env.Ctx, 7)
@@ -55,9 +58,10 @@ func (a *application) Export(_ context.Context, data *metricdata.ResourceMetrics
 	defer a.mu.Unlock()
 	a.exported = map[string]float64{}
 	for _, scope := range data.ScopeMetrics {
-		for _, m := range scope.Metrics {
-			for _, point := range m.Data.(metricdata.Gauge[float64]).DataPoints {
-				a.exported[strings.TrimSpace(m.Name+" "+point.Attributes.Encoded(attribute.DefaultEncoder()))] = point.Value
+		for _, gauge := range scope.Metrics {
+			for _, point := range gauge.Data.(metricdata.Gauge[float64]).DataPoints {
+				labels := point.Attributes.Encoded(attribute.DefaultEncoder())
+				a.exported[strings.TrimSpace(gauge.Name+" "+labels)] = point.Value
 			}
 		}
 	}
@@ -92,11 +96,17 @@ func (a *application) watchXAAndWebhooks(store *dblock.Store, participant *sql.D
 func TestAParticipantThatIsDownHidesNoOtherMetric(t *testing.T) {
 	t.Parallel()
 	harness.Servers(t, func(env *harness.Env) {
-		app, participant := newApplication(env, time.Minute), env.Engine.New(env.T).Open(env.T)
+		app := newApplication(env, time.Minute)
+		participant := env.Engine.New(env.T).Open(env.T)
 		app.watchXAAndWebhooks(env.Store(), participant)
+
 		env.NoError(participant.Close())
 		env.Equal(map[string]float64{
-			"orders": 7, "dblock.gauges.unreadable source=xa": 1, "dblock.webhook.pending": 0, "dblock.webhook.dead": 0, "dblock.webhook.oldest": 0,
+			"orders":                             7,
+			"dblock.gauges.unreadable source=xa": 1,
+			"dblock.webhook.pending":             0,
+			"dblock.webhook.dead":                0,
+			"dblock.webhook.oldest":              0,
 		}, app.collect())
 	})
 }
@@ -104,28 +114,36 @@ func TestAParticipantThatIsDownHidesNoOtherMetric(t *testing.T) {
 func TestAClosedStoreHidesNoOtherMetric(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		app, store := newApplication(env, time.Minute), env.StoreOn(env.DB)
+		app := newApplication(env, time.Minute)
+		store := env.StoreOn(env.DB)
 		app.watchXAAndWebhooks(store, env.DB)
+
 		env.NoError(store.Close())
-		env.Equal(map[string]float64{"orders": 7, "dblock.gauges.unreadable source=xa": 1, "dblock.gauges.unreadable source=webhook": 1}, app.collect())
+		env.Equal(map[string]float64{
+			"orders":                                  7,
+			"dblock.gauges.unreadable source=xa":      1,
+			"dblock.gauges.unreadable source=webhook": 1,
+		}, app.collect())
 	})
 }
 
 func TestASourceThatHangsHidesNoOtherMetric(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		app, pool := newApplication(env, 4*time.Second), env.Pool(1)
+		app := newApplication(env, 4*time.Second)
+		pool := env.Pool(1)
 		box, err := outbox.Open(env.Ctx, env.StoreOn(pool))
 		env.NoError(err)
 		_, err = dblockgauges.Outbox(app.provider, box)
 		env.NoError(err)
 
-		only, err := pool.Conn(env.Ctx)
+		// The read hangs while the test has the pool's only connection.
+		onlyConn, err := pool.Conn(env.Ctx)
 		env.NoError(err)
-		defer only.Close()
+		defer onlyConn.Close()
 		env.Equal(map[string]float64{"orders": 7, "dblock.gauges.unreadable source=outbox": 1}, app.collect())
 
-		env.NoError(only.Close())
+		env.NoError(onlyConn.Close())
 		env.Until("the source is readable again", func() bool {
 			value, ok := app.collect()["dblock.gauges.unreadable source=outbox"]
 			return ok && value == 0
@@ -136,13 +154,15 @@ func TestASourceThatHangsHidesNoOtherMetric(t *testing.T) {
 func TestASeriesThatEndsFallsToZero(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		app, store := newApplication(env, time.Minute), env.Store()
-		order, err := saga.Open(env.Ctx, store, "order", []saga.Step[int]{{Name: "a", Do: func(context.Context, *saga.Call[int]) error { return nil }}})
+		app := newApplication(env, time.Minute)
+		store := env.Store()
+		order, err := saga.Open(env.Ctx, store, "order", oneStep)
 		env.NoError(err)
 		inspector, err := saga.Inspect(env.Ctx, store)
 		env.NoError(err)
 		_, err = dblockgauges.Sagas(app.provider, inspector)
 		env.NoError(err)
+
 		const open = "dblock.saga.open name=order,standing=running"
 		env.NoError(env.Transact(func(tx *sql.Tx) error { return order.Start(env.Ctx, tx, "1", 0) }))
 		env.EqualValues(1, app.collect()[open])
@@ -162,10 +182,11 @@ func TestADelayedMessageHasNoAgeUntilItFallsDue(t *testing.T) {
 		_, err = dblockgauges.Outbox(app.provider, box)
 		env.NoError(err)
 		env.NoError(box.Subscribe(env.Ctx, "reminders", "mail"))
-		const pending, oldest = "dblock.outbox.pending group=mail,topic=reminders", "dblock.outbox.oldest group=mail,topic=reminders"
+		const pending = "dblock.outbox.pending group=mail,topic=reminders"
+		const oldest = "dblock.outbox.oldest group=mail,topic=reminders"
 
 		env.NoError(box.PublishNow(env.Ctx, outbox.Message{Topic: "reminders", Delay: 7 * 24 * time.Hour}))
-		time.Sleep(10 * time.Millisecond) // an age that counted from now would be above zero on any clock
+		time.Sleep(10 * time.Millisecond) // An age that counted from now would then be above zero on any clock.
 		env.Subset(app.collect(), map[string]float64{pending: 1, oldest: 0})
 
 		env.NoError(box.PublishNow(env.Ctx, outbox.Message{Topic: "reminders"}))

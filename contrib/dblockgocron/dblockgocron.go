@@ -27,22 +27,26 @@ import (
 // Each lock is kept for at least minHold. Choose it above the nodes' clock skew
 // and below the shortest time between ticks.
 func Locker(store *dblock.Store, minHold time.Duration, opts ...dblock.LockOption) gocron.Locker {
-	return locker{store, append([]dblock.LockOption{dblock.HoldAtLeast(minHold)}, opts...)}
+	opts = append([]dblock.LockOption{dblock.HoldAtLeast(minHold)}, opts...)
+	return locker{store: store, opts: opts}
 }
 
+// A locker implements gocron.Locker.
 type locker struct {
 	store *dblock.Store
 	opts  []dblock.LockOption
 }
 
+// Lock does not wait. If another node has the lock, it gives an error, and gocron then skips the tick on this node.
 func (l locker) Lock(ctx context.Context, key string) (gocron.Lock, error) {
 	held, err := l.store.TryAcquire(ctx, key, l.opts...)
 	if err != nil {
 		return nil, err
 	}
-	return lock{held}, nil
+	return lock{held: held}, nil
 }
 
+// A lock implements gocron.Lock.
 type lock struct{ held *dblock.Lock }
 
 func (l lock) Unlock(ctx context.Context) error { return l.held.Release(ctx) }
@@ -54,7 +58,8 @@ type Elector struct {
 	store *dblock.Store
 	name  string
 	opts  []dblock.LockOption
-	term  atomic.Pointer[context.Context]
+	// term is the context of this node's latest time as leader, which ends when the lock is lost. It is nil before the first.
+	term atomic.Pointer[context.Context]
 }
 
 // NewElector returns an elector among the nodes that use the same name.
@@ -73,7 +78,8 @@ func (e *Elector) Run(ctx context.Context) error {
 
 // IsLeader returns nil if this node leads. It makes no round trip.
 func (e *Elector) IsLeader(context.Context) error {
-	if term := e.term.Load(); term == nil || (*term).Err() != nil {
+	term := e.term.Load()
+	if term == nil || (*term).Err() != nil {
 		return errNotLeader
 	}
 	return nil

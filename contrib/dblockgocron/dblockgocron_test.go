@@ -14,57 +14,72 @@ import (
 	"github.com/dblock/dblock/dblocktest"
 )
 
-// node starts a scheduler whose one job fires every 20 ms.
-func node(t *testing.T, option gocron.SchedulerOption, task func(), opts ...gocron.JobOption) {
+// channelRoom is more than a test's schedulers can send, so that none of them ever blocks.
+const channelRoom = 10_000
+
+// startNode starts a scheduler whose one job fires every 20 ms.
+func startNode(t *testing.T, option gocron.SchedulerOption, task func(), opts ...gocron.JobOption) {
 	scheduler, err := gocron.NewScheduler(option)
 	require.NoError(t, err)
-	_, err = scheduler.NewJob(gocron.DurationJob(20*time.Millisecond), gocron.NewTask(task), append(opts, gocron.WithName("report"))...)
+	opts = append(opts, gocron.WithName("report"))
+	_, err = scheduler.NewJob(gocron.DurationJob(20*time.Millisecond), gocron.NewTask(task), opts...)
 	require.NoError(t, err)
+
 	scheduler.Start()
 	t.Cleanup(func() { require.NoError(t, scheduler.Shutdown()) })
 }
 
 func TestLockerKeepsLateNodesOut(t *testing.T) {
-	first := dblocktest.New(t)
-	ran, refused := make(chan int, 10_000), make(chan error, 10_000)
-	for i := range 3 {
-		node(t, gocron.WithDistributedLocker(dblockgocron.Locker(dblocktest.Peer(t, first), time.Hour)), func() { ran <- i },
-			gocron.WithEventListeners(gocron.AfterLockError(func(_ uuid.UUID, _ string, err error) { refused <- err })))
+	store := dblocktest.New(t)
+	ranOn := make(chan int, channelRoom)
+	refusals := make(chan error, channelRoom)
+	onRefusal := gocron.AfterLockError(func(_ uuid.UUID, _ string, err error) { refusals <- err })
+	for node := range 3 {
+		locker := dblockgocron.Locker(dblocktest.Peer(t, store), time.Hour)
+		startNode(t, gocron.WithDistributedLocker(locker), func() { ranOn <- node }, gocron.WithEventListeners(onRefusal))
 	}
-	<-ran
-	for range 20 {
-		require.ErrorIs(t, <-refused, dblock.ErrHeld)
-	}
-	require.Empty(t, ran)
 
-	holders, err := first.Holders(t.Context(), "report")
+	// After the first run, the minimum hold keeps every node out.
+	<-ranOn
+	for range 20 {
+		require.ErrorIs(t, <-refusals, dblock.ErrHeld)
+	}
+	require.Empty(t, ranOn)
+
+	// The job runs again once the lock is free.
+	holders, err := store.Holders(t.Context(), "report")
 	require.NoError(t, err)
-	require.NoError(t, first.ForceRelease(t.Context(), "report", holders[0].Fence))
-	<-ran
+	require.NoError(t, store.ForceRelease(t.Context(), "report", holders[0].Fence))
+	<-ranOn
 }
 
 func TestElectorHandsOver(t *testing.T) {
-	first := dblocktest.New(t)
-	ran := make(chan int, 10_000)
+	store := dblocktest.New(t)
+	ranOn := make(chan int, channelRoom)
 	var electors [2]*dblockgocron.Elector
 	var resign [2]context.CancelFunc
-	ended := make(chan error, 2)
-	for i := range electors {
-		electors[i] = dblockgocron.NewElector(dblocktest.Peer(t, first), "scheduler")
+	ended := make(chan error, len(electors))
+	for node := range electors {
+		electors[node] = dblockgocron.NewElector(dblocktest.Peer(t, store), "scheduler")
 		ctx, cancel := context.WithCancel(t.Context())
-		resign[i] = cancel
-		go func() { ended <- electors[i].Run(ctx) }()
-		node(t, gocron.WithDistributedElector(electors[i]), func() { ran <- i })
+		resign[node] = cancel
+		go func() { ended <- electors[node].Run(ctx) }()
+		startNode(t, gocron.WithDistributedElector(electors[node]), func() { ranOn <- node })
 	}
-	leader := <-ran
+
+	leader := <-ranOn
+	follower := 1 - leader
 	for range 10 {
-		require.Equal(t, leader, <-ran)
+		require.Equal(t, leader, <-ranOn)
 	}
+
 	resign[leader]()
 	require.ErrorIs(t, <-ended, context.Canceled)
 	require.Error(t, electors[leader].IsLeader(t.Context()))
-	for <-ran == leader {
-		continue
+	for node := range ranOn {
+		if node == follower {
+			break
+		}
 	}
-	require.NoError(t, electors[1-leader].IsLeader(t.Context()))
+	require.NoError(t, electors[follower].IsLeader(t.Context()))
 }

@@ -16,7 +16,8 @@ import (
 )
 
 func TestMetrics(t *testing.T) {
-	ctx, reader := t.Context(), metric.NewManualReader()
+	ctx := t.Context()
+	reader := metric.NewManualReader()
 	observe, err := dblockotel.Observer(metric.NewMeterProvider(metric.WithReader(reader)))
 	require.NoError(t, err)
 	store := dblocktest.New(t, dblock.WithObserver(observe))
@@ -32,6 +33,8 @@ func TestMetrics(t *testing.T) {
 	require.ErrorIs(t, err, dblock.ErrRunFailed)
 	require.ErrorIs(t, store.CompareAndDelete(ctx, "record", 1), dblock.ErrConflict)
 	require.NoError(t, store.Close())
+
+	// These events would take long to bring about, so the test makes them up.
 	observe(dblock.Event{Kind: dblock.EventReaped, Count: 7, Held: 1})
 	observe(dblock.Event{Kind: dblock.EventRenewalFailed, Held: 1})
 	observe(dblock.Event{Kind: dblock.EventNotice, State: dblock.RunFailed, Held: 1})
@@ -39,29 +42,54 @@ func TestMetrics(t *testing.T) {
 	observe(dblock.Event{Kind: dblock.EventSaga, State: dblock.RunRetrying, Held: 1})
 	observe(dblock.Event{Kind: dblock.EventSaga, State: dblock.RunSucceeded, Held: 1})
 
+	require.Equal(t, map[string]int64{
+		"dblock.acquires outcome=granted":      3,
+		"dblock.acquires outcome=held":         1,
+		"dblock.wait.duration outcome=granted": 3,
+		"dblock.wait.duration outcome=held":    1,
+
+		"dblock.held ":             1,
+		"dblock.hold.duration ":    2,
+		"dblock.losses ":           1,
+		"dblock.renewal.failures ": 1,
+		"dblock.conflicts ":        1,
+		"dblock.reaped ":           7,
+
+		"dblock.runs outcome=failed":         1,
+		"dblock.run.duration outcome=failed": 1,
+
+		"dblock.deliveries kind=webhook,outcome=failed":        1,
+		"dblock.delivery.duration kind=webhook,outcome=failed": 1,
+		"dblock.delivery.lag kind=webhook":                     1,
+
+		"dblock.saga.calls action=undo,outcome=retrying":         1,
+		"dblock.saga.call.duration action=undo,outcome=retrying": 1,
+		"dblock.sagas outcome=stuck":                             1,
+		"dblock.sagas outcome=done":                              1,
+		"dblock.saga.duration outcome=done":                      1,
+	}, collectCounts(t, reader))
+}
+
+// collectCounts returns each counter's value and each histogram's count, by the series' name and labels.
+func collectCounts(t *testing.T, reader metric.Reader) map[string]int64 {
 	var data metricdata.ResourceMetrics
-	require.NoError(t, reader.Collect(ctx, &data))
-	got := map[string]int64{}
-	for _, m := range data.ScopeMetrics[0].Metrics {
-		key := func(labels attribute.Set) string { return m.Name + " " + labels.Encoded(attribute.DefaultEncoder()) }
-		switch data := m.Data.(type) {
+	require.NoError(t, reader.Collect(t.Context(), &data))
+
+	counts := map[string]int64{}
+	for _, collected := range data.ScopeMetrics[0].Metrics {
+		key := func(labels attribute.Set) string {
+			return collected.Name + " " + labels.Encoded(attribute.DefaultEncoder())
+		}
+		switch data := collected.Data.(type) {
 		case metricdata.Sum[int64]:
 			for _, point := range data.DataPoints {
-				got[key(point.Attributes)] = point.Value
+				counts[key(point.Attributes)] = point.Value
 			}
 		case metricdata.Histogram[float64]:
 			for _, point := range data.DataPoints {
-				got[key(point.Attributes)] = int64(point.Count)
+				counts[key(point.Attributes)] = int64(point.Count)
 			}
 		}
 	}
-	require.Equal(t, map[string]int64{
-		"dblock.acquires outcome=granted": 3, "dblock.acquires outcome=held": 1,
-		"dblock.wait.duration outcome=granted": 3, "dblock.wait.duration outcome=held": 1,
-		"dblock.held ": 1, "dblock.hold.duration ": 2, "dblock.losses ": 1, "dblock.renewal.failures ": 1, "dblock.conflicts ": 1,
-		"dblock.reaped ": 7, "dblock.runs outcome=failed": 1, "dblock.run.duration outcome=failed": 1,
-		"dblock.deliveries kind=webhook,outcome=failed": 1, "dblock.delivery.duration kind=webhook,outcome=failed": 1, "dblock.delivery.lag kind=webhook": 1,
-		"dblock.saga.calls action=undo,outcome=retrying": 1, "dblock.saga.call.duration action=undo,outcome=retrying": 1,
-		"dblock.sagas outcome=stuck": 1, "dblock.sagas outcome=done": 1, "dblock.saga.duration outcome=done": 1,
-	}, got)
+	return counts
 }

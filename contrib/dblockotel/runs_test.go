@@ -16,37 +16,41 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// observed returns a store, and a function that gives the total of each of its counters.
-func observed(env *harness.Env) (store *dblock.Store, totals func() map[string]int64) {
+// observedStore returns a store, and a function that gives the total of each of its counters.
+func observedStore(env *harness.Env) (store *dblock.Store, totals func() map[string]int64) {
 	reader := metric.NewManualReader()
 	observe, err := dblockotel.Observer(metric.NewMeterProvider(metric.WithReader(reader)))
 	env.NoError(err)
-	return env.Store(dblock.WithObserver(observe)), func() map[string]int64 {
+
+	totals = func() map[string]int64 {
 		var data metricdata.ResourceMetrics
 		env.NoError(reader.Collect(env.Ctx, &data))
 		sums := map[string]int64{}
 		for _, scope := range data.ScopeMetrics {
-			for _, m := range scope.Metrics {
-				sum, _ := m.Data.(metricdata.Sum[int64])
+			for _, collected := range scope.Metrics {
+				sum, _ := collected.Data.(metricdata.Sum[int64])
 				for _, point := range sum.DataPoints {
-					sums[m.Name] += point.Value
+					sums[collected.Name] += point.Value
 				}
 			}
 		}
 		return sums
 	}
+	return env.Store(dblock.WithObserver(observe)), totals
 }
 
 func TestIdempotentRequestsAreNotCountedAsRunsOfJobs(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		store, totals := observed(env)
+		store, totals := observedStore(env)
 		once, err := idempotency.Middleware(store, func(*http.Request) string { return "ada" })
 		env.NoError(err)
+		handler := once(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+
 		for _, key := range []string{"1", "2", "3"} {
-			r := httptest.NewRequestWithContext(env.Ctx, http.MethodPost, "/", nil)
-			r.Header.Set("Idempotency-Key", key)
-			once(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(httptest.NewRecorder(), r)
+			request := httptest.NewRequestWithContext(env.Ctx, http.MethodPost, "/", nil)
+			request.Header.Set("Idempotency-Key", key)
+			handler.ServeHTTP(httptest.NewRecorder(), request)
 		}
 		env.Until("three are counted", func() bool { return totals()["dblock.idempotent.calls"]+totals()["dblock.runs"] == 3 })
 		env.NotContains(totals(), "dblock.runs")
@@ -56,7 +60,7 @@ func TestIdempotentRequestsAreNotCountedAsRunsOfJobs(t *testing.T) {
 func TestAReaperThatFailsIsCounted(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		store, totals := observed(env)
+		store, totals := observedStore(env)
 		env.Exec(`DROP TABLE dblock_runs`)
 		_, err := store.Reap(env.Ctx)
 		env.Error(err)

@@ -13,8 +13,12 @@ import (
 )
 
 // Tx adapts tx for [dblock.Lock.Guard], and for any other call that takes a [dblock.Tx]. Commit tx itself, as usual.
-func Tx(tx pgx.Tx) dblock.Tx { return adapter{tx} }
+func Tx(tx pgx.Tx) dblock.Tx { return adapter{tx: tx} }
 
+// rollbackTimeout bounds a rollback, which cannot use the caller's context.
+const rollbackTimeout = 5 * time.Second
+
+// An adapter gives a pgx transaction the methods of database/sql that dblock calls.
 type adapter struct{ tx pgx.Tx }
 
 func (a adapter) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
@@ -22,18 +26,20 @@ func (a adapter) ExecContext(ctx context.Context, query string, args ...any) (sq
 	return driver.RowsAffected(tag.RowsAffected()), err
 }
 
-// DBLockConnection lets a store check only once for each connection that it is on the store's database.
+// DBLockConnection identifies the transaction's connection. A store then checks only once
+// for each connection that the connection is to the store's own database.
 func (a adapter) DBLockConnection() any {
-	if conn := a.tx.Conn(); conn != nil {
-		return conn
+	conn := a.tx.Conn()
+	if conn == nil {
+		return nil // A nil *pgx.Conn in an interface would not be nil.
 	}
-	return nil
+	return conn
 }
 
-// Rollback has a context of its own, since the caller's may be why it is needed.
-// If it fails, pgx closes the connection, which ends the transaction too.
+// Rollback has a context of its own, since the end of the caller's context may be the reason for it.
+// If the rollback fails, pgx closes the connection, which ends the transaction too.
 func (a adapter) Rollback() error {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
 	defer cancel()
 	return a.tx.Rollback(ctx)
 }
