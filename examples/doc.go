@@ -1,3 +1,10 @@
-// Package examples has the code of docs/getting-started.md, as a test. The
-// examples for each part of the API are in the godoc of the root package.
+// Package examples has whole scenarios, each written as a test:
+//
+//   - start_test.go is the code of docs/getting-started.md.
+//   - tcc_test.go transfers money between two banks by Try-Confirm-Cancel.
+//   - refusal_test.go shows why a saga's participant must remember a request that it has refused.
+//   - choreography_test.go handles an order with events alone, and no saga.
+//
+// The folders quickstart and shop are programs to run, and brokers relays an outbox to NATS and to RabbitMQ.
+// The examples for each part of the API are in that part's godoc.
 package examples

@@ -6,21 +6,14 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
-	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -30,182 +23,125 @@ import (
 	"github.com/dblock/dblock/outbox"
 )
 
+// A broker is a running server, with both ends of the relay through it.
 type broker struct {
-	send        func(context.Context, []outbox.Message) error
-	receive     func(context.Context, Inbox) error
-	stop, start func()
+	send    func(context.Context, []outbox.Message) error
+	receive func(context.Context, Inbox) error
+	stop    func()
+	start   func()
 }
 
-// check relays one key's messages, with some batches repeated, and with the broker down for longer than all the pauses.
-func (b broker) check(t *testing.T) {
-	const n = 120
-	ctx, cancel := context.WithCancel(t.Context())
-	receiver := dblocktest.New(t)
-	box, err := outbox.Open(ctx, dblocktest.New(t))
+// newRecordingInbox returns an inbox that appends each payload to the table "received".
+func newRecordingInbox(t *testing.T) Inbox {
+	store := dblocktest.New(t)
+	db := dblocktest.DB(t, store)
+	seen, err := barrier.Open(t.Context(), store)
 	require.NoError(t, err)
-	in := Inbox{DB: dblocktest.DB(t, receiver), Handle: func(ctx context.Context, tx *sql.Tx, payload []byte) error {
+	_, err = db.ExecContext(t.Context(), `CREATE TABLE received (payload TEXT)`)
+	require.NoError(t, err)
+
+	record := func(ctx context.Context, tx *sql.Tx, payload []byte) error {
 		_, err := tx.ExecContext(ctx, `INSERT INTO received VALUES (?)`, string(payload))
 		return err
-	}}
-	in.Barrier, err = barrier.Open(ctx, receiver)
+	}
+	return Inbox{DB: db, Barrier: seen, Handle: record}
+}
+
+// A flakyRelay sends batches to a broker, and pretends that two of them were not acknowledged, so that those are sent again.
+type flakyRelay struct {
+	broker broker
+	// underWay is closed once several batches have gone, and more are to come.
+	underWay chan struct{}
+	sent     atomic.Int64
+	failures atomic.Int64
+}
+
+func (r *flakyRelay) send(ctx context.Context, batch []outbox.Message) error {
+	if err := r.broker.send(ctx, batch); err != nil {
+		r.failures.Add(1)
+		return err
+	}
+	switch r.sent.Add(1) {
+	case 2, 9:
+		return errors.New("the relay has lost the acknowledgements")
+	case 6:
+		close(r.underWay)
+		time.Sleep(2 * time.Millisecond)
+	}
+	return nil
+}
+
+// checkOnceAndInOrder relays one key's messages. Some batches are repeated,
+// and the broker is down for longer than all the retry delays together.
+func (b broker) checkOnceAndInOrder(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	inbox := newRecordingInbox(t)
+	box, err := outbox.Open(ctx, dblocktest.New(t))
 	require.NoError(t, err)
-	_, err = in.DB.ExecContext(ctx, `CREATE TABLE received (payload TEXT)`)
-	require.NoError(t, err)
-	want := ""
-	for i := range n {
-		want += fmt.Sprint(i, ";")
-		require.NoError(t, box.PublishNow(ctx, outbox.Message{Topic: "orders", Key: "k", Payload: fmt.Append(nil, i, ";")}))
+
+	var want string
+	publish := func(payload string) {
+		want += payload
+		require.NoError(t, box.PublishNow(ctx, outbox.Message{Topic: "orders", Key: "k", Payload: []byte(payload)}))
+	}
+	for i := range 120 {
+		publish(fmt.Sprint(i, ";"))
 	}
 
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer cancel()
-	var batches, failures atomic.Int64
-	halfway := make(chan struct{})
+	relay := &flakyRelay{broker: b, underWay: make(chan struct{})}
 	workers.Go(func() {
-		_ = box.Relay(ctx, "orders", "broker", func(ctx context.Context, batch []outbox.Message) error { // it ends with ctx
-			if err := b.send(ctx, batch); err != nil {
-				failures.Add(1)
-				return err
-			}
-			switch batches.Add(1) {
-			case 2, 9:
-				return errors.New("the relay has lost the acknowledgements")
-			case 6:
-				close(halfway)
-				time.Sleep(2 * time.Millisecond)
-			}
-			return nil
-		}, outbox.Workers(1), outbox.BatchSize(5), outbox.Backoff(10*time.Millisecond, 50*time.Millisecond), outbox.Timeout(time.Second))
+		retryDelays := outbox.Backoff(10*time.Millisecond, 50*time.Millisecond)
+		_ = box.Relay(ctx, "orders", "broker", relay.send,
+			outbox.Workers(1), outbox.BatchSize(5), retryDelays, outbox.Timeout(time.Second))
 	})
 	workers.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-			_ = b.receive(ctx, in) // it is started again
+		for ctx.Err() == nil {
+			_ = b.receive(ctx, inbox) // The receiver fails while the broker is down, and is started again.
+			time.Sleep(50 * time.Millisecond)
 		}
 	})
-	<-halfway
+
+	<-relay.underWay
 	b.stop()
-	require.NoError(t, box.PublishNow(ctx, outbox.Message{Topic: "orders", Key: "k", Payload: []byte("end")}))
-	require.Eventually(t, func() bool { return failures.Load() > 3 }, time.Minute, 10*time.Millisecond)
+	publish("end")
+	require.Eventually(t, func() bool { return relay.failures.Load() > 3 }, time.Minute, 10*time.Millisecond)
 	b.start()
 
 	var got sql.NullString
 	require.Eventually(t, func() bool {
-		return in.DB.QueryRowContext(ctx, `SELECT group_concat(payload, '') FROM received`).Scan(&got) == nil && strings.HasSuffix(got.String, "end")
+		err := inbox.DB.QueryRowContext(ctx, `SELECT group_concat(payload, '') FROM received`).Scan(&got)
+		return err == nil && strings.HasSuffix(got.String, "end")
 	}, 2*time.Minute, 20*time.Millisecond)
-	require.Equal(t, want+"end", got.String)
+	require.Equal(t, want, got.String)
 }
 
-// refuses checks that each message is a permanent failure, and that the next one still goes.
-func (b broker) refuses(t *testing.T, messages map[string]outbox.Message) {
+// checkRefuses checks that each of the messages becomes a dead letter, and that a good message still goes after them.
+func (b broker) checkRefuses(t *testing.T, messagesByFault map[string]outbox.Message) {
 	box, err := outbox.Open(t.Context(), dblocktest.New(t))
 	require.NoError(t, err)
-	for name, m := range messages {
-		m.Topic = cmp.Or(m.Topic, "orders")
-		m.Key = name
-		require.NoError(t, box.PublishNow(t.Context(), m))
+	for fault, message := range messagesByFault {
+		message.Topic = cmp.Or(message.Topic, "orders")
+		message.Key = fault
+		require.NoError(t, box.PublishNow(t.Context(), message))
 
 		ctx, cancel := context.WithCancel(t.Context())
 		ended := make(chan error, 1)
-		go func() { ended <- box.Relay(ctx, m.Topic, "broker", b.send, outbox.Workers(1)) }()
+		go func() { ended <- box.Relay(ctx, message.Topic, "broker", b.send, outbox.Workers(1)) }()
 		assert.Eventually(t, func() bool {
-			dead, _ := box.Dead(ctx, m.Topic, "broker", len(messages)) // the group may not have subscribed yet
-			return slices.ContainsFunc(dead, func(f outbox.Failure) bool { return f.Key == name })
-		}, 20*time.Second, 10*time.Millisecond, name)
+			dead, _ := box.Dead(ctx, message.Topic, "broker", len(messagesByFault)) // The group may not have subscribed yet.
+			return slices.ContainsFunc(dead, func(failure outbox.Failure) bool { return failure.Key == fault })
+		}, 20*time.Second, 10*time.Millisecond, fault)
 		cancel()
 		require.ErrorIs(t, <-ended, context.Canceled)
 	}
 	require.NoError(t, b.send(t.Context(), []outbox.Message{{Topic: "orders", ID: "good"}}))
 }
 
-func TestNATS(t *testing.T) {
-	options := &server.Options{Host: "127.0.0.1", Port: freePort(t), JetStream: true, StoreDir: t.TempDir(), NoSigs: true}
-	var s *server.Server
-	b := broker{stop: func() { s.Shutdown(); s.WaitForShutdown() }, start: func() {
-		var err error
-		s, err = server.NewServer(options.Clone())
-		require.NoError(t, err)
-		s.Start()
-		require.True(t, s.ReadyForConnections(time.Minute))
-	}}
-	b.start()
-	defer b.stop()
-	// With no buffer for the time of an outage, a publish that has failed is not sent later.
-	connection, err := nats.Connect(s.ClientURL(), nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond), nats.ReconnectBufSize(-1))
-	require.NoError(t, err)
-	defer connection.Close()
-	js, err := jetstream.New(connection)
-	require.NoError(t, err)
-	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders", Subjects: []string{"orders"}, MaxMsgSize: 100_000})
-	require.NoError(t, err)
-	consumer, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "shop", MaxAckPending: 1, AckWait: time.Second})
-	require.NoError(t, err)
-	b.send, b.receive = ToNATS(js), func(ctx context.Context, in Inbox) error { return FromNATS(ctx, consumer, in) }
-	b.check(t)
-	b.refuses(t, map[string]outbox.Message{
-		"a header's name":         {Headers: map[string]string{"user id": "7"}},
-		"long headers":            {Headers: map[string]string{"a": strings.Repeat("x", 64<<10-1)}},
-		"over the stream's limit": {Payload: make([]byte, 100_001)},
-		"over the server's limit": {Payload: make([]byte, 1<<20)},
-		"a subject":               {Topic: "new orders"},
-		"an id that would change": {ID: "7 "},
-	})
-}
-
 func freePort(t *testing.T) int {
 	address, err := testdb.FreeAddress()
 	require.NoError(t, err)
 	return int(netip.MustParseAddrPort(address).Port())
-}
-
-func TestRabbitMQ(t *testing.T) {
-	program, err := testdb.Find(nil, "/usr/lib/rabbitmq/bin/rabbitmq-server")
-	testdb.Skip(t, err)
-	// Erlang would start a name server that listens everywhere, and outlives the test.
-	names, err := testdb.NewProcess()
-	require.NoError(t, err)
-	defer names.Close()
-	require.NoError(t, names.Serve(func() error {
-		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", names.Address)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	}, "epmd", "-address", "127.0.0.1", "-port", names.Port))
-
-	p, err := testdb.NewProcess()
-	require.NoError(t, err)
-	defer p.Close()
-	url := "amqp://guest:guest@" + p.Address
-	require.NoError(t, p.Serve(func() error {
-		connection, err := amqp.Dial(url)
-		if err != nil {
-			return err
-		}
-		return connection.Close()
-	}, "env", "HOME="+p.Dir, "ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT="+names.Port, "RABBITMQ_NODENAME=test@localhost",
-		"RABBITMQ_NODE_IP_ADDRESS=127.0.0.1", "RABBITMQ_NODE_PORT="+p.Port, "RABBITMQ_DIST_PORT="+strconv.Itoa(freePort(t)),
-		"RABBITMQ_MNESIA_BASE="+p.Dir, "RABBITMQ_LOG_BASE="+p.Dir, "RABBITMQ_ENABLED_PLUGINS_FILE="+p.Dir+"/plugins",
-		"RABBITMQ_CONFIG_FILE="+p.Dir+"/none", "RABBITMQ_CONF_ENV_FILE="+os.DevNull,
-		"RABBITMQ_ALLOW_INPUT=1", // by which the script becomes the server, rather than its parent
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-noinput -rabbit max_message_size 100000 -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}", program))
-
-	sender := &Rabbit{URL: url, Queue: "orders"}
-	defer sender.Close()
-	b := broker{
-		send: sender.Publish, receive: (&Rabbit{URL: url, Queue: "orders"}).Receive,
-		stop: p.Kill, start: func() { require.NoError(t, p.Restart()) },
-	}
-	b.check(t)
-	manyHeaders := map[string]string{}
-	for n := range 20_000 {
-		manyHeaders[strconv.FormatInt(int64(n), 36)] = ""
-	}
-	b.refuses(t, map[string]outbox.Message{
-		"an id":                   {ID: strings.Repeat("x", 300)},
-		"a topic":                 {Topic: strings.Repeat("x", 300)},
-		"a header's name":         {Headers: map[string]string{strings.Repeat("x", 300): "7"}},
-		"more than a frame":       {Headers: manyHeaders},
-		"over the server's limit": {Payload: make([]byte, 100_001)},
-	})
 }

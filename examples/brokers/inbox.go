@@ -9,12 +9,13 @@ import (
 	"github.com/dblock/dblock/barrier"
 )
 
-// An Inbox is the receiving service's side. A relay and a broker may each repeat a message, and it acts on each once.
-// It knows a repeat by its ID, so IDs must be unique among all that it receives. The default ones are.
+// An Inbox is the receiving service's side. A relay and a broker may each repeat a message, but the inbox handles it once.
+// The inbox knows a repeat by its ID, so IDs must be unique among all the messages that it receives. The default IDs are.
 type Inbox struct {
 	DB      *sql.DB
 	Barrier *barrier.Barrier
-	Handle  func(ctx context.Context, tx *sql.Tx, payload []byte) error
+	// Handle acts on a message. What it writes to tx commits together with the record that the message was received.
+	Handle func(ctx context.Context, tx *sql.Tx, payload []byte) error
 }
 
 // receive returns nil once the message may be acknowledged.

@@ -13,15 +13,18 @@ import (
 	"github.com/dblock/dblock/outbox"
 )
 
-// ToNATS returns a function for [outbox.Box.Relay]. It waits for each acknowledgement, so that no message can overtake one that failed.
+// ToNATS returns a function for [outbox.Box.Relay].
+// The function waits for each acknowledgement, so that no message can overtake one that failed.
 //
-// JetStream drops a message whose ID it has seen within the stream's duplicate window, so IDs must be unique in a stream. The default ones are.
+// JetStream drops a message whose ID it has seen within the stream's duplicate window,
+// so IDs must be unique in a stream. The default IDs are.
 func ToNATS(js jetstream.JetStream) func(context.Context, []outbox.Message) error {
 	return func(ctx context.Context, batch []outbox.Message) error {
 		for _, m := range batch {
 			if strings.ContainsAny(m.ID, "\r\n") || strings.TrimSpace(m.ID) != m.ID {
 				return dblock.Permanent(errors.New("NATS would change the white space in the message's ID, which might then be another's"))
 			}
+
 			out := &nats.Msg{Subject: m.Topic, Data: m.Payload, Header: nats.Header{}}
 			for name, value := range m.Headers {
 				out.Header.Set(name, value)
@@ -55,17 +58,18 @@ func natsNeverTakes(err error) bool {
 // FromNATS receives until something fails. For order, give the consumer a MaxAckPending of 1.
 func FromNATS(ctx context.Context, consumer jetstream.Consumer, in Inbox) error {
 	for ctx.Err() == nil {
-		m, err := consumer.Next(jetstream.FetchMaxWait(time.Second))
+		message, err := consumer.Next(jetstream.FetchMaxWait(time.Second))
 		if errors.Is(err, nats.ErrTimeout) {
 			continue
 		}
-		if err == nil {
-			err = in.receive(ctx, m.Headers().Get(jetstream.MsgIDHeader), m.Data())
-		}
-		if err == nil {
-			err = m.Ack()
-		}
 		if err != nil {
+			return err
+		}
+
+		if err := in.receive(ctx, message.Headers().Get(jetstream.MsgIDHeader), message.Data()); err != nil {
+			return err
+		}
+		if err := message.Ack(); err != nil {
 			return err
 		}
 	}

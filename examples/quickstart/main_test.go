@@ -11,7 +11,9 @@ import (
 func TestQuickstart(t *testing.T) {
 	t.Setenv("DBLOCK_URL", "")
 	require.NoError(t, run(t.Context()))
+}
 
+func TestQuickstartOnPostgres(t *testing.T) {
 	defer testdb.StopShared()
 	t.Setenv("DBLOCK_URL", testdb.Postgres.New(t).URL)
 	require.NoError(t, run(t.Context()))

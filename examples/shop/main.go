@@ -17,41 +17,75 @@ import (
 	"github.com/dblock/dblock/examples/internal/service"
 )
 
+// anyPort has a service listen on a free port of loopback.
+const anyPort = "127.0.0.1:0"
+
 func main() {
 	address := flag.String("address", "127.0.0.1:8080", "where the shop listens")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	dir, err := os.MkdirTemp("", "shop-")
-	if err == nil {
-		err = errors.Join(run(ctx, dir, *address, os.Stdout), os.RemoveAll(dir))
-	}
-	if stop(); err != nil {
+	if err := runUntilInterrupted(*address); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, dir, address string, out io.Writer) (err error) {
-	var s shop
-	if s.Service, err = service.Start(ctx, dir, "shop", address, shopSchema); err != nil {
+// runUntilInterrupted runs the services on temporary files, until Ctrl-C.
+func runUntilInterrupted(address string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	dir, err := os.MkdirTemp("", "shop-")
+	if err != nil {
 		return err
 	}
-	for url, start := range map[*string]func() (*service.Service, error){
-		&s.inventory: func() (*service.Service, error) { return startInventory(ctx, dir) },
-		&s.payments:  func() (*service.Service, error) { return startPayments(ctx, dir, s.URL) },
-		&s.merchant:  func() (*service.Service, error) { return startMerchant(ctx, dir, out) },
-	} {
-		other, failure := start()
-		if failure != nil {
-			return errors.Join(failure, s.Stop())
+
+	err = run(ctx, dir, address, os.Stdout)
+	return errors.Join(err, os.RemoveAll(dir))
+}
+
+// run starts the four services with their files in dir, and stops them when ctx ends.
+func run(ctx context.Context, dir, address string, out io.Writer) (err error) {
+	// The services are stopped in the order of their starts, so the shop's work ends while the others still answer.
+	var started []*service.Service
+	defer func() {
+		for _, s := range started {
+			err = errors.Join(err, s.Stop())
 		}
-		*url = other.URL
-		defer func() { err = errors.Join(err, other.Stop()) }()
+	}()
+
+	own, err := service.Start(ctx, dir, "shop", address, shopSchema)
+	if err != nil {
+		return err
 	}
-	defer func() { err = errors.Join(err, s.Stop()) }()
+	started = append(started, own)
+
+	inventory, err := startInventory(ctx, dir)
+	if err != nil {
+		return err
+	}
+	started = append(started, inventory)
+
+	payments, err := startPayments(ctx, dir, own.URL)
+	if err != nil {
+		return err
+	}
+	started = append(started, payments)
+
+	merchant, err := startMerchant(ctx, dir, out)
+	if err != nil {
+		return err
+	}
+	started = append(started, merchant)
+
+	s := &shop{
+		Service:   own,
+		inventory: inventory.URL,
+		payments:  payments.URL,
+		merchant:  merchant.URL,
+	}
 	if err := s.open(ctx); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "Order with: curl %s/orders -u ada:secret -H 'Idempotency-Key: 1' -d '{\"item\": \"tea\", \"amount\": 5}'\n", s.URL)
+	const exampleOrder = `-u ada:secret -H 'Idempotency-Key: 1' -d '{"item": "tea", "amount": 5}'`
+	fmt.Fprintf(out, "Order with: curl %s/orders %s\n", s.URL, exampleOrder)
 	fmt.Fprintln(out, "Only tea is in stock, and a card is declined above 100. Ctrl-C stops the shop.")
 	return s.work(ctx)
 }

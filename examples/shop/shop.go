@@ -20,20 +20,26 @@ import (
 
 const shopSchema = `CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, status TEXT NOT NULL)`
 
+// A shop takes orders, and runs a saga for each.
 type shop struct {
 	*service.Service
-	inventory, payments, merchant string
+	// These are the URLs of the other services.
+	inventory string
+	payments  string
+	merchant  string
 
 	box    *outbox.Box
 	sender *webhook.Sender
 	orders *saga.Saga[order]
 }
 
+// An order is a customer's request, and the state of its saga.
 type order struct {
 	Item   string `json:"item"`
 	Amount int    `json:"amount"`
 }
 
+// open sets up the outbox, the webhook sender, the saga and the HTTP handlers.
 func (s *shop) open(ctx context.Context) (err error) {
 	if s.box, err = outbox.Open(ctx, s.Store); err != nil {
 		return err
@@ -41,6 +47,7 @@ func (s *shop) open(ctx context.Context) (err error) {
 	if s.sender, err = webhook.Open(ctx, s.Store); err != nil {
 		return err
 	}
+
 	s.orders, err = saga.Open(ctx, s.Store, "order", []saga.Step[order]{
 		{Name: "accept", Local: true, Do: s.becomes("accepted"), Undo: s.becomes("cancelled")},
 		{Name: "reserve", Do: post(s.inventory + "/reserve"), Undo: post(s.inventory + "/release"), Timeout: 5 * time.Second},
@@ -50,6 +57,7 @@ func (s *shop) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+
 	once, err := idempotency.Middleware(s.Store, customerID)
 	if err != nil {
 		return err
@@ -66,6 +74,7 @@ func customerID(r *http.Request) string {
 	return name
 }
 
+// post returns a saga's call that is a request to another service.
 func post(url string) func(context.Context, *saga.Call[order]) error {
 	return func(ctx context.Context, c *saga.Call[order]) error {
 		return service.Post(ctx, url, service.Request{Key: c.Key, Order: c.ID, Item: c.State.Item, Amount: c.State.Amount})
@@ -79,7 +88,9 @@ func (s *shop) place(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "give an item, and an amount of 1 or more", http.StatusBadRequest)
 		return
 	}
-	ctx, id := r.Context(), rand.Text()[:8]
+
+	ctx := r.Context()
+	id := rand.Text()[:8]
 	response := idempotency.Response{Status: http.StatusAccepted, Body: []byte(id + "\n")}
 	err := s.Transact(ctx, func(tx *sql.Tx) error {
 		if err := s.record(ctx, tx, id, "placed"); err != nil {
@@ -97,6 +108,7 @@ func (s *shop) place(w http.ResponseWriter, r *http.Request) {
 	response.Write(w)
 }
 
+// record sets an order's status, and publishes that change in the same transaction.
 func (s *shop) record(ctx context.Context, tx *sql.Tx, id, status string) error {
 	if _, err := tx.ExecContext(ctx, `INSERT OR REPLACE INTO orders VALUES (?, ?)`, id, status); err != nil {
 		return err
@@ -105,6 +117,7 @@ func (s *shop) record(ctx context.Context, tx *sql.Tx, id, status string) error 
 	return s.box.Publish(ctx, tx, outbox.Message{Topic: "orders", Key: id, Payload: event})
 }
 
+// becomes returns a saga's call that records a status. The step is Local, so the call has the saga's own transaction.
 func (s *shop) becomes(status string) func(context.Context, *saga.Call[order]) error {
 	return func(ctx context.Context, c *saga.Call[order]) error { return s.record(ctx, c.Tx, c.ID, status) }
 }
@@ -116,7 +129,8 @@ func (s *shop) paid(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		err = s.orders.Signal(r.Context(), payment.Order, "paid", nil)
 	}
-	if err != nil && !errors.Is(err, dblock.ErrConflict) { // a saga that has rolled back has refunded the payment
+	// ErrConflict is no failure here, since a saga that has rolled back has refunded the payment.
+	if err != nil && !errors.Is(err, dblock.ErrConflict) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }
@@ -131,6 +145,7 @@ func (s *shop) notify(ctx context.Context, d *outbox.Delivery) error {
 	})
 }
 
+// lookup tells the webhook sender where the merchant is, and how to sign its notices.
 func (s *shop) lookup(context.Context, string) (webhook.Endpoint, error) {
 	return webhook.Endpoint{URL: s.merchant, Secrets: []string{merchantSecret}}, nil
 }
@@ -141,8 +156,10 @@ func (s *shop) work(ctx context.Context) error {
 	go func() { ended <- s.orders.Work(ctx) }()
 	go func() { ended <- s.box.Consume(ctx, "orders", "notifier", s.notify) }()
 	go func() { ended <- s.sender.Deliver(ctx, s.lookup, webhook.AllowPrivate()) }()
-	if err := <-ended; ctx.Err() == nil {
-		return err
+
+	err := <-ended
+	if ctx.Err() != nil {
+		return nil // The shop was asked to stop.
 	}
-	return nil
+	return err
 }

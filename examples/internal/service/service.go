@@ -28,31 +28,46 @@ type Service struct {
 	DB      *sql.DB
 	Store   *dblock.Store
 	Barrier *barrier.Barrier
-	server  http.Server
+	server  *http.Server
 }
 
-// Start starts one whose file is in dir, on address, with its tables made by schema.
-func Start(ctx context.Context, dir, name, address, schema string) (_ *Service, err error) {
-	s := &Service{ServeMux: http.NewServeMux()}
-	if s.DB, err = connect.Open(ctx, "sqlite:"+filepath.Join(dir, name+".db")); err != nil {
+// NoTables is the schema of a service that has no tables of its own.
+const NoTables = `SELECT 1`
+
+// Start starts a service that listens on address. Its database is the file name.db in dir, and schema makes its tables.
+func Start(ctx context.Context, dir, name, address, schema string) (*Service, error) {
+	db, err := connect.Open(ctx, "sqlite:"+filepath.Join(dir, name+".db"))
+	if err != nil {
 		return nil, err
 	}
-	if _, err = s.DB.ExecContext(ctx, schema); err != nil {
+	if _, err := db.ExecContext(ctx, schema); err != nil {
 		return nil, err
 	}
-	if s.Store, err = dblock.New(ctx, s.DB); err != nil {
+	store, err := dblock.New(ctx, db)
+	if err != nil {
 		return nil, err
 	}
-	if s.Barrier, err = barrier.Open(ctx, s.Store); err != nil {
+	requests, err := barrier.Open(ctx, store)
+	if err != nil {
 		return nil, err
 	}
+
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	s.URL, s.server.Handler, s.server.ReadHeaderTimeout = "http://"+listener.Addr().String(), s, 5*time.Second
-	go func() { _ = s.server.Serve(listener) }() // it ends with Stop
-	return s, nil
+	mux := http.NewServeMux()
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
+	go func() { _ = server.Serve(listener) }() // Stop ends it.
+
+	return &Service{
+		ServeMux: mux,
+		URL:      "http://" + listener.Addr().String(),
+		DB:       db,
+		Store:    store,
+		Barrier:  requests,
+		server:   server,
+	}, nil
 }
 
 // Stop lets the work that is under way finish.
@@ -77,7 +92,7 @@ func (s *Service) Transact(ctx context.Context, fn func(*sql.Tx) error) error {
 
 // A Request is what one service asks of another.
 type Request struct {
-	// Key is the step's, for the barrier.
+	// Key is the same in every copy of a request, which is how the barrier recognizes a repeat.
 	Key    string
 	Order  string
 	Item   string
@@ -87,13 +102,13 @@ type Request struct {
 // ErrNo is a participant's definite refusal.
 var ErrNo = errors.New("refused")
 
-// A Gate is one of a barrier's methods.
+// A Gate is one of a barrier's methods. It reports whether the work for a key is still to be done.
 type Gate func(context.Context, dblock.Tx, string) (bool, error)
 
 // Work is what a request does, in the participant's transaction.
 type Work func(context.Context, *sql.Tx, Request) error
 
-// Guard serves a Do or a Try, whose work is done in one transaction with the gate, and only if that says so.
+// Guard serves a Do or a Try. It calls the gate, and then the work if the gate allows that, in one transaction.
 //
 // If the work refuses, its writes are taken back, and the key is committed as cancelled. The saga
 // does not undo a step that was refused, so a late copy of the request must be refused too.
@@ -125,7 +140,8 @@ func (s *Service) Guard(path string, gate Gate, work Work) {
 	})
 }
 
-// Settle serves an Undo, a Confirm or an event. Those cannot be refused, so after any error nothing is committed, and the sender tries again.
+// Settle serves an Undo, a Confirm or an event.
+// Those cannot be refused, so after any error nothing is committed, and the sender tries again.
 func (s *Service) Settle(path string, gate Gate, work Work) {
 	s.serve(path, func(ctx context.Context, request Request) error {
 		return s.Transact(ctx, func(tx *sql.Tx) error {
@@ -141,10 +157,12 @@ func (s *Service) Settle(path string, gate Gate, work Work) {
 func (s *Service) serve(path string, handle func(context.Context, Request) error) {
 	s.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
 		var request Request
-		err := json.NewDecoder(r.Body).Decode(&request)
-		if err == nil {
-			err = handle(r.Context(), request)
+		if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
 		}
+
+		err := handle(r.Context(), request)
 		if errors.Is(err, ErrNo) {
 			http.Error(w, err.Error(), http.StatusConflict)
 		} else if err != nil {
@@ -159,10 +177,14 @@ func Update(ctx context.Context, tx *sql.Tx, reason, statement string, args ...a
 	if err != nil {
 		return err
 	}
-	if n, err := result.RowsAffected(); n > 0 || err != nil {
+	changed, err := result.RowsAffected()
+	if err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: %s", ErrNo, reason)
+	if changed == 0 {
+		return fmt.Errorf("%w: %s", ErrNo, reason)
+	}
+	return nil
 }
 
 // Post sends a request. A 409 is a refusal, and any other failure an unknown outcome.
@@ -171,21 +193,24 @@ func Post(ctx context.Context, url string, request Request) error {
 	if err != nil {
 		return err
 	}
-	r, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	reply, err := http.DefaultClient.Do(r)
+	reply, err := http.DefaultClient.Do(post)
 	if err != nil {
 		return err
 	}
 	defer reply.Body.Close()
-	text, _ := io.ReadAll(io.LimitReader(reply.Body, 200)) // it only explains the status
-	switch err = fmt.Errorf("%s", bytes.TrimSpace(text)); reply.StatusCode {
+
+	text, _ := io.ReadAll(io.LimitReader(reply.Body, 200)) // The text only explains the status.
+	failure := errors.New(string(bytes.TrimSpace(text)))
+	switch reply.StatusCode {
 	case http.StatusOK:
 		return nil
 	case http.StatusConflict:
-		return saga.Refuse(err)
+		return saga.Refuse(failure)
+	default:
+		return failure
 	}
-	return err
 }
