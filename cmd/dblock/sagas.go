@@ -14,10 +14,12 @@ import (
 
 func newSagasCommand(db *database) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "sagas [NAME]",
-		Aliases:           []string{"saga"},
-		Short:             "List sagas, with the stuck ones first, and steer them",
-		Example:           "  dblock sagas --standing stuck\n  dblock sagas show order 1042\n  dblock sagas done order 1042 undo charge",
+		Use:     "sagas [NAME]",
+		Aliases: []string{"saga"},
+		Short:   "List sagas, with the stuck ones first, and steer them",
+		Example: `  dblock sagas --standing stuck
+  dblock sagas show order 1042
+  dblock sagas done order 1042 undo charge`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}

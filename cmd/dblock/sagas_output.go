@@ -74,7 +74,8 @@ func timelineTable(timeline admin.Timeline) [][]string {
 	}
 	for _, entry := range timeline.History {
 		call := formatCall(entry.Action, entry.Step)
-		table = append(table, []string{formatTime(entry.Time), call, string(entry.Outcome), blankIfZero(entry.Attempts), entry.Detail})
+		attempts := blankIfZero(entry.Attempts)
+		table = append(table, []string{formatTime(entry.Time), call, string(entry.Outcome), attempts, entry.Detail})
 	}
 
 	nextCall := formatCall(info.Action, info.Step)

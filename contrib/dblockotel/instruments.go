@@ -74,7 +74,8 @@ func newInstruments(meter metric.Meter) (instruments, error) {
 			count:    b.counter("dblock.deliveries", "{attempt}", "Attempts at messages and notices, by kind and outcome."),
 			duration: b.seconds("dblock.delivery.duration", "Time that such an attempt took, by kind and outcome."),
 		},
-		deliveryLag: b.seconds("dblock.delivery.lag", "Time for which a message or a notice had been due when it was taken, by kind."),
+		deliveryLag: b.seconds("dblock.delivery.lag",
+			"Time for which a message or a notice had been due when it was taken, by kind."),
 
 		sagaCalls: timedCounter{
 			count:    b.counter("dblock.saga.calls", "{call}", "Calls of sagas' steps, by action and outcome."),

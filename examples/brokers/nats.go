@@ -13,6 +13,8 @@ import (
 	"github.com/dblock/dblock/outbox"
 )
 
+var errSpaceInID = errors.New("NATS would change the white space in the message's ID, which might then be another's")
+
 // ToNATS returns a function for [outbox.Box.Relay].
 // The function waits for each acknowledgement, so that no message can overtake one that failed.
 //
@@ -22,7 +24,7 @@ func ToNATS(js jetstream.JetStream) func(context.Context, []outbox.Message) erro
 	return func(ctx context.Context, batch []outbox.Message) error {
 		for _, m := range batch {
 			if strings.ContainsAny(m.ID, "\r\n") || strings.TrimSpace(m.ID) != m.ID {
-				return dblock.Permanent(errors.New("NATS would change the white space in the message's ID, which might then be another's"))
+				return dblock.Permanent(errSpaceInID)
 			}
 
 			out := &nats.Msg{Subject: m.Topic, Data: m.Payload, Header: nats.Header{}}
