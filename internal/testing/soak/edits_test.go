@@ -83,8 +83,8 @@ var deliberateBreaks = []deliberateBreak{
 		violation: "overlap",
 		edits: []edit{{
 			file: "dialect/sqlite.go",
-			old:  "sqliteRow + ` AND state <> 0 AND expires > {now} AND ?6 IN (0, fence)",
-			new:  "` WHERE space = ?1 AND name = ?2 AND slot = ?3 AND ?4 IS NOT NULL` + ` AND state <> 0 AND expires > {now}",
+			old:  "sqliteRow + ` AND state <> ` + released + ` AND expires > {now} AND ?6 IN (0, fence)",
+			new:  "` WHERE space = ?1 AND name = ?2 AND slot = ?3 AND ?4 IS NOT NULL AND state <> ` + released + ` AND expires > {now}",
 		}},
 	},
 
@@ -95,7 +95,7 @@ var deliberateBreaks = []deliberateBreak{
 		violation: "overlap",
 		edits: []edit{{
 			file: "internal/lease/acquire.go",
-			old:  "result.Fence, x.earliest,",
+			old:  "result.Fence, sent.firstSent,",
 			new:  "result.Fence, time.Now(),",
 		}},
 	},
@@ -142,9 +142,9 @@ var deliberateBreaks = []deliberateBreak{
 		faults:     []string{workerKilled},
 		needsDrain: true,
 		edits: []edit{{
-			file: "internal/work/settle.go",
-			old:  "r.Completed || o.Ending == Succeeded:",
-			new:  "r.Completed || o.Ending == Succeeded || o.Ending == Crashed:",
+			file: "internal/queue/policy.go",
+			old:  "row.Completed || attempt.ending == succeeded {",
+			new:  "row.Completed || attempt.ending == succeeded || attempt.ending == crashed {",
 		}},
 	},
 
@@ -155,9 +155,9 @@ var deliberateBreaks = []deliberateBreak{
 		violation: "did not commit",
 		workload:  protocol.Messages,
 		edits: []edit{{
-			file: "outbox/outbox.go",
-			old:  "_, err = b.db.In(tx).Insert(ctx, in)",
-			new:  "_ = in; go b.PublishNow(context.Background(), messages...)",
+			file: "outbox/publish.go",
+			old:  "if _, err := b.host.DB().In(tx).Insert(ctx, insertion); err != nil {",
+			new:  "_ = insertion; go b.PublishNow(context.Background(), messages...); if err != nil {",
 		}},
 	},
 
@@ -168,7 +168,7 @@ var deliberateBreaks = []deliberateBreak{
 		violation: "wrote twice",
 		workload:  protocol.Messages,
 		edits: []edit{{
-			file: "internal/work/sql.go",
+			file: "internal/queue/store/direct.go",
 			old:  "SET completed = 1",
 			new:  "SET completed = 0",
 		}},
@@ -181,7 +181,7 @@ var deliberateBreaks = []deliberateBreak{
 		violation: "out of order",
 		workload:  protocol.Messages,
 		edits: []edit{{
-			file: "outbox/sql.go",
+			file: "internal/queue/store/inflow.go",
 			old:  "{among} ORDER BY seq`",
 			new:  "{among} ORDER BY seq DESC`",
 		}},
@@ -195,8 +195,8 @@ var deliberateBreaks = []deliberateBreak{
 		workload:  protocol.Messages,
 		edits: []edit{{
 			file: "internal/optin/leases.go",
-			old:  "\t\tif live == nil {",
-			new:  "\t\tif gone = append(gone, holder); live == nil {",
+			old:  "if !seemsLive && w.confirmGone(ctx, holder) {",
+			new:  "if seemsLive || w.confirmGone(ctx, holder) {",
 		}},
 	},
 
@@ -209,7 +209,7 @@ var deliberateBreaks = []deliberateBreak{
 		needsDrain: true,
 		edits: []edit{{
 			file: "outbox/history.go",
-			old:  "case p.takesJoins:",
+			old:  "case done.takesJoins:",
 			new:  "case false:",
 		}},
 	},
@@ -246,8 +246,8 @@ var deliberateBreaks = []deliberateBreak{
 		faults:    []string{protocol.PoolUsedUp},
 		edits: []edit{{
 			file: "internal/sqldb/reserve.go",
-			old:  "if db.keepsNone ||",
-			new:  "if true || db.keepsNone ||",
+			old:  "if db.neverReserves ||",
+			new:  "if true || db.neverReserves ||",
 		}},
 	},
 
@@ -259,9 +259,9 @@ var deliberateBreaks = []deliberateBreak{
 		workload:   protocol.Sagas,
 		needsDrain: true,
 		edits: []edit{{
-			file: "saga/progress.go",
-			old:  "if !p.Unknown {",
-			new:  "if true {",
+			file: "internal/sagas/progress/next.go",
+			old:  "if p.MayHaveEffect {",
+			new:  "if false {",
 		}},
 	},
 
@@ -273,8 +273,8 @@ var deliberateBreaks = []deliberateBreak{
 		workload:   protocol.Sagas,
 		needsDrain: true,
 		edits: []edit{{
-			file: "barrier/barrier.go",
-			old:  "return false, r.refuseIf(cancelled, ErrCancelled)",
+			file: "barrier/rules.go",
+			old:  "\t\treturn false, answerRepeat(ctx, r, stateCancelled, ErrCancelled)",
 			new:  "return true, nil",
 		}},
 	},
@@ -289,15 +289,15 @@ var deliberateBreaks = []deliberateBreak{
 		edits: []edit{
 			// A write that goes alone has the condition in its SQL.
 			{
-				file: "saga/sql.go",
-				old:  "state = ? AND holder = ? AND claims = ? AND version = ? AND mail = ?`",
-				new:  "COALESCE(?, ?, ?, ?, ?) IS NOT NULL`",
+				file: "internal/queue/store/direct.go",
+				old:  "strings.Join(columnsOf(where), \" = ? AND \") + ` = ?`",
+				new:  "where[0].Column + ` = ? AND COALESCE(?, ?, ?, ?, ?) IS NOT NULL`",
 			},
 			// Writes that share a commit lock their rows, and compare them in Go.
 			{
-				file: "saga/sql.go",
-				old:  "case found == *save.from:",
-				new:  "default:",
+				file: "internal/sagas/sagastore/save.go",
+				old:  "case save.From != nil && row.stamp == *save.From:",
+				new:  "case save.From != nil:",
 			},
 		},
 	},
@@ -312,9 +312,9 @@ var deliberateBreaks = []deliberateBreak{
 		needsDrain: true,
 		edits: []edit{{
 			file: "xa/commit.go",
-			old:  "\td := decision{id: t.id,",
-			new: "\tif !slices.ContainsFunc(branches, func(b *Branch) bool { return b.on.carriesDecision() }) {\n return nil\n }\n" +
-				" d := decision{id: t.id,",
+			old:  "proposal := t.newProposal(branches)",
+			new: "if !slices.ContainsFunc(branches, func(b *Branch) bool { return b.participant.carriesDecision() }) { return nil }\n" +
+				"proposal := t.newProposal(branches)",
 		}},
 	},
 
@@ -328,8 +328,8 @@ var deliberateBreaks = []deliberateBreak{
 		needsDrain: true,
 		edits: []edit{{
 			file: "xa/recover.go",
-			old:  "commits, err := c.decisions.abort(ctx, tx)",
-			new:  "found, err := c.decisions.read(ctx, []id{tx}); commits := found[tx].commits",
+			old:  "decision, err := c.decisions.abortUnlessDecided(ctx, tx)",
+			new:  "found, err := c.decisions.read(ctx, []txID{tx}); decision := found[tx].decision()",
 		}},
 	},
 
@@ -339,9 +339,9 @@ var deliberateBreaks = []deliberateBreak{
 		group:     ofRetention,
 		violation: "not conserved",
 		edits: []edit{{
-			file: "xa/retention.go",
-			old:  "query, pinOffset, []byte(tx), pinOffset)",
-			new:  "query, int64(0), []byte(tx), pinOffset)",
+			file: "xa/storage_retention.go",
+			old:  "pinSQL, pinOffset, []byte(tx)",
+			new:  "pinSQL, int64(0), []byte(tx)",
 		}},
 	},
 }
