@@ -240,9 +240,14 @@ func TestRecoveryDoesNotWaitForAFrozenCoordinatorOnTheReservedConnection(t *test
 		coordinator := open(env, store, pools{"a": pool, "b": bankB.pool()})
 		requests := fill(env.Ctx, env, pool)
 		began := time.Now()
-		for time.Since(began) < ttl {
-			_, err := coordinator.Recover(env.Ctx)
-			env.Error(err, "the decision cannot be read yet")
+		// A pass has no error if it meets the background pass while that is making sure that the coordinator has gone.
+		// It then leaves the transaction to the other pass. So the passes go on until one has reached the decision.
+		reachedDecision := false
+		for time.Since(began) < ttl || !reachedDecision {
+			env.NoError(env.Ctx.Err())
+			recovered, err := coordinator.Recover(env.Ctx)
+			env.Zero(recovered, "the decision cannot be read yet")
+			reachedDecision = reachedDecision || err != nil
 		}
 		env.NoError(context.Cause(unrelated.Context()))
 
