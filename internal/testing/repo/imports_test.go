@@ -49,8 +49,8 @@ func TestImportsRunOneWay(t *testing.T) {
 func documentedLayers(t *testing.T) map[string]int {
 	page, err := os.ReadFile(root + "/docs/architecture.md")
 	require.NoError(t, err)
-	firstSection, _, _ := strings.Cut(string(page), "\n## ")
-	firstCells := regexp.MustCompile(`(?m)^\| (.*?) \|`).FindAllStringSubmatch(firstSection, -1)
+	firstTable := regexp.MustCompile(`(?m)(^\|.*\n)+`).FindString(string(page))
+	firstCells := regexp.MustCompile(`(?m)^\| (.*?) \|`).FindAllStringSubmatch(firstTable, -1)
 
 	const headerRows = 2
 	layers := map[string]int{}
