@@ -54,6 +54,8 @@ type flakyRelay struct {
 	underWay chan struct{}
 	sent     atomic.Int64
 	failures atomic.Int64
+	// accepted has, as its keys, each payload that the broker has acknowledged.
+	accepted sync.Map
 }
 
 func (r *flakyRelay) send(ctx context.Context, batch []outbox.Message) error {
@@ -61,6 +63,10 @@ func (r *flakyRelay) send(ctx context.Context, batch []outbox.Message) error {
 		r.failures.Add(1)
 		return err
 	}
+	for _, message := range batch {
+		r.accepted.Store(string(message.Payload), true)
+	}
+
 	switch r.sent.Add(1) {
 	case 2, 9:
 		return errors.New("the relay has lost the acknowledgements")
@@ -79,9 +85,9 @@ func (b broker) checkOnceAndInOrder(t *testing.T) {
 	box, err := outbox.Open(ctx, dblocktest.New(t))
 	require.NoError(t, err)
 
-	var want string
+	var payloads []string
 	publish := func(payload string) {
-		want += payload
+		payloads = append(payloads, payload)
 		require.NoError(t, box.PublishNow(ctx, outbox.Message{Topic: "orders", Key: "k", Payload: []byte(payload)}))
 	}
 	for i := range 120 {
@@ -115,7 +121,13 @@ func (b broker) checkOnceAndInOrder(t *testing.T) {
 		err := inbox.DB.QueryRowContext(ctx, `SELECT group_concat(payload, '') FROM received`).Scan(&got)
 		return err == nil && strings.HasSuffix(got.String, "end")
 	}, 2*time.Minute, 20*time.Millisecond)
-	require.Equal(t, want, got.String)
+
+	// If a message is missing, the first of these checks tells a fault of the relay from one of the broker or the inbox.
+	for _, payload := range payloads {
+		_, ok := relay.accepted.Load(payload)
+		require.True(t, ok, "the relay never gave %q to the broker", payload)
+	}
+	require.Equal(t, strings.Join(payloads, ""), got.String)
 }
 
 // checkRefuses checks that each of the messages becomes a dead letter, and that a good message still goes after them.
