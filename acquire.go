@@ -56,7 +56,7 @@ func (s *Store) acquire(ctx context.Context, name storage.Name, set *settings, s
 	if lock != nil || err != nil {
 		return lock, err
 	}
-	if err := s.db.MayWrite(ctx); err != nil {
+	if err := s.db.CheckMayWrite(ctx); err != nil {
 		return nil, err
 	}
 

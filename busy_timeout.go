@@ -48,12 +48,12 @@ func (s *Store) withBusyTimeout(ctx context.Context, set *settings, op func(cont
 		// The caller's context is live, so the error must not match context.Canceled.
 		err = fmt.Errorf("%w: %s", errStayedBusy, err.Error())
 	}
-	return errs.Join(err, s.db.Starvation(starvedAllowance/10))
+	return errs.Join(err, s.db.CheckStarvation(starvedAllowance/10))
 }
 
 // awaitStarvation returns when the pool has given no connection for a while although one is wanted, or when ctx ends.
 func (s *Store) awaitStarvation(ctx context.Context) {
-	for s.db.Starvation(starvedAllowance/2) == nil {
+	for s.db.CheckStarvation(starvedAllowance/2) == nil {
 		if !async.Sleep(ctx, starvedAllowance/10) {
 			return
 		}

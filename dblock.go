@@ -159,9 +159,9 @@ func (s *Store) start(level int64) {
 func (s *Store) applyReservation(ctx context.Context) error {
 	switch s.reservation {
 	case reserveAlways:
-		return errs.Wrap(s.db.Pin(ctx), "reserving a connection")
+		return errs.Wrap(s.db.ReserveConnUntilClose(ctx), "reserving a connection")
 	case reserveNever:
-		s.db.KeepNone()
+		s.db.NeverReserveConn()
 	}
 	return nil
 }

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/line"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/waitqueue"
 )
 
 // Names are read by range. These suffixes give the end of a range, which is not included.
@@ -50,7 +50,7 @@ func (s *Store) List(ctx context.Context, prefix string) ([]Claim, error) {
 
 // list returns the live claims on the names from first up to but not including end.
 func (n namespace) list(ctx context.Context, first, end string) ([]Claim, error) {
-	rows, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Row, error) {
+	rows, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]storage.Row, error) {
 		return n.store.tables.Claims.List(sqldb.Brief(ctx), n.space, first, end)
 	})
 	if err != nil {
@@ -64,7 +64,7 @@ func (n namespace) list(ctx context.Context, first, end string) ([]Claim, error)
 		for count < len(rows) && rows[count].Name == rows[0].Name {
 			count++
 		}
-		for _, place := range line.Judge(rows[:count]) {
+		for _, place := range waitqueue.Judge(rows[:count]) {
 			claims = append(claims, claimOf(place.Row))
 		}
 		rows = rows[count:]

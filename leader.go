@@ -9,6 +9,7 @@ import (
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/loop"
+	"github.com/dblock/dblock/internal/retry"
 )
 
 // Lead campaigns for the named lock, and calls fn while this process leads.
@@ -34,7 +35,7 @@ func (s *Store) Lead(ctx context.Context, name string, fn func(context.Context, 
 	set.purpose = forLeader
 
 	pacer := s.pacer()
-	outageDelays := loop.OutagePauses()
+	outageDelays := loop.OutageBackoff()
 	failureDelays := leaderFailureDelays()
 	for {
 		term := s.serveTerm(ctx, name, set, fn)
@@ -44,7 +45,7 @@ func (s *Store) Lead(ctx context.Context, name string, fn func(context.Context, 
 			}
 			continue
 		}
-		outageDelays = loop.OutagePauses()
+		outageDelays = loop.OutageBackoff()
 
 		lost := errors.Is(term.lockErr, ErrLost)
 		finished := term.fnErr == nil && !lost
@@ -63,7 +64,7 @@ func (s *Store) Lead(ctx context.Context, name string, fn func(context.Context, 
 		if time.Since(term.elected) > failureDelays.Max {
 			failureDelays = leaderFailureDelays() // a long term shows that the earlier failures have passed
 		}
-		if err := pacer.Sleep(ctx, failureDelays.Draw(), s.wakeups.Next()); err != nil {
+		if err := pacer.Sleep(ctx, failureDelays.NextDelay(), s.wakeups.Next()); err != nil {
 			return err
 		}
 	}
@@ -77,8 +78,8 @@ func suitsLeader(set *settings) bool {
 }
 
 // leaderFailureDelays returns the retry delays of KeepCampaigning.
-func leaderFailureDelays() async.Backoff {
-	return async.Backoff{Next: 100 * time.Millisecond, Max: 30 * time.Second}
+func leaderFailureDelays() retry.Backoff {
+	return retry.Backoff{Next: 100 * time.Millisecond, Max: 30 * time.Second}
 }
 
 // A leaderTerm is how one campaign went.
@@ -117,7 +118,7 @@ func (s *Store) WatchHolders(ctx context.Context, name string, fn func([]Claim))
 	}
 
 	pacer := s.pacer()
-	outageDelays := loop.OutagePauses()
+	outageDelays := loop.OutageBackoff()
 	var reported []Claim
 	hasReported := false
 	for {
@@ -128,7 +129,7 @@ func (s *Store) WatchHolders(ctx context.Context, name string, fn func([]Claim))
 			}
 			continue
 		}
-		outageDelays = loop.OutagePauses()
+		outageDelays = loop.OutageBackoff()
 
 		unchanged := slices.EqualFunc(holders, reported, func(a, b Claim) bool { return a.Fence == b.Fence })
 		if !hasReported || !unchanged {

@@ -51,7 +51,7 @@ func (n namespace) Do(ctx context.Context, name string, fn func(context.Context,
 	return errs.Join(fnErr, lockErr)
 }
 
-func (n namespace) Keep(ctx context.Context, name string, fn func(context.Context, *Lock) error, opts ...LockOption) error {
+func (n namespace) DoAsWorker(ctx context.Context, name string, fn func(context.Context, *Lock) error, opts ...LockOption) error {
 	asLeader := alwaysValid(func(s *settings) { s.purpose = forLeader })
 	return n.Do(ctx, name, fn, append(opts, asLeader)...)
 }

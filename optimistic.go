@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/retry"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
 )
@@ -42,7 +42,7 @@ func (s *Store) Get(ctx context.Context, key string) (Record, error) {
 
 // readRecord reads a record's row, which may be absent or a tombstone.
 func (s *Store) readRecord(ctx context.Context, key string) (storage.Record, error) {
-	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Record, error) {
+	row, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (storage.Record, error) {
 		return s.tables.Records.Record(sqldb.Brief(ctx), key)
 	})
 	return row, errs.Wrap(err, fmt.Sprintf("reading %q", key))
@@ -112,8 +112,8 @@ func (s *Store) Update(ctx context.Context, key string, fn func(Record) ([]byte,
 }
 
 // conflictDelays returns the retry delays after a compare-and-swap has met a conflict.
-func conflictDelays() async.Backoff {
-	return async.Backoff{Next: 2 * time.Millisecond, Max: 200 * time.Millisecond}
+func conflictDelays() retry.Backoff {
+	return retry.Backoff{Next: 2 * time.Millisecond, Max: 200 * time.Millisecond}
 }
 
 // swap makes a compare-and-swap from the version swap.From, which is 0 for a record that is absent. It returns the new version.
@@ -179,7 +179,7 @@ func (s *Store) writeRecord(ctx context.Context, swap storage.Swap) (bool, error
 
 	var swapped, replyLost bool
 	err := sqldb.Retry(ctx, func() (err error) {
-		swapped, err = sqldb.Within(ctx, sqldb.Timeout, send)
+		swapped, err = sqldb.CallWithTimeout(ctx, sqldb.Timeout, send)
 		replyLost = replyLost || sqldb.KindOf(err).InDoubt()
 		return err
 	})

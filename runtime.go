@@ -25,7 +25,7 @@ type storeRuntime struct{ store *Store }
 
 func (r storeRuntime) DB() *sqldb.DB { return r.store.db }
 
-func (r storeRuntime) Migrate(ctx context.Context, set migrate.Line) error {
+func (r storeRuntime) Migrate(ctx context.Context, set migrate.Set) error {
 	if err := r.store.checkOpen(); err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (r storeRuntime) Stopping() context.Context { return r.store.stopping }
 
 func (r storeRuntime) Err() error { return r.store.checkOpen() }
 
-func (r storeRuntime) Enter() (leave func(), err error) {
+func (r storeRuntime) BeginUserWork() (leave func(), err error) {
 	// The store starts to stop under this mutex, so the work is either refused or waited for.
 	r.store.mu.Lock()
 	defer r.store.mu.Unlock()
@@ -73,7 +73,7 @@ func (r storeRuntime) Enter() (leave func(), err error) {
 	return r.store.userWork.Done, nil
 }
 
-func (r storeRuntime) Finish() (done func()) {
+func (r storeRuntime) BeginOwnWork() (done func()) {
 	r.store.ownWork.Add()
 	return sync.OnceFunc(r.store.ownWork.Done)
 }

@@ -15,7 +15,7 @@ func (storeRuntime) Lose(lock *Lock) {
 func (r storeRuntime) Settled() <-chan struct{} { return r.store.underway.Idle() }
 
 func (r storeRuntime) Advance(d time.Duration) {
-	r.store.db.Advance(d)
+	r.store.db.AdvanceClock(d)
 	r.store.claims.Age(d)
 	r.store.wakeups.Broadcast()
 }

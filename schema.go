@@ -20,14 +20,14 @@ import (
 var migrationFiles embed.FS
 
 // ownMigrations returns the migration set of the store's own tables.
-func ownMigrations() migrate.Line {
+func ownMigrations() migrate.Set {
 	files, _ := fs.Sub(migrationFiles, "migrations") // the path is valid
-	return migrate.Line{Files: files}
+	return migrate.Set{Files: files}
 }
 
 // readOwnLevel returns the number of the last migration that the store's own tables have had.
 func (s *Store) readOwnLevel(ctx context.Context) (int64, error) {
-	return ownMigrations().Level(ctx, s.db)
+	return ownMigrations().AppliedVersion(ctx, s.db)
 }
 
 // migrateOwnTables upgrades the store's own tables, and returns their level.
@@ -53,12 +53,12 @@ func (s *Store) migrateOwnTables(ctx context.Context) (int64, error) {
 
 // migrate applies a migration set. It sends no DDL if the tables are up to date, or newer than this
 // code. If they are behind, and the store or its role may not upgrade them, it gives ErrSchema.
-func (s *Store) migrate(ctx context.Context, set migrate.Line) error {
-	level, err := set.Level(ctx, s.db)
+func (s *Store) migrate(ctx context.Context, set migrate.Set) error {
+	level, err := set.AppliedVersion(ctx, s.db)
 	if err != nil && !errors.Is(err, ErrSchema) { // ErrSchema only means that there are no tables yet
 		return errs.Wrap(err, "checking the tables")
 	}
-	latest := set.Latest(s.db.Engine)
+	latest := set.LatestVersion(s.db.Engine)
 	if level >= latest {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (s *Store) migrate(ctx context.Context, set migrate.Line) error {
 	return err
 }
 
-func tablesBehindError(set migrate.Line, level, latest int64) error {
+func tablesBehindError(set migrate.Set, level, latest int64) error {
 	command := strings.TrimSpace("dblock migrate " + set.Name)
 	return sqldb.BadSetup(fmt.Errorf(
 		"%w: they are at version %d, and %d is needed: run %q, or use package migrations, as a role that may create tables",

@@ -49,7 +49,7 @@ func (s *Store) Shutdown(ctx context.Context) error {
 	}
 
 	// The time is up. The pool is looked at first, because the abort ends the statements that are waiting for it.
-	starved := s.db.Starvation(releaseAllowance / 2)
+	starved := s.db.CheckStarvation(releaseAllowance / 2)
 	s.claims.Abort()
 	if err := <-closed; err != nil {
 		return errors.Join(ctx.Err(), errs.Join(err, starved))

@@ -85,7 +85,7 @@ func Open(ctx context.Context, store *dblock.Store, opts ...Option) (*Barrier, e
 		return nil, err
 	}
 
-	host, err := optin.Lend(ctx, store, migrations.Barrier)
+	host, err := optin.Open(ctx, store, migrations.Barrier)
 	if err != nil {
 		return nil, err
 	}

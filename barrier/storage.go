@@ -112,7 +112,7 @@ const extendAfterRollbackTimeout = time.Second
 // and silently, because the caller's answer does not depend on it, and the caller may hold the pool's only connection.
 func (r row) extendExpiryAfterRollback(ctx context.Context) {
 	keepFor := r.keepFor.Microseconds()
-	_, _ = sqldb.Within(ctx, extendAfterRollbackTimeout, func(ctx context.Context) (int64, error) {
+	_, _ = sqldb.CallWithTimeout(ctx, extendAfterRollbackTimeout, func(ctx context.Context) (int64, error) {
 		return r.db.Exec(ctx, r.db.SQL(extendExpirySQL), keepFor, keepFor, []byte(r.key.scope), []byte(r.key.id))
 	})
 }
@@ -120,5 +120,5 @@ func (r row) extendExpiryAfterRollback(ctx context.Context) {
 // exec runs a statement in the caller's transaction, with the row's key after args. It returns the statement's count of rows.
 func (r row) exec(ctx context.Context, template string, args ...any) (int64, error) {
 	args = append(args, []byte(r.key.scope), []byte(r.key.id))
-	return r.db.In(r.tx).Exec(ctx, r.db.SQL(template), args...)
+	return r.db.InCallerTx(r.tx).Exec(ctx, r.db.SQL(template), args...)
 }

@@ -24,13 +24,13 @@ func initialUses(initial state) int64 {
 // sweepOfExpiredRows returns the sweep by which the store's reaper deletes the rows that have expired.
 func sweepOfExpiredRows(db *sqldb.DB) sqldb.Sweep {
 	return sqldb.Sweep{
-		Table:  "{barrier}",
-		Key:    []string{"scope", "id"},
-		Stamps: []string{"expires", "state", "uses"},
-		Bytes:  []string{"scope", "id"},
-		Dead:   "true",
-		Expiry: "expires",
-		Before: func(ctx context.Context, expired sqldb.List) error {
+		Table:          "{barrier}",
+		Key:            []string{"scope", "id"},
+		VersionColumns: []string{"expires", "state", "uses"},
+		ByteColumns:    []string{"scope", "id"},
+		Dead:           "true",
+		Expiry:         "expires",
+		BeforeDelete: func(ctx context.Context, expired sqldb.List) error {
 			return spareCancellableRows(ctx, db, expired)
 		},
 	}

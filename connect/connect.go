@@ -96,7 +96,7 @@ func ping(ctx context.Context, db *sql.DB) error {
 	return sqldb.Retry(ctx, func() error {
 		err := db.PingContext(ctx)
 		if isSQLiteBusy(err) {
-			return sqldb.Mark(sqldb.Starved, err)
+			return sqldb.WithKind(sqldb.Starved, err)
 		}
 		return err
 	})

@@ -46,7 +46,7 @@ func claimAndLeaseValues(claim storage.Claim) []any {
 // claimValues returns the values of claimColumns.
 func claimValues(claim storage.Claim) []any {
 	return append(refValues(claim.Ref),
-		int64(claim.State), micros(claim.TTL), micros(claim.Hold), sqldb.Flag(claim.Manual),
+		int64(claim.State), micros(claim.TTL), micros(claim.Hold), sqldb.BoolToInt(claim.Manual),
 		int64(claim.Weight), int64(claim.Limit), []byte(claim.Owner), []byte(claim.Note))
 }
 

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dblock/dblock/internal/line"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/waitqueue"
 )
 
 // claims has the operations of storage.Claims whose SQL is the same on every engine, or on all but one.
@@ -59,8 +59,8 @@ func (db claims) Sample(ctx context.Context, name storage.Name, limit int) ([]st
 	return sqldb.Query(ctx, db.DB, scanQueueRow, db.SQL(query), append(nameValues(name), int64(limit))...)
 }
 
-// Admits is the rule of package line in SQL. It counts the same claims
-// as line.Places does: all but those that are released and have expired.
+// Admits is the rule of package waitqueue in SQL. It counts the same claims
+// as waitqueue.Places does: all but those that are released and have expired.
 func (db claims) Admits(ctx context.Context, ref storage.Ref) (int64, error) {
 	const (
 		ticket = `(SELECT fence FROM {locks} WHERE space = ? AND name = ? AND slot = ? AND token = ? AND state <> ` + released + `)`
@@ -81,12 +81,12 @@ func (db claims) EvictExpired(ctx context.Context, rows []storage.Row) error {
 		row := &rows[i]
 		if row.IsKeyRow() {
 			keyRow = row
-		} else if line.Evictable(row) {
+		} else if waitqueue.Evictable(row) {
 			expiredTickets = append(expiredTickets, *row)
 		}
 	}
 
-	if keyRow != nil && line.Evictable(keyRow) {
+	if keyRow != nil && waitqueue.Evictable(keyRow) {
 		if err := db.evictKeyRow(ctx, keyRow); err != nil {
 			return err
 		}
@@ -115,7 +115,7 @@ func (db claims) clearQueued(ctx context.Context, row *storage.Row) error {
 
 // evictTickets deletes up to a page of ticket rows.
 func (db claims) evictTickets(ctx context.Context, rows []storage.Row) error {
-	page := rows[:min(len(rows), sqldb.Page)]
+	page := rows[:min(len(rows), sqldb.PageSize)]
 	unchanged := sqldb.ListOf(page, "space, name, slot, expires", func(row storage.Row) []any {
 		return append(keyValues(row.Key), int64(row.Expires))
 	})
@@ -145,7 +145,7 @@ func (db claims) Age(ctx context.Context, d time.Duration) error {
 func (db claims) Guard(ctx context.Context, tx sqldb.Execer, name storage.Name, fence int64, expires sqldb.Time) (bool, error) {
 	const query = `INSERT INTO {guards} AS g (space, name, fence) SELECT ?, ?, ? WHERE {now} < ?
 		ON CONFLICT (space, name) DO UPDATE SET fence = excluded.fence WHERE g.fence <= excluded.fence`
-	changed, err := db.In(tx).Exec(ctx, db.SQL(query), append(nameValues(name), fence, int64(expires))...)
+	changed, err := db.InCallerTx(tx).Exec(ctx, db.SQL(query), append(nameValues(name), fence, int64(expires))...)
 	return changed > 0, err
 }
 

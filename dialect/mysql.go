@@ -59,7 +59,7 @@ const (
 
 // Draw takes two statements, and no transaction. Only the second gives the claim a place in the wait queue.
 func (db mysqlClaims) Draw(ctx context.Context, claim storage.Claim) error {
-	return db.Steps(ctx, func(session *sqldb.Session) error {
+	return db.RunStatements(ctx, func(session *sqldb.Session) error {
 		args := slices.Concat(nameValues(claim.Name), claimAndLeaseValues(claim))
 		if _, err := session.Exec(db.SQL(mysqlInsertTicket), args...); err != nil {
 			return err
@@ -134,7 +134,7 @@ func (db mysqlClaims) skipUnapplied(
 		}
 	}
 	if err != nil {
-		return sqldb.Mark(sqldb.Unknown, err) // the batch may have applied any of the requests
+		return sqldb.WithKind(sqldb.Unknown, err) // the batch may have applied any of the requests
 	}
 	return nil
 }

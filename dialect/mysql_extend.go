@@ -29,7 +29,7 @@ func (db mysqlClaims) Extend(ctx context.Context, extensions []storage.Extension
 		return []storage.Result{result}, err
 	}
 	results := make([]storage.Result, len(extensions))
-	err := db.Steps(ctx, func(session *sqldb.Session) error { return db.extendBatch(session, extensions, results) })
+	err := db.RunStatements(ctx, func(session *sqldb.Session) error { return db.extendBatch(session, extensions, results) })
 	return results, err
 }
 

@@ -24,7 +24,7 @@ const (
 // Under REPEATABLE READ, InnoDB lets a transaction write a row that has changed since its snapshot, and goes on
 // giving it old values for every other row. Without the check, it could overwrite what the last holder committed.
 func (db mysqlClaims) Guard(ctx context.Context, tx sqldb.Execer, name storage.Name, fence int64, expires sqldb.Time) (bool, error) {
-	inTx := db.In(tx)
+	inTx := db.InCallerTx(tx)
 	// raiseFrom writes the fence, if the row's fence is at most highest and the lease has not expired.
 	raiseFrom := func(highest int64) (bool, error) {
 		changed, err := inTx.Exec(ctx, db.SQL(raiseGuardRow), fence, int64(name.Space), []byte(name.Text), highest, int64(expires))

@@ -28,7 +28,7 @@ func (db mysqlClaims) Release(ctx context.Context, releases []storage.Release) (
 		return []storage.Result{{Outcome: doneIf(found)}}, err
 	}
 	results := make([]storage.Result, len(releases))
-	err := db.Steps(ctx, func(session *sqldb.Session) error { return db.releaseBatch(session, releases, results) })
+	err := db.RunStatements(ctx, func(session *sqldb.Session) error { return db.releaseBatch(session, releases, results) })
 	return results, err
 }
 

@@ -45,7 +45,7 @@ const mysqlNewFence = `IF(counter + 2 <= VALUES(since), VALUES(since), counter +
 func (db mysqlClaims) Take(ctx context.Context, claims []storage.Claim) ([]storage.Result, error) {
 	results := make([]storage.Result, len(claims))
 	if len(claims) > 1 {
-		err := db.Steps(ctx, func(session *sqldb.Session) error { return db.takeBatch(session, claims, results) })
+		err := db.RunStatements(ctx, func(session *sqldb.Session) error { return db.takeBatch(session, claims, results) })
 		return results, err
 	}
 

@@ -166,6 +166,6 @@ func (db postgresClaims) upsertBatch(
 
 	source, args := requests.Unnest()
 	query := db.SQL(insert + ` FROM ` + pgClock + `, ` + source + onConflict + ` RETURNING token, fence, expires`)
-	err := db.Steps(ctx, func(session *sqldb.Session) error { return session.Each(query, append(args, conflictArgs...), scan) })
+	err := db.RunStatements(ctx, func(session *sqldb.Session) error { return session.Each(query, append(args, conflictArgs...), scan) })
 	return results, err
 }

@@ -43,7 +43,7 @@ func scanRecord(rows *sql.Rows) (storage.Record, error) {
 	token, valueWasNil := strings.CutSuffix(string(writer), nilSuffix)
 	record.Writer = token
 	if !valueWasNil {
-		record.Value = sqldb.Blob(value) // some drivers give nil for an empty value
+		record.Value = sqldb.NonNilBytes(value) // some drivers give nil for an empty value
 	}
 	return record, err
 }
@@ -53,7 +53,7 @@ func (db records) Swap(ctx context.Context, swap storage.Swap) (bool, error) {
 	if swap.Value == nil {
 		writer += nilSuffix
 	}
-	args := []any{swap.To, lifetime(swap), int64(forever), []byte(writer), sqldb.Blob(swap.Value), []byte(swap.Key)}
+	args := []any{swap.To, lifetime(swap), int64(forever), []byte(writer), sqldb.NonNilBytes(swap.Value), []byte(swap.Key)}
 
 	var template string
 	switch {

@@ -65,8 +65,8 @@ func runKeyValues(key storage.RunKey) []any { return append(nameValues(key.Job),
 
 func runValues(run storage.Run, keepFor time.Duration) []any {
 	return []any{
-		int64(run.State), run.Fence, int64(run.Attempts), int64(run.Failures), int64(run.Crashes), sqldb.Flag(run.AtMostOnce),
-		int64(run.Scheduled), []byte(run.Owner), []byte(run.Failure), sqldb.Blob(run.Request), sqldb.Blob(run.Result),
+		int64(run.State), run.Fence, int64(run.Attempts), int64(run.Failures), int64(run.Crashes), sqldb.BoolToInt(run.AtMostOnce),
+		int64(run.Scheduled), []byte(run.Owner), []byte(run.Failure), sqldb.NonNilBytes(run.Request), sqldb.NonNilBytes(run.Result),
 		micros(distinctSpan(run, keepFor)),
 	}
 }
@@ -148,7 +148,7 @@ func (db *runs) Advance(ctx context.Context, transition storage.Transition, keep
 
 func (db *runs) AdvanceIn(ctx context.Context, tx sqldb.Execer, transition storage.Transition, keepFor time.Duration) (bool, error) {
 	template, args := transitionStatement(transition, keepFor)
-	changed, err := db.In(tx).Exec(ctx, db.SQL(template), args...)
+	changed, err := db.InCallerTx(tx).Exec(ctx, db.SQL(template), args...)
 	return changed > 0, err
 }
 

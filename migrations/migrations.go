@@ -37,15 +37,15 @@ var (
 )
 
 // core is the migration set of the store's own tables.
-var core = Line(migrate.Hide(migrate.Line{Files: files}))
+var core = Line(migrate.NewHandle(migrate.Set{Files: files}))
 
 func inFolder(name string) Line {
 	folder, _ := fs.Sub(files, name) // the path is valid
-	return Line(migrate.Hide(migrate.Line{Name: name, Files: folder}))
+	return Line(migrate.NewHandle(migrate.Set{Name: name, Files: folder}))
 }
 
 // set unwraps the migration set. In the zero Line it has no files.
-func (l Line) set() migrate.Line { return migrate.Handle(l).Line() }
+func (l Line) set() migrate.Set { return migrate.Handle(l).Set() }
 
 // String returns the name of the migration set's package.
 func (l Line) String() string { return l.set().Name }

@@ -147,7 +147,7 @@ func (b *Box) startPass(topic string, d *dispatcher, expect expectation) {
 		d.state = passToRepeat
 		return
 	}
-	leave, err := b.host.Enter()
+	leave, err := b.host.BeginUserWork()
 	if err != nil {
 		b.dropIfIdle(topic, d)
 		return

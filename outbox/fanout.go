@@ -91,7 +91,7 @@ func moveMessages(tx topicTx, seqs sqldb.IDs, to audience) error {
 
 // pageLimit returns the most messages that one transaction copies to so many groups.
 func pageLimit(groups int) int {
-	return max(sqldb.MostIDs/(1+groups/4), 10)
+	return max(sqldb.MaxIDs/(1+groups/4), 10)
 }
 
 // cutPage keeps as many of the messages as fit into pageBytes, but at least one. It reports whether there may be more.

@@ -52,7 +52,7 @@ func Open(ctx context.Context, store *dblock.Store, opts ...OpenOption) (*Box, e
 	if len(opts) > 0 {
 		return nil, errs.ErrNilOption
 	}
-	host, err := optin.Lend(ctx, store, migrations.Outbox)
+	host, err := optin.Open(ctx, store, migrations.Outbox)
 	if err != nil {
 		return nil, err
 	}

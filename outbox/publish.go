@@ -22,7 +22,7 @@ func (b *Box) Publish(ctx context.Context, tx dblock.Tx, messages ...Message) er
 		if err != nil {
 			return errs.Wrap(err, "publishing")
 		}
-		if _, err := b.host.DB().In(tx).Insert(ctx, insertion); err != nil {
+		if _, err := b.host.DB().InCallerTx(tx).Insert(ctx, insertion); err != nil {
 			return errs.Wrap(err, "publishing")
 		}
 		for topic := range topicsOf(messages) {
@@ -40,7 +40,7 @@ func (b *Box) PublishNow(ctx context.Context, messages ...Message) error {
 		return err
 	}
 	db := b.host.DB()
-	if err := db.MayWrite(ctx); err != nil {
+	if err := db.CheckMayWrite(ctx); err != nil {
 		return errs.Wrap(err, "publishing")
 	}
 	err = optin.WriteOnce(ctx, func(ctx context.Context) error {

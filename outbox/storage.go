@@ -24,31 +24,31 @@ var sweeps = []sqldb.Sweep{
 	// A history goes once it has ended, unless a group is still being given it.
 	// The grace covers a join that began just before the end, and has yet to commit.
 	{
-		Table:  "{outbox_history}",
-		Key:    []string{"seq"},
-		Stamps: []string{"expires"},
-		Expiry: "expires",
-		Grace:  time.Minute,
-		Dead:   `NOT EXISTS (SELECT 1 FROM {outbox_joins} j WHERE j.queue = t.queue AND j.copied IS NOT NULL)`,
+		Table:          "{outbox_history}",
+		Key:            []string{"seq"},
+		VersionColumns: []string{"expires"},
+		Expiry:         "expires",
+		Grace:          time.Minute,
+		Dead:           `NOT EXISTS (SELECT 1 FROM {outbox_joins} j WHERE j.queue = t.queue AND j.copied IS NOT NULL)`,
 	},
 	{
-		Table:  "{outbox_joins}",
-		Key:    []string{"queue", "id"},
-		Stamps: []string{"expires"},
-		Dead:   `t.copied IS NULL AND t.expires < {time}`,
+		Table:          "{outbox_joins}",
+		Key:            []string{"queue", "id"},
+		VersionColumns: []string{"expires"},
+		Dead:           `t.copied IS NULL AND t.expires < {time}`,
 	},
 	{
-		Table:  "{outbox_purges}",
-		Key:    []string{"id"},
-		Stamps: []string{"expires"},
-		Dead:   `t.expires < {time}`,
+		Table:          "{outbox_purges}",
+		Key:            []string{"id"},
+		VersionColumns: []string{"expires"},
+		Dead:           `t.expires < {time}`,
 	},
 	// The note of when a delivery first fell due goes once the delivery is gone.
 	{
-		Table:  "{outbox_delays}",
-		Key:    []string{"seq"},
-		Stamps: []string{"due"},
-		Dead:   `NOT EXISTS (SELECT 1 FROM {outbox_deliveries} d WHERE d.seq = t.seq)`,
+		Table:          "{outbox_delays}",
+		Key:            []string{"seq"},
+		VersionColumns: []string{"due"},
+		Dead:           `NOT EXISTS (SELECT 1 FROM {outbox_deliveries} d WHERE d.seq = t.seq)`,
 	},
 }
 
@@ -88,14 +88,14 @@ func insertionOf(messages []encodedMessage) sqldb.Insertion {
 	rows := sqldb.ListOf(messages, "queue, delay, size, topic, work_key, id, headers, payload", func(m encodedMessage) []any {
 		return []any{
 			topicID(m.Topic), max(m.Delay, 0).Microseconds(), int64(len(m.headers) + len(m.Payload)),
-			[]byte(m.Topic), []byte(m.Key), []byte(m.ID), m.headers, sqldb.Blob(m.Payload),
+			[]byte(m.Topic), []byte(m.Key), []byte(m.ID), m.headers, sqldb.NonNilBytes(m.Payload),
 		}
 	})
-	return sqldb.Insertion{Table: "{outbox}", Rows: rows, Stamped: []string{"created"}}
+	return sqldb.Insertion{Table: "{outbox}", Rows: rows, TimestampColumns: []string{"created"}}
 }
 
 func (s storage) exists(ctx context.Context, template string, id int64) (bool, error) {
-	found, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]int64, error) {
+	found, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]int64, error) {
 		return sqldb.Query(ctx, s.db, sqldb.Scalar[int64], s.queues.SQL(template), id)
 	})
 	return len(found) > 0, err
@@ -111,14 +111,14 @@ func (s storage) hasMessagesAndGroups(ctx context.Context, topic string) (bool, 
 
 // someGroups returns the names of a topic's first few groups.
 func (s storage) someGroups(ctx context.Context, topic string) ([]string, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]string, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]string, error) {
 		return sqldb.Query(ctx, s.db, sqldb.Scalar[string], s.queues.SQL(selectNames), []byte(topic))
 	})
 }
 
 // addTopic makes the topic's own row, unless it exists.
 func (s storage) addTopic(ctx context.Context, topic string) error {
-	_, err := sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
+	_, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (int64, error) {
 		return s.db.Exec(ctx, s.queues.SQL(insertGroup), topicID(topic), []byte(topic), []byte{})
 	})
 	return err

@@ -97,7 +97,7 @@ func firstPending(queue, key string) string {
 }
 
 func (s storage) tallies(ctx context.Context) ([]tally, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]tally, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]tally, error) {
 		return sqldb.Query(ctx, s.db, scanTally, s.queues.SQL(selectTallies))
 	})
 }

@@ -34,7 +34,7 @@ func encodeFirst[S any](state S) (sagas.FirstState, error) {
 	return sagas.FirstState{
 		JSON:        encoded,
 		Fingerprint: fingerprint[:],
-		Earlier:     roundtrip.Earlier(&state, encoded),
+		Earlier:     roundtrip.EarlierEncodings(&state, encoded),
 		Loss:        loss,
 	}, nil
 }

@@ -27,12 +27,12 @@ var uniqueKey = []string{"work_key", "id"}
 
 // sweep forgets the notices that were delivered long ago.
 var sweep = sqldb.Sweep{
-	Table:  "{webhooks}",
-	Key:    uniqueKey,
-	Stamps: []string{"expires"},
-	Bytes:  uniqueKey,
-	Dead:   "true",
-	Expiry: "expires",
+	Table:          "{webhooks}",
+	Key:            uniqueKey,
+	VersionColumns: []string{"expires"},
+	ByteColumns:    uniqueKey,
+	Dead:           "true",
+	Expiry:         "expires",
 }
 
 const (
@@ -63,19 +63,19 @@ func (s storage) insert(ctx context.Context, tx sqldb.Execer, notices []Notice) 
 			Own: []store.Field{
 				{Column: "work_key", Value: []byte(notice.Endpoint)},
 				{Column: "id", Value: []byte(notice.ID)},
-				{Column: "payload", Value: sqldb.Blob(notice.Body)},
+				{Column: "payload", Value: sqldb.NonNilBytes(notice.Body)},
 			},
 		}
 	}
 	insertion := s.queues.Insertion(rows)
 	insertion.Key = uniqueKey
-	_, err := s.db.In(tx).Insert(ctx, insertion)
+	_, err := s.db.InCallerTx(tx).Insert(ctx, insertion)
 	return err
 }
 
 // status returns nil if there is no such notice.
 func (s storage) status(ctx context.Context, endpoint, id string) (*Status, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (*Status, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (*Status, error) {
 		return sqldb.First(ctx, s.db, scanStatus, s.queues.SQL(selectStatus), []byte(endpoint), []byte(id))
 	})
 }
@@ -92,7 +92,7 @@ func scanStatus(rows *sql.Rows) (*Status, error) {
 }
 
 func (s storage) stats(ctx context.Context) ([]Stats, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]Stats, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]Stats, error) {
 		return sqldb.Query(ctx, s.db, scanStats, s.queues.SQL(selectStats))
 	})
 }
@@ -106,7 +106,7 @@ func scanStats(rows *sql.Rows) (Stats, error) {
 }
 
 func (s storage) hasNotices(ctx context.Context, endpoint string) (bool, error) {
-	found, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]int64, error) {
+	found, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]int64, error) {
 		return sqldb.Query(ctx, s.db, sqldb.Scalar[int64], s.queues.SQL(selectAnyOf), queueID, []byte(endpoint))
 	})
 	return len(found) > 0, err

@@ -35,7 +35,7 @@ func Open(ctx context.Context, store *dblock.Store, opts ...OpenOption) (*Sender
 	if len(opts) > 0 {
 		return nil, errs.ErrNilOption
 	}
-	host, err := optin.Lend(ctx, store, migrations.Webhook)
+	host, err := optin.Open(ctx, store, migrations.Webhook)
 	if err != nil {
 		return nil, err
 	}

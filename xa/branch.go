@@ -16,11 +16,11 @@ import (
 // ends with the transaction's context. Do not send a commit or a rollback through a branch. Close any rows before the
 // function that was given to [Coordinator.Do] returns.
 type Branch struct {
-	tx          *Tx
-	participant *participant
-	xid         xid
-	conn        *sql.Conn
-	leaveSeat   func()
+	tx            *Tx
+	participant   *participant
+	xid           xid
+	conn          *sql.Conn
+	releasePermit func()
 
 	// inUse is read-locked by each of the user's calls, so the transaction can wait for those calls by taking the write lock.
 	inUse sync.RWMutex
@@ -38,7 +38,7 @@ type Branch struct {
 	state branchState
 	// server is the server that prepares the branch. It is set just before the prepare.
 	server server
-	// released is set once the connection has been given back or closed, and the seat has been given up.
+	// released is set once the connection has been given back or closed, and the permit has been given up.
 	released atomic.Bool
 }
 

@@ -20,17 +20,17 @@ func (c *Coordinator) stepTimeout() time.Duration { return max(c.timeout, minSte
 // finishTimeout limits a step that must be completed whatever has become of the transaction's context.
 func (c *Coordinator) finishTimeout() time.Duration { return min(c.stepTimeout(), sqldb.Timeout) }
 
-// begin takes a seat and a connection, and starts the branch. The caller holds the transaction's mutex.
+// begin takes a permit and a connection, and starts the branch. The caller holds the transaction's mutex.
 func (b *Branch) begin(ctx context.Context) error {
-	// A seat is a pool's permission to run a long transaction. The pool must see which seats the transaction already has.
-	seatCtx, cancel := async.Until(*b.tx.seats.Load(), ctx)
+	// A long transaction needs a permit from its pool. The pool must see which permits the transaction already has.
+	permitCtx, cancel := async.Until(*b.tx.permits.Load(), ctx)
 	defer cancel()
-	seated, leaveSeat, err := b.participant.db.Seat(seatCtx)
+	permitted, releasePermit, err := b.participant.db.AcquireLongTxPermit(permitCtx)
 	if err != nil {
 		return err
 	}
-	b.leaveSeat = leaveSeat
-	b.tx.seats.Store(new(context.WithoutCancel(seated)))
+	b.releasePermit = releasePermit
+	b.tx.permits.Store(new(context.WithoutCancel(permitted)))
 
 	err = sqldb.Retry(ctx, func() error { return b.tryBegin(ctx) })
 	if err != nil {
@@ -144,7 +144,7 @@ func (b *Branch) send(ctx context.Context, statements ...string) error {
 // runStep runs one step with a time limit. After any failure the connection's
 // state is unknown, so the connection is closed, and never goes back to its pool.
 func runStep[T any](ctx context.Context, b *Branch, step func(context.Context) (T, error)) (T, error) {
-	value, err := sqldb.Within(ctx, b.tx.coordinator.stepTimeout(), step)
+	value, err := sqldb.CallWithTimeout(ctx, b.tx.coordinator.stepTimeout(), step)
 	if err != nil {
 		b.discardAfterFailedStep()
 	}
@@ -163,7 +163,7 @@ func (b *Branch) discardAfterFailedStep() {
 	}()
 	select {
 	case <-closed:
-	case <-time.After(sqldb.Straggle):
+	case <-time.After(sqldb.HungDriverWait):
 	}
 }
 
@@ -173,10 +173,10 @@ func (b *Branch) discard() {
 	b.release()
 }
 
-// release marks the connection as gone, and gives up the branch's seat. Later calls do nothing.
+// release marks the connection as gone, and gives up the branch's permit. Later calls do nothing.
 func (b *Branch) release() {
 	alreadyReleased := b.released.Swap(true)
 	if !alreadyReleased {
-		b.leaveSeat()
+		b.releasePermit()
 	}
 }

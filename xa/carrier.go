@@ -18,7 +18,7 @@ func (c *Coordinator) commitRevivedCarrier(ctx context.Context, tx txID, branche
 	if !c.decisions.engine.traits().mayReviveCarrier {
 		return false
 	}
-	decision, err := sqldb.Within(ctx, perDatabaseTimeout, func(ctx context.Context) (storedDecision, error) {
+	decision, err := sqldb.CallWithTimeout(ctx, perDatabaseTimeout, func(ctx context.Context) (storedDecision, error) {
 		return c.decisions.readUncommitted(ctx, tx)
 	})
 	if err != nil || !decision.commits {

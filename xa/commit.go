@@ -181,7 +181,7 @@ func (t *Tx) resolveDoubt(doubt error) error {
 	stopCounting := c.countWaitForStore()
 	defer stopCounting()
 
-	retryDelays := loop.OutagePauses()
+	retryDelays := loop.OutageBackoff()
 	decision, err := c.decisions.abortUnlessDecided(ctx, t.id)
 	for err != nil {
 		if sqldb.IsBadSetup(err) || !retryDelays.Sleep(ctx) {

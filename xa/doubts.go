@@ -61,7 +61,7 @@ func (c *Coordinator) InDoubt(ctx context.Context) ([]Doubt, error) {
 	if err != nil {
 		return nil, errs.Wrap(err, "reading the decisions")
 	}
-	now, err := sqldb.Fetch(ctx, c.host.DB().Now)
+	now, err := sqldb.RetryWithTimeout(ctx, c.host.DB().Now)
 	if err != nil {
 		return nil, errs.Wrap(err, "reading the time")
 	}

@@ -194,11 +194,11 @@ func (p *participant) list(ctx context.Context) participantListing {
 	err := sqldb.Retry(ctx, func() error {
 		began := time.Now()
 		var err error
-		part, err = sqldb.Within(ctx, perDatabaseTimeout, p.queryPrepared)
+		part, err = sqldb.CallWithTimeout(ctx, perDatabaseTimeout, p.queryPrepared)
 
 		// Only a quick failure, as of a connection that had gone stale, is worth another attempt.
 		if err != nil && time.Since(began) > perDatabaseTimeout/2 {
-			return sqldb.Mark(sqldb.Rejected, err)
+			return sqldb.WithKind(sqldb.Rejected, err)
 		}
 		return err
 	})

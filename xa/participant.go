@@ -57,7 +57,7 @@ func openParticipant(ctx context.Context, host optin.Host, name string, pool *sq
 	if err != nil {
 		return nil, err
 	}
-	db.KeepLike(host.DB())
+	db.CopyReservePolicy(host.DB())
 
 	p := newParticipant(name, db, host.DB())
 	p.warnOfUnsafeSettings(host)

@@ -140,7 +140,7 @@ func (b preparedBranch) end(ctx context.Context, decision Decision) error {
 		statement = p.statements.commitPrepared
 	}
 
-	_, err := sqldb.Within(ctx, perDatabaseTimeout, func(ctx context.Context) (struct{}, error) {
+	_, err := sqldb.CallWithTimeout(ctx, perDatabaseTimeout, func(ctx context.Context) (struct{}, error) {
 		err := p.db.WithConn(ctx, func(conn *sql.Conn) error { return p.exec(ctx, conn, b.xid, statement) })
 		return struct{}{}, err
 	})
@@ -155,7 +155,7 @@ func (c *Coordinator) warnOfElsewhere(ctx context.Context, elsewhere branchSet) 
 		return nil
 	}
 
-	now, err := sqldb.Fetch(ctx, c.host.DB().Now)
+	now, err := sqldb.RetryWithTimeout(ctx, c.host.DB().Now)
 	if err != nil {
 		return err
 	}

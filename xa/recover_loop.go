@@ -20,16 +20,16 @@ const (
 
 // startRecovery starts the goroutine that runs recovery until the store stops, and then closes the participants.
 func (c *Coordinator) startRecovery(ctx context.Context) error {
-	leave, err := c.host.Enter()
+	leave, err := c.host.BeginUserWork()
 	if err != nil {
 		return err
 	}
 
 	// The connections are reserved from the start, because a pool fills
 	// as soon as a dead coordinator's branch has locked a row that requests want.
-	releases := []func(){c.host.DB().Keep(ctx)}
+	releases := []func(){c.host.DB().ReserveConn(ctx)}
 	for _, p := range c.participants {
-		releases = append(releases, p.db.Keep(ctx))
+		releases = append(releases, p.db.ReserveConn(ctx))
 	}
 
 	go func() {

@@ -36,7 +36,7 @@ const lingerAge = 2 * time.Second
 // abandonedDecisions returns some of the lingering decisions to commit whose coordinators have finished or died.
 // That is the first half of the second proof. A listing that begins afterwards may supply the other half.
 func (c *Coordinator) abandonedDecisions(ctx context.Context) ([]storedDecision, error) {
-	lingering, err := sqldb.Fetch(ctx, c.decisions.nextLingering)
+	lingering, err := sqldb.RetryWithTimeout(ctx, c.decisions.nextLingering)
 	if err != nil {
 		return nil, err
 	}

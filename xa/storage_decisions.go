@@ -107,7 +107,7 @@ func newDecisionStore(db *sqldb.DB) *decisionStore {
 }
 
 var (
-	errNotKnownToBeFirst = sqldb.Mark(sqldb.Unknown, errors.New("it was not known to be the first decision"))
+	errNotKnownToBeFirst = sqldb.WithKind(sqldb.Unknown, errors.New("it was not known to be the first decision"))
 	errAbortedByRecovery = errors.New("recovery has rolled the transaction back, since this process had lost its lock")
 )
 
@@ -147,7 +147,7 @@ func (s *decisionStore) insertCommits(ctx context.Context, proposals []commitPro
 // The decision is stored when that branch commits.
 func (s *decisionStore) insertCommitInBranch(ctx context.Context, branch sqldb.Execer, proposal commitProposal) error {
 	query, args := s.insertCommitsStatement([]commitProposal{proposal})
-	inserted, err := s.db.In(branch).Exec(ctx, query, args...)
+	inserted, err := s.db.InCallerTx(branch).Exec(ctx, query, args...)
 	if err != nil {
 		return err
 	}
@@ -167,14 +167,14 @@ func (s *decisionStore) insertCommitsStatement(proposals []commitProposal) (quer
 		}
 		return []any{[]byte(p.tx), servers, int64(p.deadline), pin}
 	})
-	selectRows, args := s.db.Over(list, commitRowSQL)
+	selectRows, args := s.db.SelectFromList(list, commitRowSQL)
 	return s.db.SQL(insertDecisionSQL) + selectRows + s.db.SQL(ifOnTimeSQL+ifUndecidedSQL), args
 }
 
 // abortUnlessDecided stores the decision to abort if the transaction has no decision.
 // Unless there is an error, it returns the decision that stands, which is Commit or Abort.
 func (s *decisionStore) abortUnlessDecided(ctx context.Context, tx txID) (Decision, error) {
-	return sqldb.Within(ctx, decisionTimeout, func(ctx context.Context) (Decision, error) {
+	return sqldb.CallWithTimeout(ctx, decisionTimeout, func(ctx context.Context) (Decision, error) {
 		for {
 			inserted, err := s.engine.insertAbort(ctx, s.db, tx)
 			if err != nil {
@@ -205,7 +205,7 @@ func execInsertAbort(ctx context.Context, db *sqldb.DB, template string, tx txID
 // read returns the decisions of those of the transactions that have one.
 func (s *decisionStore) read(ctx context.Context, ids []txID) (map[txID]storedDecision, error) {
 	found := map[txID]storedDecision{}
-	for page := range slices.Chunk(ids, sqldb.Page) {
+	for page := range slices.Chunk(ids, sqldb.PageSize) {
 		lookup := sqldb.Lookup{
 			Select: decisionColumns,
 			Table:  decisionsTable,
@@ -223,7 +223,7 @@ func (s *decisionStore) read(ctx context.Context, ids []txID) (map[txID]storedDe
 }
 
 func (s *decisionStore) readWithRetries(ctx context.Context, ids []txID) (map[txID]storedDecision, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (map[txID]storedDecision, error) { return s.read(ctx, ids) })
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (map[txID]storedDecision, error) { return s.read(ctx, ids) })
 }
 
 // readUncommitted returns a transaction's decision even if its row has not been committed, or else the zero value.

@@ -18,7 +18,7 @@ func TestTheFirstDecisionStandsAndALateOneIsRefused(t *testing.T) {
 		store, err := dblock.New(ctx, e.New(t).Open(t))
 		require.NoError(t, err)
 		defer store.Close()
-		host, err := optin.Lend(ctx, store, migrations.XA)
+		host, err := optin.Open(ctx, store, migrations.XA)
 		require.NoError(t, err)
 		decisions := newDecisionStore(host.DB())
 		now, err := host.DB().Now(ctx)

@@ -92,7 +92,7 @@ func (postgresEngine) isBranchUnavailable(err error) bool {
 }
 
 func (postgresEngine) locateTables(ctx context.Context, db *sqldb.DB) (location, error) {
-	database, err := sqldb.Fetch(ctx, func(ctx context.Context) (string, error) {
+	database, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (string, error) {
 		return sqldb.First(ctx, db, sqldb.Scalar[string], postgresIdentifyDatabaseSQL)
 	})
 	if err != nil {

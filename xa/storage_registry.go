@@ -31,7 +31,7 @@ const (
 
 // read reads the registry, and keeps the result in lastRead.
 func (r *registry) read(ctx context.Context) (*registrations, error) {
-	rows, err := sqldb.Fetch(ctx, func(ctx context.Context) ([][]string, error) {
+	rows, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([][]string, error) {
 		return sqldb.Query(ctx, r.db, scanFields, r.db.SQL(selectRegistrySQL))
 	})
 	if err != nil {
@@ -111,7 +111,7 @@ func rowIDOf(nameOrTag string) int64 {
 
 // execWithRetries runs a statement on the store's tables. The statement must be safe to repeat.
 func execWithRetries(ctx context.Context, db *sqldb.DB, template string, args ...any) error {
-	_, err := sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
+	_, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (int64, error) {
 		return db.Exec(ctx, db.SQL(template), args...)
 	})
 	return err

@@ -48,7 +48,7 @@ func (s *decisionStore) flushDeletes(ctx context.Context) error {
 	s.mu.Unlock()
 
 	for len(remaining) > 0 {
-		page := remaining[:min(len(remaining), sqldb.Page)]
+		page := remaining[:min(len(remaining), sqldb.PageSize)]
 		if err := s.deleteMatching(ctx, decisionKeys(page)); err != nil {
 			s.deleteLater(remaining...)
 			return err
@@ -66,7 +66,7 @@ func (s *decisionStore) deleteUnlessPinned(ctx context.Context, decisions []stor
 }
 
 func (s *decisionStore) deleteMatching(ctx context.Context, rows sqldb.List) error {
-	_, err := sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
+	_, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (int64, error) {
 		return s.db.DeleteRows(ctx, decisionsTable, rows)
 	})
 	return err
@@ -79,7 +79,7 @@ func (s *decisionStore) nextLingering(ctx context.Context) ([]storedDecision, er
 	after := s.lingeringCursor
 	s.mu.Unlock()
 
-	pageEnd, err := sqldb.First(ctx, s.db, sqldb.Scalar[txID], s.db.SQL(selectPageEndSQL), []byte(after), int64(sqldb.Page-1))
+	pageEnd, err := sqldb.First(ctx, s.db, sqldb.Scalar[txID], s.db.SQL(selectPageEndSQL), []byte(after), int64(sqldb.PageSize-1))
 	if err != nil {
 		return nil, err
 	}
@@ -105,11 +105,11 @@ func (s *decisionStore) nextLingering(ctx context.Context) ([]storedDecision, er
 // sweepOfOldAborts returns the sweep by which the store's reaper deletes decisions to abort.
 func sweepOfOldAborts() sqldb.Sweep {
 	return sqldb.Sweep{
-		Table:  decisionsTable,
-		Key:    []string{"id"},
-		Stamps: []string{"created"},
-		Bytes:  []string{"id"},
-		Dead:   isOldAbortSQL,
-		Args:   []any{keepAbortsFor.Microseconds()},
+		Table:          decisionsTable,
+		Key:            []string{"id"},
+		VersionColumns: []string{"created"},
+		ByteColumns:    []string{"id"},
+		Dead:           isOldAbortSQL,
+		Args:           []any{keepAbortsFor.Microseconds()},
 	}
 }

@@ -53,7 +53,7 @@ func (sqliteEngine) exec(ctx context.Context, db *sqldb.DB, conn *sql.Conn, _ xi
 	}
 
 	// A reader can make the commit fail. That leaves the transaction open, so the commit can be sent again.
-	if err := sqldb.WhileLocked(ctx, send); err != nil {
+	if err := sqldb.RetryWhileLocked(ctx, send); err != nil {
 		return err
 	}
 	return db.MakeCommitDurable()

@@ -28,8 +28,8 @@ type Tx struct {
 	// userCtx is the context of the user's function. Once it has ended, no statement of the user's may be sent.
 	userCtx       context.Context
 	cancelUserCtx context.CancelCauseFunc
-	// seats never ends. Its values tell each pool whether the transaction already has a seat there: see [sqldb.DB.Seat].
-	seats atomic.Pointer[context.Context]
+	// permits never ends. Its values tell each pool whether the transaction already has a permit there: see [sqldb.DB.AcquireLongTxPermit].
+	permits atomic.Pointer[context.Context]
 
 	// blocksStore is set once the transaction has the store's only writer. See deadlock.go.
 	blocksStore atomic.Bool
@@ -57,7 +57,7 @@ func (c *Coordinator) Do(ctx context.Context, fn func(context.Context, *Tx) erro
 		return errs.ErrNilFunc
 	}
 
-	leave, err := c.host.Enter()
+	leave, err := c.host.BeginUserWork()
 	if err != nil {
 		return err
 	}
@@ -121,8 +121,8 @@ func (c *Coordinator) deactivate(t *Tx) {
 
 // runUserFunc calls fn. Once runUserFunc has returned or panicked, no statement of the user's can run any more.
 func (t *Tx) runUserFunc(ctx context.Context, fn func(context.Context, *Tx) error) (err error) {
-	t.seats.Store(new(context.WithoutCancel(ctx)))
-	t.userCtx, t.cancelUserCtx = context.WithCancelCause(seatedContext{Context: ctx, tx: t})
+	t.permits.Store(new(context.WithoutCancel(ctx)))
+	t.userCtx, t.cancelUserCtx = context.WithCancelCause(permitContext{Context: ctx, tx: t})
 
 	// If ctx ends, fn may still be using the branches. The only safe way to end a branch then is to close its connection.
 	discarded := make(chan struct{})
@@ -145,20 +145,20 @@ func (t *Tx) runUserFunc(ctx context.Context, fn func(context.Context, *Tx) erro
 	return fn(t.userCtx, t)
 }
 
-// A seatedContext shows the seats that a transaction takes after its function has been given its context.
-// A call that the function makes with that context therefore never waits for the transaction's own seat.
-type seatedContext struct {
+// A permitContext shows the permits that a transaction takes after its function has been given its context.
+// A call that the function makes with that context therefore never waits for the transaction's own permit.
+type permitContext struct {
 	context.Context
 	tx *Tx
 }
 
-func (c seatedContext) Value(key any) any {
+func (c permitContext) Value(key any) any {
 	value := c.Context.Value(key)
 	if value != nil {
 		return value
 	}
-	seats := *c.tx.seats.Load()
-	return seats.Value(key)
+	permits := *c.tx.permits.Load()
+	return permits.Value(key)
 }
 
 // On returns the transaction's branch in the named database. The first call for a database begins the branch,

@@ -102,7 +102,7 @@ func newCoordinator(ctx context.Context, store *dblock.Store, databases map[stri
 		return nil, errs.Invalid("there are no databases")
 	}
 
-	host, err := optin.Lend(ctx, store, migrations.XA)
+	host, err := optin.Open(ctx, store, migrations.XA)
 	if err != nil {
 		return nil, err
 	}

@@ -53,8 +53,8 @@ func migrateTables(ctx context.Context, store *dblock.Store, named []migrations.
 	}
 
 	for _, optIn := range admin.OptInPackages() {
-		set := migrate.Handle(optIn).Line()
-		_, err := set.Level(ctx, storeHost.DB()) // Migrate reports any error but that of missing tables.
+		set := migrate.Handle(optIn).Set()
+		_, err := set.AppliedVersion(ctx, storeHost.DB()) // Migrate reports any error but that of missing tables.
 		hasNoTables := errors.Is(err, dblock.ErrSchema)
 		isNamed := slices.ContainsFunc(named, func(other migrations.Line) bool { return other.String() == set.Name })
 		if hasNoTables && !isNamed {

@@ -95,8 +95,8 @@ func settingWarnings(db *sqldb.DB, invalid error) []Warning {
 
 // checkOwnTables records the level of the store's own tables.
 func (d *Diagnosis) checkOwnTables(ctx context.Context, db *sqldb.DB) error {
-	var ownSet migrate.Line // The store's own migration set is the one with no name.
-	level, err := ownSet.Level(ctx, db)
+	var ownSet migrate.Set // The store's own migration set is the one with no name.
+	level, err := ownSet.AppliedVersion(ctx, db)
 	if err != nil && !errors.Is(err, dblock.ErrSchema) {
 		return err
 	}
@@ -111,8 +111,8 @@ func (d *Diagnosis) checkOwnTables(ctx context.Context, db *sqldb.DB) error {
 // checkPackages records the level of each opt-in package that has tables.
 func (d *Diagnosis) checkPackages(ctx context.Context, db *sqldb.DB) error {
 	for _, optIn := range OptInPackages() {
-		set := migrate.Handle(optIn).Line()
-		level, err := set.Level(ctx, db)
+		set := migrate.Handle(optIn).Set()
+		level, err := set.AppliedVersion(ctx, db)
 		if sqldb.IsBadSetup(err) {
 			continue // The package has no tables, or none that this user may read.
 		}
@@ -120,7 +120,7 @@ func (d *Diagnosis) checkPackages(ctx context.Context, db *sqldb.DB) error {
 			return err
 		}
 
-		latest := set.Latest(db.Engine)
+		latest := set.LatestVersion(db.Engine)
 		d.Packages = append(d.Packages, PackageLevel{Name: set.Name, Level: level, LatestLevel: latest})
 		if level < latest {
 			d.Warnings = append(d.Warnings, Warning{Finding: "the tables of " + set.Name + " are out of date", Cure: migrateCure})

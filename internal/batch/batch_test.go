@@ -40,7 +40,7 @@ func TestAStragglerIsLeftBehind(t *testing.T) {
 		<-tasks.Idle()
 		close(free)
 		synctest.Wait()
-		require.ErrorContains(t, c.Err, sqldb.ErrStraggled.Error())
+		require.ErrorContains(t, c.Err, sqldb.ErrDriverHung.Error())
 		require.Equal(t, 1, answers)
 	})
 }

@@ -64,7 +64,7 @@ func (r *Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
 		// With a context that has ended, Read sends nothing. It is called for its error, which says whether the pool is to blame.
 		_, err := r.Read(ctx, []K{key})
 		var none V
-		return none, cmp.Or(err, sqldb.Mark(sqldb.Unreached, ctx.Err()))
+		return none, cmp.Or(err, sqldb.WithKind(sqldb.Unreached, ctx.Err()))
 	}
 }
 

@@ -189,7 +189,7 @@ func (s *Sender[Q, R]) work(current batch[Q, R]) {
 
 // send runs one batch's statement, with a time limit.
 //
-// Some drivers do not return when their context ends. sqldb.Within deals with that by running each
+// Some drivers do not return when their context ends. sqldb.CallWithTimeout deals with that by running each
 // statement on a goroutine of its own. To spare the usual case that cost, send runs the statement on
 // this goroutine, and only if the driver does not return does another goroutine carry on with the work.
 func (s *Sender[Q, R]) send(b batch[Q, R]) ([]R, error) {
@@ -206,9 +206,9 @@ func (s *Sender[Q, R]) send(b batch[Q, R]) ([]R, error) {
 	// Whichever goroutine sets answered first is the one that answers the calls.
 	var answered atomic.Bool
 	stopWatching := context.AfterFunc(ctx, func() {
-		time.AfterFunc(sqldb.Straggle, func() {
+		time.AfterFunc(sqldb.HungDriverWait, func() {
 			if answered.CompareAndSwap(false, true) {
-				next := s.finish(b, nil, sqldb.TimedOut(timeout, sqldb.ErrStraggled))
+				next := s.finish(b, nil, sqldb.TimedOut(timeout, sqldb.ErrDriverHung))
 				s.work(next)
 			}
 		})

@@ -25,7 +25,7 @@ type Host[Lock, Option, Claim, Event any] interface {
 	// DB returns the store's database, with its prefix and its clock.
 	DB() *sqldb.DB
 	// Migrate applies a migration set. Under WithoutMigrations it gives ErrSchema if any migration is missing.
-	Migrate(ctx context.Context, set migrate.Line) error
+	Migrate(ctx context.Context, set migrate.Set) error
 	// AddSweep has the store's reaper sweep another table. A later sweep of the same table replaces this one.
 	AddSweep(sweep sqldb.Sweep)
 	// Namespace returns locks whose names cannot collide with a user's, and that users' listings do not show.
@@ -47,10 +47,10 @@ type Host[Lock, Option, Claim, Event any] interface {
 	Stopping() context.Context
 	// Err gives ErrClosed once the store is closed.
 	Err() error
-	// Enter registers work that Shutdown is to wait for, until leave is called. It gives ErrClosed once the store is stopping.
-	Enter() (leave func(), err error)
-	// Finish registers work that ends by itself once the store is stopping. Close waits until done is called.
-	Finish() (done func())
+	// BeginUserWork registers work that Shutdown is to wait for, until leave is called. It gives ErrClosed once the store is stopping.
+	BeginUserWork() (leave func(), err error)
+	// BeginOwnWork registers work that ends by itself once the store is stopping. Close waits until done is called.
+	BeginOwnWork() (done func())
 
 	// Warn logs a warning, without waiting for the logger.
 	Warn(message string, args ...any)
@@ -63,7 +63,7 @@ type Locks[Lock, Option, Claim any] interface {
 	Acquire(ctx context.Context, name string, opts ...Option) (Lock, error)
 	Do(ctx context.Context, name string, fn func(context.Context, Lock) error, opts ...Option) error
 	List(ctx context.Context, prefix string) ([]Claim, error)
-	// Keep is Do for a worker's lock. As with a leader's, a long hold is
+	// DoAsWorker is Do for a worker's lock. As with a leader's, a long hold is
 	// no cause for a warning, and the lock is refused once the store is stopping.
-	Keep(ctx context.Context, name string, fn func(context.Context, Lock) error, opts ...Option) error
+	DoAsWorker(ctx context.Context, name string, fn func(context.Context, Lock) error, opts ...Option) error
 }

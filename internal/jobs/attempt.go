@@ -179,7 +179,7 @@ func (t *Task) record(ctx context.Context, running storage.Run, write *storage.T
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 
-	delays := loop.OutagePauses()
+	delays := loop.OutageBackoff()
 	for {
 		row, err := t.writeOrRead(ctx, write)
 		if err == nil {

@@ -23,13 +23,13 @@ type RunStore struct {
 
 // Read returns a run's row, which may be absent.
 func (s RunStore) Read(ctx context.Context, key storage.RunKey) (storage.Run, error) {
-	row, err := sqldb.Fetch(ctx, func(ctx context.Context) (storage.Run, error) { return s.Table.Run(sqldb.Brief(ctx), key) })
+	row, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (storage.Run, error) { return s.Table.Run(sqldb.Brief(ctx), key) })
 	return row, errs.Wrap(err, "reading the run")
 }
 
 // latest returns up to limit of the runs that last started no later than by, newest first.
 func (s RunStore) latest(ctx context.Context, job string, by sqldb.Time, limit int) ([]storage.Run, error) {
-	rows, err := sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Run, error) { return s.Table.Latest(ctx, job, by, limit) })
+	rows, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]storage.Run, error) { return s.Table.Latest(ctx, job, by, limit) })
 	if err != nil {
 		return nil, errs.Wrap(err, "listing runs")
 	}
@@ -47,7 +47,7 @@ func (s RunStore) last(ctx context.Context, job string) (storage.Run, error) {
 
 // unfinished returns the runs of ticks that are not final, oldest first.
 func (s RunStore) unfinished(ctx context.Context, job string) ([]storage.Run, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Run, error) { return s.Table.Unfinished(ctx, job) })
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]storage.Run, error) { return s.Table.Unfinished(ctx, job) })
 }
 
 // advance applies a transition, and reports whether it wrote. It also reports
@@ -56,7 +56,7 @@ func (s RunStore) advance(ctx context.Context, transition storage.Transition) (b
 	if !transition.From.Exists() {
 		ctx = sqldb.Brief(ctx) // no caller's transaction can have locked a row that is not there
 	}
-	wrote, err := sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return s.Table.Advance(ctx, transition, s.KeepFor) })
+	wrote, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (bool, error) { return s.Table.Advance(ctx, transition, s.KeepFor) })
 	return wrote, errs.Wrap(err, "recording the run")
 }
 
@@ -165,7 +165,7 @@ func (s RunStore) amend(ctx context.Context, change storage.Transition) (done bo
 	advance := func(ctx context.Context) (bool, error) { return s.Table.Advance(ctx, change, s.KeepFor) }
 	var wrote, replyLost bool
 	err = sqldb.Retry(ctx, func() (err error) {
-		wrote, err = sqldb.Within(ctx, sqldb.Timeout, advance)
+		wrote, err = sqldb.CallWithTimeout(ctx, sqldb.Timeout, advance)
 		replyLost = replyLost || sqldb.KindOf(err).InDoubt()
 		return err
 	})

@@ -34,9 +34,9 @@ func NewScheduleStore(db *sqldb.DB, table storage.Schedules, runs RunStore, wake
 	return s
 }
 
-// fetchSchedules is sqldb.Fetch, with an error that says what was being done.
+// fetchSchedules is sqldb.RetryWithTimeout, with an error that says what was being done.
 func fetchSchedules[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
-	value, err := sqldb.Fetch(ctx, op)
+	value, err := sqldb.RetryWithTimeout(ctx, op)
 	return value, errs.Wrap(err, "using the table of schedules")
 }
 
@@ -47,11 +47,11 @@ func writeSchedules(ctx context.Context, op func(context.Context) error) error {
 }
 
 func (s *ScheduleStore) now(ctx context.Context) (sqldb.Time, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (sqldb.Time, error) { return s.clock.Get(ctx, struct{}{}) })
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (sqldb.Time, error) { return s.clock.Get(ctx, struct{}{}) })
 }
 
 func (s *ScheduleStore) catchUpFloor(ctx context.Context, job string) (sqldb.Time, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (sqldb.Time, error) { return s.runs.Table.CatchUpFloor(ctx, job) })
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (sqldb.Time, error) { return s.runs.Table.CatchUpFloor(ctx, job) })
 }
 
 func (s *ScheduleStore) jobs(ctx context.Context, first, end string) ([]storage.Job, error) {

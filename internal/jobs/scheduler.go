@@ -55,7 +55,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	defer s.deregister(ctx)
 	s.Fn = s.recoverPanics(s.Fn)
 
-	delays := loop.OutagePauses()
+	delays := loop.OutageBackoff()
 	for {
 		wakeup := s.Wakeups.Next()
 		err := s.initCursor(ctx)
@@ -72,7 +72,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 			continue
 		}
 
-		delays = loop.OutagePauses()
+		delays = loop.OutageBackoff()
 		if err := s.Sleep(ctx, sleep, wakeup); err != nil {
 			return err
 		}

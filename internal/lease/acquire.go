@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/line"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/waitqueue"
 )
 
 const (
@@ -92,7 +92,7 @@ func (c *Client) attempt(ctx context.Context, req *Request) (*Lease, error) {
 		if lease != nil || err != nil {
 			return lease, err
 		}
-		if !req.mayWait() && line.Newcomer(rows, req.Terms) == line.Blocked {
+		if !req.mayWait() && waitqueue.Newcomer(rows, req.Terms) == waitqueue.Blocked {
 			return nil, errs.ErrHeld
 		}
 		if slices.ContainsFunc(rows, func(row storage.Row) bool { return row.Expires > row.Now }) {

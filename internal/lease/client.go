@@ -47,7 +47,7 @@ type write = func(context.Context) error
 
 // New returns a client for a table in db.
 func New(db *sqldb.DB, table storage.Claims) *Client {
-	c := &Client{table: table, reserveConn: db.Keep}
+	c := &Client{table: table, reserveConn: db.ReserveConn}
 	c.background.Context, c.abort = context.WithCancel(sqldb.Brief(context.Background()))
 	c.takes.Init(&c.background, maxBatch, 1, table.Take, wasSkipped)
 	c.extends.Init(&c.background, maxBatch, 1, c.extendUrgently, wasSkipped)
@@ -116,7 +116,7 @@ func groupByName(rows []storage.Row) map[storage.Name][]storage.Row {
 
 // listClaims reads every column of the unexpired claims on one of the user's names.
 func (c *Client) listClaims(ctx context.Context, name string) ([]storage.Row, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]storage.Row, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]storage.Row, error) {
 		return c.table.List(sqldb.Brief(ctx), storage.Locks, name, name+"\x00")
 	})
 }

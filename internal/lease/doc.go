@@ -1,5 +1,5 @@
 // Package lease acquires, renews and releases claims on names. Every kind of lock is such a claim, with a
-// weight and a limit. Package storage describes the rows, and package line has the rule for who holds.
+// weight and a limit. Package storage describes the rows, and package waitqueue has the rule for who holds.
 //
 // # The life of a claim
 //

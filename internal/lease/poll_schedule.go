@@ -3,7 +3,7 @@ package lease
 import (
 	"time"
 
-	"github.com/dblock/dblock/internal/line"
+	"github.com/dblock/dblock/internal/waitqueue"
 )
 
 const (
@@ -29,7 +29,7 @@ type pollSchedule struct {
 	// notified is set while the database sends a notification when a claim leaves.
 	notified bool
 
-	// firstSlot and behind are the slot and the line.Place.Behind of this client's first waiter, or 0 if that is not known.
+	// firstSlot and behind are the slot and the waitqueue.Place.Behind of this client's first waiter, or 0 if that is not known.
 	firstSlot int64
 	behind    int
 	// lastMoved is when the wait queue last moved, as that waiter saw it.
@@ -59,7 +59,7 @@ func (p *pollSchedule) backOff() {
 }
 
 // moved records that the wait queue has moved, and where the first waiter now stands.
-func (p *pollSchedule) moved(first *line.Place, now time.Time) {
+func (p *pollSchedule) moved(first *waitqueue.Place, now time.Time) {
 	p.firstSlot = first.Row.Slot
 	p.behind = first.Behind
 	p.lastMoved = now
@@ -77,7 +77,7 @@ func (p *pollSchedule) wantsNotifications(now time.Time) bool {
 
 // scheduleAfterRead aims the next read at the earliest time at which the
 // first waiter could be let in, and backs off while the wait queue does not move.
-func (p *pollSchedule) scheduleAfterRead(first *line.Place, now time.Time) {
+func (p *pollSchedule) scheduleAfterRead(first *waitqueue.Place, now time.Time) {
 	if first.Row.Slot != p.firstSlot || first.Behind < p.behind {
 		p.moved(first, now)
 	}

@@ -119,7 +119,7 @@ func (c *Client) sendWrite(ctx context.Context, name storage.Name, lease time.Du
 func readWithRetry[T any](ctx context.Context, lease time.Duration, query func(context.Context) (T, error)) (T, error) {
 	var value T
 	err := sqldb.Retry(ctx, func() (err error) {
-		value, err = sqldb.Within(ctx, statementTimeout(lease), query)
+		value, err = sqldb.CallWithTimeout(ctx, statementTimeout(lease), query)
 		return err
 	})
 	return value, err

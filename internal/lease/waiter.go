@@ -3,8 +3,8 @@ package lease
 import (
 	"time"
 
-	"github.com/dblock/dblock/internal/line"
 	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/waitqueue"
 )
 
 // tryTimeout is how long a waiter that is out of time still waits for claims ahead
@@ -49,12 +49,12 @@ func (w *waiter) outOfTime(now time.Time) bool { return !w.until.IsZero() && !no
 
 // givesUp reports whether a waiter that does not hold is now to be told ErrHeld. If only
 // expired claims are in its way, the lock is not held, and the waiter stays for their eviction.
-func (w *waiter) givesUp(verdict line.Verdict, now time.Time) bool {
+func (w *waiter) givesUp(verdict waitqueue.Verdict, now time.Time) bool {
 	if !w.outOfTime(now) {
 		return false
 	}
-	if verdict == line.Undecided {
+	if verdict == waitqueue.Undecided {
 		return now.Sub(w.until) > tryTimeout
 	}
-	return verdict == line.Blocked
+	return verdict == waitqueue.Blocked
 }

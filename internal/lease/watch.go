@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
-	"github.com/dblock/dblock/internal/line"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/waitqueue"
 )
 
 // A watch is this client's waiters for one name, and what is known of their wait queue. It decides what to
@@ -81,13 +81,13 @@ func (w *watch) readByDeadlines() {
 
 // admitFromCache lets in the waiters that hold according to the cache. It returns
 // the place of the first that must still wait, if there is one, and how many it let in.
-func (w *watch) admitFromCache() (first *line.Place, admitted int) {
-	for place := range line.Places(w.cache) {
+func (w *watch) admitFromCache() (first *waitqueue.Place, admitted int) {
+	for place := range waitqueue.Places(w.cache) {
 		waiting := w.waiters[place.Row.Slot]
 		if waiting == nil {
 			continue
 		}
-		if place.Verdict != line.Holds {
+		if place.Verdict != waitqueue.Holds {
 			return new(place), admitted
 		}
 		w.finish(waiting, waitResult{ticket: place.Row.Fence})
@@ -181,7 +181,7 @@ func (w *watch) endRead(rows []storage.Row) (evict []storage.Row) {
 	}
 	rows = slices.DeleteFunc(rows, func(row storage.Row) bool { return slices.Contains(w.releasedMeanwhile, row.Ref) })
 
-	var first *line.Place
+	var first *waitqueue.Place
 	var obstructed bool
 	if w.asked == nil {
 		first, obstructed = w.applyWholeRead(rows, now)
@@ -206,9 +206,9 @@ func (w *watch) endRead(rows []storage.Row) (evict []storage.Row) {
 
 // applyWholeRead replaces the cache, and judges every waiter. It returns the place of the first
 // waiter that must still wait, and whether any waiter has only expired claims in its way.
-func (w *watch) applyWholeRead(rows []storage.Row, now time.Time) (first *line.Place, obstructed bool) {
-	w.cache = line.Order(rows)
-	for place := range line.Places(w.cache) {
+func (w *watch) applyWholeRead(rows []storage.Row, now time.Time) (first *waitqueue.Place, obstructed bool) {
+	w.cache = waitqueue.Order(rows)
+	for place := range waitqueue.Places(w.cache) {
 		waiting := w.waiters[place.Row.Slot]
 		if waiting == nil {
 			continue
@@ -220,7 +220,7 @@ func (w *watch) applyWholeRead(rows []storage.Row, now time.Time) (first *line.P
 		}
 
 		switch {
-		case place.Verdict == line.Holds:
+		case place.Verdict == waitqueue.Holds:
 			w.finish(waiting, waitResult{ticket: place.Row.Fence})
 			continue
 		case waiting.givesUp(place.Verdict, now):
@@ -233,7 +233,7 @@ func (w *watch) applyWholeRead(rows []storage.Row, now time.Time) (first *line.P
 			w.readBy(waiting.until)
 		}
 
-		obstructed = obstructed || place.Verdict == line.Obstructed
+		obstructed = obstructed || place.Verdict == waitqueue.Obstructed
 		if first == nil {
 			first = &place
 		}
@@ -255,7 +255,7 @@ func scopeFor(queueLength int) readScope {
 }
 
 // applyPartialRead updates the cache from a read that ended at the first waiter. Its results are those of applyWholeRead.
-func (w *watch) applyPartialRead(rows []storage.Row) (first *line.Place, obstructed bool) {
+func (w *watch) applyPartialRead(rows []storage.Row) (first *waitqueue.Place, obstructed bool) {
 	lastAsked := w.asked[len(w.asked)-1].Slot
 	unreadAhead := w.cache.refresh(w.asked, rows)
 
@@ -264,12 +264,12 @@ func (w *watch) applyPartialRead(rows []storage.Row) (first *line.Place, obstruc
 		verdict, found := verdictAmong(rows, waiting)
 		if found {
 			// If the front of the wait queue has reached these rows, the rows ahead of them have probably gone.
-			frontIsNear := verdict != line.Blocked || len(rows) < len(w.asked)
+			frontIsNear := verdict != waitqueue.Blocked || len(rows) < len(w.asked)
 			if unreadAhead && frontIsNear {
 				w.scope = upToFirstWaiter
 				w.readNow()
 			}
-			obstructed = verdict == line.Obstructed
+			obstructed = verdict == waitqueue.Obstructed
 		} else {
 			w.finish(waiting, waitResult{err: errLapsed})
 		}
@@ -281,11 +281,11 @@ func (w *watch) applyPartialRead(rows []storage.Row) (first *line.Place, obstruc
 }
 
 // verdictAmong judges a waiter by these rows alone. It reports false if they do not show the waiter live, with its ticket.
-func verdictAmong(rows []storage.Row, waiting *waiter) (verdict line.Verdict, found bool) {
-	for _, place := range line.Judge(rows) {
+func verdictAmong(rows []storage.Row, waiting *waiter) (verdict waitqueue.Verdict, found bool) {
+	for _, place := range waitqueue.Judge(rows) {
 		if place.Row.Ref == waiting.ref && place.Row.Fence == waiting.ticket {
 			return place.Verdict, true
 		}
 	}
-	return line.Blocked, false
+	return waitqueue.Blocked, false
 }

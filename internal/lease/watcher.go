@@ -203,7 +203,7 @@ func (w *watcher) read(queues []*watch) {
 
 // fetch runs one query, and gives each watch its rows or the error.
 func (w *watcher) fetch(queues []*watch, query func(context.Context) ([]storage.Row, error)) {
-	rows, err := sqldb.Within(w.client.background.Context, statementTimeout(waiterLease), query)
+	rows, err := sqldb.CallWithTimeout(w.client.background.Context, statementTimeout(waiterLease), query)
 	rowsOf := groupByName(rows)
 
 	w.mu.Lock()

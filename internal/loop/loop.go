@@ -10,6 +10,7 @@ import (
 
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/retry"
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
@@ -27,9 +28,9 @@ type Pacer struct {
 	Underway *async.Tasks
 }
 
-// OutagePauses returns the retry delays for a database that has failed.
-func OutagePauses() async.Backoff {
-	return async.Backoff{Next: 50 * time.Millisecond, Max: 2 * time.Second}
+// OutageBackoff returns the retry delays for a database that has failed.
+func OutageBackoff() retry.Backoff {
+	return retry.Backoff{Next: 50 * time.Millisecond, Max: 2 * time.Second}
 }
 
 // Halted returns why the loop has to stop: the error of ctx, or ErrClosed. It returns nil if the loop may go on.
@@ -85,7 +86,7 @@ func (p Pacer) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{})
 
 // BackOff logs a failure of the database, and waits for the next retry delay.
 // It returns an error if the loop is halted, or if waiting would not cure the failure.
-func (p Pacer) BackOff(ctx context.Context, delays *async.Backoff, name string, failure error) error {
+func (p Pacer) BackOff(ctx context.Context, delays *retry.Backoff, name string, failure error) error {
 	// A stop comes first, since the failure may only be that the pool was closed after the stop.
 	if err := p.Halted(ctx); err != nil {
 		return err
@@ -94,5 +95,5 @@ func (p Pacer) BackOff(ctx context.Context, delays *async.Backoff, name string, 
 		return failure
 	}
 	p.Warn("dblock: the database failed, and will be tried again", "name", name, "error", failure)
-	return p.Sleep(ctx, delays.Draw(), nil)
+	return p.Sleep(ctx, delays.NextDelay(), nil)
 }

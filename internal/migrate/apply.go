@@ -16,7 +16,7 @@ import (
 
 // Apply brings the set to its latest version. Callers that race hold the migration lock one after another,
 // and each finds what the one before has done. A call that was cut short is finished by the next.
-func (s Line) Apply(ctx context.Context, pool *sql.DB, engine sqldb.Engine, prefix sqldb.Prefix) error {
+func (s Set) Apply(ctx context.Context, pool *sql.DB, engine sqldb.Engine, prefix sqldb.Prefix) error {
 	p, err := s.planFor(ctx, pool, engine, prefix)
 	if err != nil {
 		return wrapApplyError(err)
@@ -38,7 +38,7 @@ func wrapApplyError(err error) error { return fmt.Errorf("dblock: creating table
 func isRejection(err error) bool { return err != nil && sqldb.KindOf(err) == sqldb.Rejected }
 
 // planFor returns the set's plan for one database. On Postgres it first asks which schema is to have the tables.
-func (s Line) planFor(ctx context.Context, pool *sql.DB, engine sqldb.Engine, prefix sqldb.Prefix) (*plan, error) {
+func (s Set) planFor(ctx context.Context, pool *sql.DB, engine sqldb.Engine, prefix sqldb.Prefix) (*plan, error) {
 	if engine == sqldb.Postgres {
 		var err error
 		prefix, err = prefix.WithMigrationSchema(ctx, pool, s.schemaMarkers()...)
@@ -83,7 +83,7 @@ func (p *plan) applyWithRetries(ctx context.Context, pool *sql.DB) error {
 		if failedInMigration && sqldb.KindOf(err) == sqldb.Busy {
 			blockedAttempts++
 			if blockedAttempts == maxBlockedAttempts {
-				return sqldb.Mark(sqldb.Rejected, fmt.Errorf("an open transaction is in the way: %w", err))
+				return sqldb.WithKind(sqldb.Rejected, fmt.Errorf("an open transaction is in the way: %w", err))
 			}
 		}
 		return err

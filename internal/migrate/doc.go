@@ -1,8 +1,8 @@
 // Package migrate creates and upgrades dblock's tables.
 //
 // A migration set is the numbered migrations of one group of tables: the store's own, or those of an opt-in package.
-// Each set has a version table, which records the migrations that have been applied. [Line.Apply] applies those that are
-// missing, and [Line.Script] prints SQL that does the same.
+// Each set has a version table, which records the migrations that have been applied. [Set.Apply] applies those that are
+// missing, and [Set.Script] prints SQL that does the same.
 //
 // Many processes may start at once, so a migrator first takes the migration lock, of which a database has one. On SQLite
 // and Postgres that lock is a transaction, and the migrations run inside it. On MySQL DDL commits by itself, so there each

@@ -9,7 +9,7 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-var errLockHeld = sqldb.Mark(sqldb.Busy, errors.New("another process is migrating"))
+var errLockHeld = sqldb.WithKind(sqldb.Busy, errors.New("another process is migrating"))
 
 // A secondSetError is the reason not to make a second set of tables on Postgres.
 type secondSetError string

@@ -22,7 +22,7 @@ const (
 )
 
 // setOf returns a migration set that has the same migrations for every engine.
-func setOf(migrations ...string) Line {
+func setOf(migrations ...string) Set {
 	files := fstest.MapFS{}
 	for _, engine := range []sqldb.Engine{sqldb.SQLite, sqldb.Postgres, sqldb.MySQL} {
 		for i, migration := range migrations {
@@ -30,7 +30,7 @@ func setOf(migrations ...string) Line {
 			files[name] = &fstest.MapFile{Data: []byte("-- +goose Up\n" + migration + "\n")}
 		}
 	}
-	return Line{Name: "test", Files: files}
+	return Set{Name: "test", Files: files}
 }
 
 func mustParsePrefix(t *testing.T, text string) sqldb.Prefix {
@@ -50,9 +50,9 @@ func openSQLite(t *testing.T) *sqldb.DB {
 	return db
 }
 
-func requireVersion(t *testing.T, set Line, db *sqldb.DB, want int64) {
+func requireVersion(t *testing.T, set Set, db *sqldb.DB, want int64) {
 	t.Helper()
-	version, err := set.Level(t.Context(), db)
+	version, err := set.AppliedVersion(t.Context(), db)
 	require.NoError(t, err)
 	require.Equal(t, want, version)
 }
@@ -60,12 +60,12 @@ func requireVersion(t *testing.T, set Line, db *sqldb.DB, want int64) {
 func TestApplyRunsEachMigrationOnce(t *testing.T) {
 	db := openSQLite(t)
 	set := setOf("CREATE TABLE {things} (n INTEGER);", indexThings) // the first would fail if it were repeated
-	_, err := set.Level(t.Context(), db)
+	_, err := set.AppliedVersion(t.Context(), db)
 	require.ErrorIs(t, err, errs.ErrSchema)
 
 	for range 2 {
 		require.NoError(t, set.Apply(t.Context(), db.Pool(), db.Engine, db.Prefix))
-		requireVersion(t, set, db, set.Latest(db.Engine))
+		requireVersion(t, set, db, set.LatestVersion(db.Engine))
 	}
 }
 
@@ -123,6 +123,6 @@ func TestMySQLLooksForAnIndexBeforeItCreatesOne(t *testing.T) {
 }
 
 func TestTheStoresVersionTableComesFirstAmongTheSchemasMarkers(t *testing.T) {
-	assert.Equal(t, []string{"migrations"}, Line{}.schemaMarkers())
-	assert.Equal(t, []string{"migrations", "outbox_migrations"}, Line{Name: "outbox"}.schemaMarkers())
+	assert.Equal(t, []string{"migrations"}, Set{}.schemaMarkers())
+	assert.Equal(t, []string{"migrations", "outbox_migrations"}, Set{Name: "outbox"}.schemaMarkers())
 }

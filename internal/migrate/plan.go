@@ -16,7 +16,7 @@ var versionTableFiles embed.FS
 
 // A plan is a migration set's SQL, rendered for one engine and one prefix.
 type plan struct {
-	set    Line
+	set    Set
 	engine sqldb.Engine
 	prefix sqldb.Prefix
 
@@ -31,7 +31,7 @@ type plan struct {
 	migrations []string
 }
 
-func newPlan(set Line, engine sqldb.Engine, prefix sqldb.Prefix) (*plan, error) {
+func newPlan(set Set, engine sqldb.Engine, prefix sqldb.Prefix) (*plan, error) {
 	p := &plan{set: set, engine: engine, prefix: prefix}
 	if engine == sqldb.Postgres {
 		p.placeInPostgresSchema(prefix)

@@ -23,8 +23,8 @@ BEGIN
 END $$;
 `
 
-// Script returns SQL that does what [Line.Apply] does, for people who run migrations with their own tools.
-func (s Line) Script(engine sqldb.Engine, prefix sqldb.Prefix) (string, error) {
+// Script returns SQL that does what [Set.Apply] does, for people who run migrations with their own tools.
+func (s Set) Script(engine sqldb.Engine, prefix sqldb.Prefix) (string, error) {
 	p, err := newPlan(s, engine, prefix)
 	if err != nil {
 		return "", err

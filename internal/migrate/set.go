@@ -7,8 +7,8 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// A Line is a migration set: the migrations of one group of tables, with a version table of their own.
-type Line struct {
+// A Set is a migration set: the migrations of one group of tables, with a version table of their own.
+type Set struct {
 	// Name starts the name of the version table. It is empty for the store's own set.
 	Name string
 	// Files has a folder for each engine, with goose migrations numbered from 1. They name objects as in [sqldb.Prefix.Render].
@@ -19,7 +19,7 @@ type Line struct {
 const storeVersionTable = "migrations"
 
 // versionTable returns the name of the set's version table, less the prefix.
-func (s Line) versionTable() string {
+func (s Set) versionTable() string {
 	if s.Name == "" {
 		return storeVersionTable
 	}
@@ -27,11 +27,11 @@ func (s Line) versionTable() string {
 }
 
 // versionTablePlaceholder returns the set's version table as a template names it.
-func (s Line) versionTablePlaceholder() string { return "{" + s.versionTable() + "}" }
+func (s Set) versionTablePlaceholder() string { return "{" + s.versionTable() + "}" }
 
 // schemaMarkers returns the version tables that show which Postgres schema the set belongs in.
 // The store's comes first, so that a package's tables go where the store's are.
-func (s Line) schemaMarkers() []string {
+func (s Set) schemaMarkers() []string {
 	if s.Name == "" {
 		return []string{storeVersionTable}
 	}
@@ -39,35 +39,35 @@ func (s Line) schemaMarkers() []string {
 }
 
 // appliedVersionQuery returns a template that reads the number of the newest migration that has been applied.
-func (s Line) appliedVersionQuery() string {
+func (s Set) appliedVersionQuery() string {
 	return `SELECT COALESCE(MAX(version_id), 0) FROM ` + s.versionTablePlaceholder() + ` LIMIT 1`
 }
 
-// Level returns the number of the newest migration that has been applied. With no version table it returns ErrSchema.
+// AppliedVersion returns the number of the newest migration that has been applied. With no version table it returns ErrSchema.
 // On a database that is unfit for the tables it returns ErrInvalid, which keeps every store from opening there.
-func (s Line) Level(ctx context.Context, db *sqldb.DB) (int64, error) {
-	if err := db.Unfit(); err != nil {
+func (s Set) AppliedVersion(ctx context.Context, db *sqldb.DB) (int64, error) {
+	if err := db.CheckFitForTables(); err != nil {
 		return 0, err
 	}
-	return sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (int64, error) {
 		return sqldb.First(ctx, db, sqldb.Scalar[int64], db.SQL(s.appliedVersionQuery()))
 	})
 }
 
-// Latest returns the number of the set's newest migration, which is the version that [Line.Apply] reaches.
-func (s Line) Latest(engine sqldb.Engine) int64 { return int64(len(s.fileNames(engine))) }
+// LatestVersion returns the number of the set's newest migration, which is the version that [Set.Apply] reaches.
+func (s Set) LatestVersion(engine sqldb.Engine) int64 { return int64(len(s.fileNames(engine))) }
 
 // fileNames returns the paths of an engine's migrations, in order.
-func (s Line) fileNames(engine sqldb.Engine) []string {
+func (s Set) fileNames(engine sqldb.Engine) []string {
 	names, _ := fs.Glob(s.Files, engine.Name()+"/*.sql") // the pattern is well formed
 	return names
 }
 
 // A Handle carries a migration set inside a public type, which then shows none of the set's fields or methods.
-type Handle struct{ set Line }
+type Handle struct{ set Set }
 
-// Hide returns a handle that carries set.
-func Hide(set Line) Handle { return Handle{set: set} }
+// NewHandle returns a handle that carries set.
+func NewHandle(set Set) Handle { return Handle{set: set} }
 
-// Line returns the migration set. That of the zero Handle has no Files.
-func (h Handle) Line() Line { return h.set }
+// Set returns the migration set. That of the zero Handle has no Files.
+func (h Handle) Set() Set { return h.set }

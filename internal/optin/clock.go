@@ -41,7 +41,7 @@ type Now func() sqldb.Time
 func (c *Clock) Start(ctx context.Context) (Now, error) {
 	last := c.last.Load()
 	if last == nil || time.Since(last.local) > time.Second {
-		fresh, err := sqldb.Fetch(ctx, func(ctx context.Context) (reading, error) {
+		fresh, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (reading, error) {
 			return c.reads.Get(ctx, struct{}{})
 		})
 		if err != nil {
@@ -51,6 +51,6 @@ func (c *Clock) Start(ctx context.Context) (Now, error) {
 		c.last.Store(last)
 	}
 	return func() sqldb.Time {
-		return last.database.Add(time.Since(last.local) + c.db.Ahead())
+		return last.database.Add(time.Since(last.local) + c.db.ClockOffset())
 	}, nil
 }

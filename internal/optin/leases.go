@@ -37,7 +37,7 @@ func (w *WorkerLeases) Hold(ctx context.Context, ttl time.Duration, fn func(ctx 
 	if ttl > 0 {
 		opts = append(opts, dblock.TTL(ttl))
 	}
-	return w.Host.Namespace(w.Name).Keep(ctx, w.lockName(holder), func(ctx context.Context, lock *dblock.Lock) error {
+	return w.Host.Namespace(w.Name).DoAsWorker(ctx, w.lockName(holder), func(ctx context.Context, lock *dblock.Lock) error {
 		w.ours.Store(holder, nil)
 		defer w.ours.Delete(holder)
 		fn(ctx, lock, holder)

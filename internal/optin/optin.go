@@ -23,13 +23,13 @@ const DefaultKeepFor = 30 * 24 * time.Hour
 // A Host is a store as an opt-in package sees it.
 type Host = host.Host[*dblock.Lock, dblock.LockOption, dblock.Claim, dblock.Event]
 
-// Lend brings the tables of a migration set up to date, and returns the store's Host.
-func Lend(ctx context.Context, store *dblock.Store, set migrations.Line) (Host, error) {
+// Open brings the tables of a migration set up to date, and returns the store's Host.
+func Open(ctx context.Context, store *dblock.Store, set migrations.Line) (Host, error) {
 	if store == nil {
 		return nil, errs.Invalid("the store is nil")
 	}
 	h := host.Of(store)
-	return h, h.Migrate(ctx, migrate.Handle(set).Line())
+	return h, h.Migrate(ctx, migrate.Handle(set).Set())
 }
 
 // RollbackOnError calls fn, which works in the caller's transaction, and rolls that transaction back on any error.
@@ -50,7 +50,7 @@ func RollbackOnError(tx dblock.Tx, fn func() error) error {
 func WriteOnce(ctx context.Context, write func(context.Context) error) error {
 	var doubt error
 	err := sqldb.Retry(ctx, func() error {
-		_, err := sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) (struct{}, error) {
+		_, err := sqldb.CallWithTimeout(ctx, sqldb.Timeout, func(ctx context.Context) (struct{}, error) {
 			return struct{}{}, write(ctx)
 		})
 		if sqldb.KindOf(err).InDoubt() {

@@ -41,7 +41,7 @@ func (s *SharedLeases) Join() *Lease {
 	defer s.mu.Unlock()
 	if s.current == nil || s.current.lost() {
 		s.current = &Lease{ready: make(chan struct{})}
-		go s.hold(s.current, s.Leases.Host.Finish())
+		go s.hold(s.current, s.Leases.Host.BeginOwnWork())
 	}
 	s.current.users.Add()
 	return s.current

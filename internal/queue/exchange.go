@@ -112,7 +112,7 @@ func (e *exchange) withOrphans(results []result) ([]result, error) {
 		default:
 			continue
 		}
-		if len(results) == sqldb.MostIDs {
+		if len(results) == sqldb.MaxIDs {
 			e.reply.orphansLeft = true
 			break
 		}
@@ -250,7 +250,7 @@ func summarize(p plan, scanWasFull bool) scanSummary {
 	setAside := len(p.park) + len(p.postpone)
 	scanTooShort := scanWasFull && (setAside > 0 || p.room.rows > 0)
 	stoppedAtSuspect := len(p.claim) > 0 && (p.suspectWaits || p.claim[0].Crashes > 0)
-	statementFull := len(p.claim) == sqldb.MostIDs
+	statementFull := len(p.claim) == sqldb.MaxIDs
 	return scanSummary{
 		setAside:     setAside,
 		suspectWaits: p.suspectWaits,

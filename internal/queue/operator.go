@@ -61,7 +61,7 @@ func (c *Client) changeDeadLetters(ctx context.Context, scope Scope, ids []strin
 	}
 	changePage := func(after int64) (deadPage, error) {
 		return store.RetryWithQueueLock(ctx, c.Store, scope.Queue, func(tx store.Tx) (deadPage, error) {
-			refs, err := tx.DeadRefs(scope.Key, after, sqldb.Page)
+			refs, err := tx.DeadRefs(scope.Key, after, sqldb.PageSize)
 			if err != nil || len(refs) == 0 {
 				return deadPage{}, err
 			}
@@ -84,7 +84,7 @@ func (c *Client) changeDeadLetters(ctx context.Context, scope Scope, ids []strin
 			return total, err
 		}
 		total += page.changed
-		if page.read < sqldb.Page {
+		if page.read < sqldb.PageSize {
 			return total, nil
 		}
 		after = page.lastSeq
@@ -141,7 +141,7 @@ func (c *Client) Purge(ctx context.Context, queue int64) (int, error) {
 					total++
 				}
 			}
-			if len(rows) < sqldb.Page {
+			if len(rows) < sqldb.PageSize {
 				break
 			}
 		}
@@ -157,7 +157,7 @@ func (c *Client) purgePage(tx store.Tx, state store.State, isGone map[int64]bool
 		rows, err = tx.Running()
 		rows = slices.DeleteFunc(rows, func(row store.Row) bool { return !isGone[row.Holder] })
 	} else {
-		rows, err = tx.Latest(state, sqldb.Page)
+		rows, err = tx.Latest(state, sqldb.PageSize)
 	}
 	if err != nil {
 		return nil, err

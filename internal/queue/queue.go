@@ -65,7 +65,7 @@ func (c *Client) GoneHolders(ctx context.Context, holders []int64) (map[int64]bo
 
 // HolderGone is [Client.GoneHolders] for one holder. Calls that overlap share their statements.
 func (c *Client) HolderGone(ctx context.Context, holder int64) (bool, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (bool, error) {
 		return c.goneHolders.Get(ctx, holder)
 	})
 }

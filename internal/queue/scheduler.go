@@ -235,7 +235,7 @@ func (s *scheduler) request(seen observation) request {
 	req := request{
 		policy:      s.policy,
 		holder:      s.holder,
-		results:     slices.Clone(s.unrecorded[:min(len(s.unrecorded), sqldb.MostIDs)]),
+		results:     slices.Clone(s.unrecorded[:min(len(s.unrecorded), sqldb.MaxIDs)]),
 		goneHolders: seen.goneHolders,
 		callSize:    s.limits.CallSize,
 		retrySize:   s.batches.retrySize(s.limits.CallSize),
@@ -316,7 +316,7 @@ func (s *scheduler) freeRows(seen observation) int {
 	}
 	calls := s.limits.mostCalls(seen.slowCalls) + min(prefetch, s.limits.Prefetch)
 	freeCalls := max(calls-seen.activeCalls, 0)
-	return min(freeCalls*s.limits.CallSize, sqldb.MostIDs)
+	return min(freeCalls*s.limits.CallSize, sqldb.MaxIDs)
 }
 
 // scanRows returns how many due rows to read in order to claim so many.
@@ -328,5 +328,5 @@ func (s *scheduler) scanRows(rows int) int {
 	backlog := 2 * s.lastScan.setAside
 	// Where keys only limit, the scan looks further, so that one key's backlog is parked before the others need the room.
 	lookAhead := 8 * min(s.limits.PerKey, 4)
-	return min(rows+backlog+lookAhead, sqldb.MostIDs)
+	return min(rows+backlog+lookAhead, sqldb.MaxIDs)
 }

@@ -42,7 +42,7 @@ type session struct {
 
 // Work serves a queue until ctx ends, the store stops, or an error comes that will not pass. It returns once every call has returned.
 func (c *Client) Work(ctx context.Context, config Config) error {
-	leave, err := c.Host.Enter()
+	leave, err := c.Host.BeginUserWork()
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (w *worker) prepare(ctx context.Context) error {
 	if w.config.Prepare == nil {
 		return nil
 	}
-	backoff := loop.OutagePauses()
+	backoff := loop.OutageBackoff()
 	for {
 		failure := w.config.Prepare(ctx)
 		if failure == nil {
@@ -102,7 +102,7 @@ func (w *worker) prepare(ctx context.Context) error {
 
 // runSessions takes a lease and serves under it. If the lease is lost, it takes a new one, with a new number.
 func (w *worker) runSessions(ctx context.Context) error {
-	backoff := loop.OutagePauses()
+	backoff := loop.OutageBackoff()
 	for {
 		granted := false
 		var stopped error
@@ -118,7 +118,7 @@ func (w *worker) runSessions(ctx context.Context) error {
 			return stopped
 		}
 		if granted {
-			backoff = loop.OutagePauses()
+			backoff = loop.OutageBackoff()
 			continue
 		}
 
@@ -138,7 +138,7 @@ func (w *worker) serve(ctx context.Context, s session) error {
 	defer cancel()
 	timer := time.NewTimer(forever)
 	defer timer.Stop()
-	backoff := loop.OutagePauses()
+	backoff := loop.OutageBackoff()
 
 	w.scheduler.beginSession(s.holder, time.Now())
 	// The session's own Err has the lease look at the clock, so it is right even when a timer is late.
@@ -169,7 +169,7 @@ func (w *worker) serve(ctx context.Context, s session) error {
 		jobs, failure := w.exchange(serving, next.request)
 		w.start(s, jobs, next.request)
 		if failure == nil {
-			backoff = loop.OutagePauses()
+			backoff = loop.OutageBackoff()
 		} else if serving.Err() != nil {
 			break
 		} else if err := w.pacer.BackOff(ctx, &backoff, w.config.Name, failure); err != nil {

@@ -61,14 +61,14 @@ func (r *Reaper) SweepAll(ctx context.Context) (int, error) {
 // SweepDue sweeps the tables that no store has swept within interval, and returns the number of rows deleted.
 func (r *Reaper) SweepDue(ctx context.Context, interval time.Duration) (int, error) {
 	sweeps := r.sweeps(ctx)
-	lastSwept, err := sqldb.Fetch(ctx, r.Tables.SweepTimes.Last)
+	lastSwept, err := sqldb.RetryWithTimeout(ctx, r.Tables.SweepTimes.Last)
 	if err != nil {
 		return 0, err
 	}
 
 	// The database's clock is read once, and this machine's clock measures the time since.
 	began := time.Now()
-	beganAt, err := sqldb.Fetch(ctx, r.DB.Now)
+	beganAt, err := sqldb.RetryWithTimeout(ctx, r.DB.Now)
 	if err != nil {
 		return 0, err
 	}
@@ -121,7 +121,7 @@ func (l *sweepLease) takeIfOlder(ctx context.Context, now sqldb.Time, age time.D
 	if now.Sub(l.swept).Abs() < age {
 		return nil
 	}
-	held, err := sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) { return l.times.Swap(ctx, l.table, l.swept, now) })
+	held, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (bool, error) { return l.times.Swap(ctx, l.table, l.swept, now) })
 	l.held = held
 	l.swept = now
 	return err

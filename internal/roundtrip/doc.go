@@ -7,7 +7,7 @@
 // It keeps unknown fields. During an upgrade, a process may change a value whose writer had more fields.
 // [Decode] and [Document.Update] carry those fields over.
 //
-// It recognizes a value after its type has gained a field, by [Fingerprint] and [Earlier].
+// It recognizes a value after its type has gained a field, by [Fingerprint] and [EarlierEncodings].
 //
 // No error quotes a value. An error names a field by its path, which shows the keys of a map of interfaces, and of no other map.
 //

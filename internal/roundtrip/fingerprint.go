@@ -15,16 +15,16 @@ func Fingerprint[T any](value *T, encoded []byte) [sha256.Size]byte {
 	return sha256.Sum256(tree.appendJSON(nil, zeros.contains))
 }
 
-// These bound the work of [Earlier].
+// These bound the work of [EarlierEncodings].
 const (
 	maxGuesses      = 2048
 	maxGuessedBytes = 32 << 20 // in all of the guesses together
 )
 
-// Earlier yields the JSON that value may have had before its type gained some of the fields that are now zero. It is
+// EarlierEncodings yields the JSON that value may have had before its type gained some of the fields that are now zero. It is
 // for recognizing a value of which only a hash of the JSON was kept. The likeliest guesses come first, and their number
 // is bounded.
-func Earlier[T any](value *T, encoded []byte) iter.Seq[[]byte] {
+func EarlierEncodings[T any](value *T, encoded []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		tree := parse(encoded)
 		zeros := findZeroFields(tree, value)

@@ -44,7 +44,7 @@ func TestAValueIsRecognisedAfterItsTypeHasGainedFields(t *testing.T) {
 	old := older{Item: "tea", Lines: []box[int]{{1}, {0}}}
 	same := newer{Item: "tea", Lines: []newerLine{{V: 1}, {}}}
 	require.Equal(t, fingerprint(t, old), fingerprint(t, same))
-	require.Contains(t, slices.Collect(roundtrip.Earlier(&same, encoded(t, same))), encoded(t, old))
+	require.Contains(t, slices.Collect(roundtrip.EarlierEncodings(&same, encoded(t, same))), encoded(t, old))
 
 	for _, change := range []func(*newer){
 		func(n *newer) { n.Coupon = new(0) },
@@ -55,7 +55,7 @@ func TestAValueIsRecognisedAfterItsTypeHasGainedFields(t *testing.T) {
 		other := same
 		change(&other)
 		require.NotEqual(t, fingerprint(t, old), fingerprint(t, other))
-		require.NotContains(t, slices.Collect(roundtrip.Earlier(&other, encoded(t, other))), encoded(t, old))
+		require.NotContains(t, slices.Collect(roundtrip.EarlierEncodings(&other, encoded(t, other))), encoded(t, old))
 	}
 	require.NotEqual(t, fingerprint(t, map[string]int{"a": 0}), fingerprint(t, map[string]int{}))
 }

@@ -36,7 +36,7 @@ func (r *Runner) abandon(ctx context.Context, id string) {
 	defer a.mu.Unlock()
 	if a.callers == nil {
 		a.callers = callersBySaga{}
-		go r.finishAbandoned(r.host.Finish())
+		go r.finishAbandoned(r.host.BeginOwnWork())
 	}
 	a.callers[r.keyOf(id)] = &departedCaller{values: context.WithoutCancel(ctx)}
 }
@@ -63,7 +63,7 @@ func (a *abandonedSagas) forget(key sagastore.Key, caller *departedCaller) {
 func (r *Runner) finishAbandoned(done func()) {
 	defer done()
 	ctx := r.pacer.Stopping
-	backoff := loop.OutagePauses()
+	backoff := loop.OutageBackoff()
 	for ctx.Err() == nil {
 		callers := r.abandoned.snapshot()
 		if callers == nil {
@@ -82,7 +82,7 @@ func (r *Runner) finishAbandoned(done func()) {
 			backoff.Sleep(ctx)
 			continue
 		}
-		backoff = loop.OutagePauses()
+		backoff = loop.OutageBackoff()
 
 		// With many sagas the rests grow, so that reading them takes about a tenth of the time.
 		const longestRest = 10 * time.Second
@@ -99,7 +99,7 @@ func (r *Runner) driveAbandoned(ctx context.Context, callers callersBySaga) erro
 		return hasDriver
 	})
 
-	for keys := range slices.Chunk(slices.Collect(maps.Keys(callers)), sqldb.Page) {
+	for keys := range slices.Chunk(slices.Collect(maps.Keys(callers)), sqldb.PageSize) {
 		summaries, err := r.store.Summaries(ctx, keys)
 		if err != nil {
 			return err

@@ -66,7 +66,7 @@ func (c *Client) amendWithRetries(ctx context.Context, name, id string, change a
 	if err := c.Check(name, id); err != nil {
 		return err
 	}
-	_, err := sqldb.Fetch(ctx, func(ctx context.Context) (struct{}, error) {
+	_, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, c.amend(ctx, name, id, change)
 	})
 	if sqldb.KindOf(err).InDoubt() {

@@ -174,7 +174,7 @@ func (d *driver) adopt(stored sagastore.Record) error {
 
 // retryOnOutage calls op until it succeeds, its error will not pass, or the driver's time for writes is over.
 func retryOnOutage[T any](d *driver, op func() (T, error)) (T, error) {
-	backoff := loop.OutagePauses()
+	backoff := loop.OutageBackoff()
 	for attempt := 1; ; attempt++ {
 		value, err := op()
 		if err == nil || sqldb.IsBadSetup(err) {
@@ -183,7 +183,7 @@ func retryOnOutage[T any](d *driver, op func() (T, error)) (T, error) {
 		if !backoff.Sleep(d.writeCtx) {
 			return value, err
 		}
-		if attempt == 1 && !sqldb.KindOf(err).Contention() {
+		if attempt == 1 && !sqldb.KindOf(err).IsContention() {
 			d.pacer.Warn("dblock: the database failed, and will be tried again", "name", d.def.Name, "error", err)
 		}
 	}

@@ -48,9 +48,9 @@ type localResult struct {
 func (d *driver) callLocal(p progress.Progress, now optin.Now) error {
 	ctx, cancel := optin.CallContext(d.leaseCtx, 0)
 	defer cancel()
-	// A stop ends the wait for a seat in the pool, but not a call that has begun.
+	// A stop ends the wait for the pool's permit, but not a call that has begun.
 	unhook := context.AfterFunc(d.pacer.Stopping, cancel)
-	seated, leaveSeat, err := d.host.DB().Seat(ctx)
+	permitted, releasePermit, err := d.host.DB().AcquireLongTxPermit(ctx)
 	unhook()
 	if err != nil {
 		if d.pacer.Halted(d.leaseCtx) == nil {
@@ -58,7 +58,7 @@ func (d *driver) callLocal(p progress.Progress, now optin.Now) error {
 		}
 		return nil
 	}
-	defer leaveSeat()
+	defer releasePermit()
 
 	// The wait may have outlasted the saga's deadline, or the store may be stopping.
 	next := d.plan(nil, now())
@@ -66,7 +66,7 @@ func (d *driver) callLocal(p progress.Progress, now optin.Now) error {
 		return nil
 	}
 
-	a, end := d.beginAttempt(seated, p, now)
+	a, end := d.beginAttempt(permitted, p, now)
 	defer end()
 	var result localResult
 	function := stepFunction{step: p.Current().Name, action: p.Action()}
@@ -75,7 +75,7 @@ func (d *driver) callLocal(p progress.Progress, now optin.Now) error {
 		wrongLevel := errors.Is(result.err, errStepFailed) && asksForAnotherLevel(result.call.err)
 		return !wrongLevel
 	})
-	leaveSeat()
+	releasePermit()
 
 	if result.err != nil {
 		return d.explainFailure(a, result)

@@ -39,7 +39,7 @@ type Client struct {
 
 // Open brings the tables up to date, and returns the store's one client.
 func Open(ctx context.Context, store *dblock.Store) (*Client, error) {
-	host, err := optin.Lend(ctx, store, migrations.Saga)
+	host, err := optin.Open(ctx, store, migrations.Saga)
 	if err != nil {
 		return nil, err
 	}

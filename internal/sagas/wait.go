@@ -28,7 +28,7 @@ type waiter interface {
 func (r *Runner) waitForEnd(ctx context.Context, id string, w waiter) (sagastore.Record, error) {
 	changes, unsubscribe := r.changes.subscribe(r.keyOf(id))
 	defer unsubscribe()
-	backoff := loop.OutagePauses()
+	backoff := loop.OutageBackoff()
 
 	for interval := firstLook; ; interval = min(2*interval, lastLook) {
 		// Both channels are taken before the look, so that no change between the look and the rest is missed.
@@ -50,7 +50,7 @@ func (r *Runner) waitForEnd(ctx context.Context, id string, w waiter) (sagastore
 			}
 			continue
 		}
-		backoff = loop.OutagePauses()
+		backoff = loop.OutageBackoff()
 
 		timer := time.NewTimer(rest)
 		select {

@@ -27,8 +27,10 @@ func (db *DB) Now(ctx context.Context) (Time, error) {
 	return First(ctx, db, Scalar[Time], db.SQL(`SELECT {time}`))
 }
 
-// Advance moves {time} forward, for this DB alone. Leases use {now}, which does not move.
-func (db *DB) Advance(d time.Duration) { db.clockOffset.Add(d.Microseconds()) }
+// AdvanceClock moves {time} forward, for this DB alone. Leases use {now}, which does not move.
+func (db *DB) AdvanceClock(d time.Duration) { db.clockOffset.Add(d.Microseconds()) }
 
-// Ahead returns how far [DB.Advance] has moved {time}.
-func (db *DB) Ahead() time.Duration { return time.Duration(db.clockOffset.Load()) * time.Microsecond }
+// ClockOffset returns how far [DB.AdvanceClock] has moved {time}.
+func (db *DB) ClockOffset() time.Duration {
+	return time.Duration(db.clockOffset.Load()) * time.Microsecond
+}

@@ -15,15 +15,15 @@ type DB struct {
 	Product string
 	// Warnings are the settings that a person should look at.
 	Warnings []Warning
-	// Refusals are the settings that keep a store from opening: see [DB.Unfit].
+	// Refusals are the settings that keep a store from opening: see [DB.CheckFitForTables].
 	Refusals []Warning
 
 	pool *sql.DB
 	sharedPool
 	poolHistory poolHistory
-	// reservedUntilClose is set by [DB.Pin].
+	// reservedUntilClose is set by [DB.ReserveConnUntilClose].
 	reservedUntilClose bool
-	// neverReserves is set by [DB.KeepNone].
+	// neverReserves is set by [DB.NeverReserveConn].
 	neverReserves bool
 
 	// sqliteFile is nil unless the database is SQLite.

@@ -7,21 +7,21 @@
 // which [DB.SQL] renders for the engine. There are three ways to run the result, and they promise different things:
 //
 //   - One statement, which commits by itself: [DB.Exec], [Query] and [First]. [DB.Prepared] is the quick form for a
-//     frequent write, and [DB.Steps] runs several such statements on one connection.
+//     frequent write, and [DB.RunStatements] runs several such statements on one connection.
 //   - A transaction that this package owns, and may run again: [DB.Transact].
-//   - A statement in the caller's transaction, which is never repeated: [DB.In].
+//   - A statement in the caller's transaction, which is never repeated: [DB.InCallerTx].
 //
 // Every error has a [Kind], which says whether the statement may have written, and whether another attempt could help.
-// [Retry], [Within] and [Fetch] add retries and a time limit.
+// [Retry], [CallWithTimeout] and [RetryWithTimeout] add retries and a time limit.
 //
 // # Sharing the application's pool
 //
 // The application can fill its pool, and a lease must be renewed even then. Three things see to that:
 //
-//   - The reserved connection is one connection that is kept out of the pool while a caller needs it: see [DB.Keep].
+//   - The reserved connection is one connection that is kept out of the pool while a caller needs it: see [DB.ReserveConn].
 //   - A statement's priority says whether the statement may use the reserved connection: see [Urgent] and [Brief].
 //   - A long transaction, which is one that runs the user's code, first needs a permit. There are fewer permits than
-//     connections: see [DB.Seat].
+//     connections: see [DB.AcquireLongTxPermit].
 //
 // No statement relies on the settings of its connection, and none leaves them changed.
 //

@@ -27,7 +27,7 @@ type Engine interface {
 	inspect(ctx context.Context, db *DB) error
 	// hasIdentity reports whether tx is on the database whose identity is want: see identity.go.
 	// A caller's transaction can only execute, so the answer has to come as a count of rows or as an error.
-	hasIdentity(ctx context.Context, tx Guest, expression, want string) (bool, error)
+	hasIdentity(ctx context.Context, tx CallerTx, expression, want string) (bool, error)
 
 	// keywords returns a replacer for {now}, {greatest}, {least}, {insert_new}, {if_absent} and {among}.
 	keywords() *strings.Replacer

@@ -27,8 +27,8 @@ const (
 	Stalled
 )
 
-// Contention reports whether the statement failed only because others were in its way, so that a later attempt can succeed.
-func (k Kind) Contention() bool { return k == Busy || k == Starved || k == Stalled }
+// IsContention reports whether the statement failed only because others were in its way, so that a later attempt can succeed.
+func (k Kind) IsContention() bool { return k == Busy || k == Starved || k == Stalled }
 
 // InDoubt reports whether the statement may have written.
 func (k Kind) InDoubt() bool { return k == Unknown || k == Stalled }
@@ -41,8 +41,8 @@ type kindError struct {
 
 func (e *kindError) Unwrap() error { return e.error }
 
-// Mark gives err a kind, which overrides any that err had. The error's text stays the same.
-func Mark(kind Kind, err error) error { return &kindError{error: err, kind: kind} }
+// WithKind gives err a kind, which overrides any that err had. The error's text stays the same.
+func WithKind(kind Kind, err error) error { return &kindError{error: err, kind: kind} }
 
 // KindOf returns err's kind. An error that has not been given one is [Rejected], and so is nil.
 func KindOf(err error) Kind {
@@ -57,9 +57,9 @@ func KindOf(err error) Kind {
 func NothingWritten(err error) error {
 	switch KindOf(err) {
 	case Unknown:
-		return Mark(Unreached, err)
+		return WithKind(Unreached, err)
 	case Stalled:
-		return Mark(Busy, err)
+		return WithKind(Busy, err)
 	default:
 		return err
 	}
@@ -95,7 +95,7 @@ type lostBackendError struct{ error }
 func (e lostBackendError) Unwrap() error { return e.error }
 
 // lostBackend marks an answer which says that the statement's outcome is not known.
-func lostBackend(err error) error { return Mark(Unknown, lostBackendError{err}) }
+func lostBackend(err error) error { return WithKind(Unknown, lostBackendError{err}) }
 
 // IsLostBackend reports whether the other end of the connection said that it does not know the statement's outcome.
 // That end may be a proxy that has lost its server, in which case the connection goes on answering.

@@ -108,8 +108,8 @@ func TestWhatEachKindMeans(t *testing.T) {
 		{kind: Unknown, inDoubt: true, ifNothingWritten: Unreached},
 		{kind: Stalled, contention: true, inDoubt: true, ifNothingWritten: Busy},
 	} {
-		assert.Equal(t, test.contention, test.kind.Contention(), test.kind)
+		assert.Equal(t, test.contention, test.kind.IsContention(), test.kind)
 		assert.Equal(t, test.inDoubt, test.kind.InDoubt(), test.kind)
-		assert.Equal(t, test.ifNothingWritten, KindOf(NothingWritten(Mark(test.kind, io.EOF))), test.kind)
+		assert.Equal(t, test.ifNothingWritten, KindOf(NothingWritten(WithKind(test.kind, io.EOF))), test.kind)
 	}
 }

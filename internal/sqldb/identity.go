@@ -138,6 +138,6 @@ func (db *DB) refreshIdentity(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-time.After(maxWait):
-		return Mark(Starved, fmt.Errorf("the store's own pool gave no answer in %v", maxWait))
+		return WithKind(Starved, fmt.Errorf("the store's own pool gave no answer in %v", maxWait))
 	}
 }

@@ -9,8 +9,8 @@ import (
 // IDs is the argument of {among} in a template. It must not be empty.
 type IDs []int64
 
-// MostIDs is the greatest number of ids that a write may name. From 1,000 up, MariaDB turns the list into a join.
-const MostIDs = 900
+// MaxIDs is the greatest number of ids that a write may name. From 1,000 up, MariaDB turns the list into a join.
+const MaxIDs = 900
 
 // appendTo appends the ids to text, as in "1,2,3".
 func (ids IDs) appendTo(text []byte) []byte {

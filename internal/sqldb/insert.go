@@ -12,8 +12,8 @@ type Insertion struct {
 	// Table is named as in a template.
 	Table string
 	Rows  List
-	// Stamped are further columns, which are set to {time}.
-	Stamped []string
+	// TimestampColumns are further columns, which are set to {time}.
+	TimestampColumns []string
 	// Key, if set, has the columns of a unique key. A row that exists with the same key then stays, and is no error.
 	Key []string
 	// Update has the columns in which such an existing row takes the new values.
@@ -51,8 +51,8 @@ type insertTemplate struct {
 
 func (db *DB) insertTemplateFor(insertion Insertion) insertTemplate {
 	verb, onConflict := db.conflictHandling(insertion)
-	columns := slices.Concat(insertion.Rows.Columns, insertion.Stamped)
-	timestamps := strings.Repeat(", {time}", len(insertion.Stamped))
+	columns := slices.Concat(insertion.Rows.Columns, insertion.TimestampColumns)
+	timestamps := strings.Repeat(", {time}", len(insertion.TimestampColumns))
 	return insertTemplate{
 		head:       verb + " INTO " + insertion.Table + " (" + strings.Join(columns, ", ") + ") ",
 		row:        "(" + repeatJoined("?", len(insertion.Rows.Columns)) + timestamps + ")",
@@ -114,7 +114,7 @@ func rowsInNextInsert(rows [][]any) int {
 		}
 
 		tooLarge := i > 0 && size > maxInsertBytes
-		if i == Page || tooLarge {
+		if i == PageSize || tooLarge {
 			return i
 		}
 	}

@@ -27,16 +27,16 @@ func ListOf[T any](items []T, columns string, row func(T) []any) List {
 	return list
 }
 
-// Flag returns a bool as it is stored.
-func Flag(b bool) int64 {
+// BoolToInt returns a bool as it is stored.
+func BoolToInt(b bool) int64 {
 	if b {
 		return 1
 	}
 	return 0
 }
 
-// Blob returns b, or an empty slice in place of nil, which would be sent as NULL.
-func Blob(b []byte) []byte {
+// NonNilBytes returns b, or an empty slice in place of nil, which would be sent as NULL.
+func NonNilBytes(b []byte) []byte {
 	if b == nil {
 		return []byte{}
 	}
@@ -90,9 +90,9 @@ func Find[T any](ctx context.Context, db *DB, scan func(*sql.Rows) (T, error), l
 	return Query(ctx, db, scan, query, args...)
 }
 
-// Over returns a query that selects from a list, which it calls c.
+// SelectFromList returns a query that selects from a list, which it calls c.
 // selection is a template for what stands between SELECT and FROM, and args are that template's arguments.
-func (db *DB) Over(list List, selection string, args ...any) (string, []any) {
+func (db *DB) SelectFromList(list List, selection string, args ...any) (string, []any) {
 	return db.selectFromList(db, "SELECT "+selection+" FROM ", args, list)
 }
 

@@ -64,7 +64,7 @@ func TestAnUpsertsStatement(t *testing.T) {
 func TestHowManyRowsAnInsertTakes(t *testing.T) {
 	for name, test := range map[string]struct{ rows, rowBytes, want int }{
 		"a few small rows":       {rows: 3, rowBytes: 1, want: 3},
-		"more than a page":       {rows: Page + 1, rowBytes: 1, want: Page},
+		"more than a page":       {rows: PageSize + 1, rowBytes: 1, want: PageSize},
 		"large rows":             {rows: 3, rowBytes: maxInsertBytes / 2, want: 2},
 		"a row beyond the limit": {rows: 2, rowBytes: maxInsertBytes + 1, want: 1},
 	} {

@@ -27,12 +27,12 @@ func permitsForPool(size int) int {
 	}
 }
 
-// Seat waits for a permit to begin a long transaction, which is one that runs the user's code.
+// AcquireLongTxPermit waits for a permit to begin a long transaction, which is one that runs the user's code.
 //
 // The transaction's work must use txCtx, which records that the caller has a permit.
 // The caller calls release when the transaction has ended.
-func (db *DB) Seat(ctx context.Context) (txCtx context.Context, release func(), err error) {
-	if err := db.MayWrite(ctx); err != nil {
+func (db *DB) AcquireLongTxPermit(ctx context.Context) (txCtx context.Context, release func(), err error) {
+	if err := db.CheckMayWrite(ctx); err != nil {
 		return nil, nil, err
 	}
 	if db.permitIn(ctx) != nil {
@@ -40,8 +40,8 @@ func (db *DB) Seat(ctx context.Context) (txCtx context.Context, release func(), 
 	}
 
 	permits := db.longTxPermits()
-	if err := permits.Enter(ctx); err != nil {
-		return nil, nil, Mark(Starved, fmt.Errorf("waiting for other transactions to leave room in the connection pool: %w", err))
+	if err := permits.Acquire(ctx); err != nil {
+		return nil, nil, WithKind(Starved, fmt.Errorf("waiting for other transactions to leave room in the connection pool: %w", err))
 	}
 	if db.sqliteFile != nil {
 		db.sqliteFile.queue.yieldToOtherProcesses(ctx)
@@ -53,13 +53,13 @@ func (db *DB) Seat(ctx context.Context) (txCtx context.Context, release func(), 
 		if db.sqliteFile != nil {
 			db.sqliteFile.queue.lastLongTxEnded = time.Now()
 		}
-		permits.Leave()
+		permits.Release()
 	})
 	return context.WithValue(ctx, permitKey{permits}, released), release, nil
 }
 
 // longTxPermits returns the semaphore that has db's permits.
-func (db *DB) longTxPermits() *async.Turnstile {
+func (db *DB) longTxPermits() *async.Semaphore {
 	if db.sqliteFile != nil {
 		return &db.sqliteFile.queue.longTxPermit
 	}
@@ -68,7 +68,7 @@ func (db *DB) longTxPermits() *async.Turnstile {
 
 // A permitKey is the context key for a permit from one semaphore. The value is a channel that is closed when the permit
 // is released.
-type permitKey struct{ permits *async.Turnstile }
+type permitKey struct{ permits *async.Semaphore }
 
 // permitIn returns a channel that is closed when ctx's permit is released. It returns nil if ctx has no permit now.
 func (db *DB) permitIn(ctx context.Context) <-chan struct{} {
@@ -85,13 +85,13 @@ func (db *DB) permitIn(ctx context.Context) <-chan struct{} {
 	}
 }
 
-// selfDeadlockWait is how long [DB.MayWrite] waits for the long transaction to end. The caller
+// selfDeadlockWait is how long [DB.CheckMayWrite] waits for the long transaction to end. The caller
 // may be only a goroutine that the transaction has started, and that the transaction does not wait for.
 const selfDeadlockWait = time.Second
 
-// MayWrite returns an error for a write to a SQLite file from inside a long transaction on that file.
+// CheckMayWrite returns an error for a write to a SQLite file from inside a long transaction on that file.
 // The write and the transaction would wait for each other.
-func (db *DB) MayWrite(ctx context.Context) error {
+func (db *DB) CheckMayWrite(ctx context.Context) error {
 	if db.sqliteFile == nil {
 		return nil
 	}
@@ -104,7 +104,7 @@ func (db *DB) MayWrite(ctx context.Context) error {
 	case <-released:
 		return nil
 	case <-ctx.Done():
-		return Mark(Starved, ctx.Err())
+		return WithKind(Starved, ctx.Err())
 	case <-time.After(selfDeadlockWait):
 		return errs.Invalid("SQLite has one writer at a time, and that is the transaction that this call is made from: " +
 			"write through that transaction, or make the call outside it, as in a step that is not Local")

@@ -51,7 +51,7 @@ const (
 	groupReplicationIdentity = `HEX(@@group_replication_group_name)`
 )
 
-func (mysql) hasIdentity(ctx context.Context, tx Guest, expression, want string) (bool, error) {
+func (mysql) hasIdentity(ctx context.Context, tx CallerTx, expression, want string) (bool, error) {
 	same, err := tx.Exists(ctx, `DUAL WHERE CAST(`+expression+` AS BINARY) = ?`, []byte(want))
 	if mysqlErrorNumber(err) == mysqlUnknownVariable {
 		return false, nil // the store's server is in a replication group, and the transaction's is in none

@@ -43,9 +43,9 @@ func (mysql) Classify(err error) error {
 	case number != "":
 		return classifyMySQLAnswer(number, err)
 	case errors.Is(err, driver.ErrBadConn): // by this error the driver promises that the statement did not run
-		return Mark(Unreached, fmt.Errorf("%w (the connection had closed, or rejectReadOnly found the server read-only)", err))
+		return WithKind(Unreached, fmt.Errorf("%w (the connection had closed, or rejectReadOnly found the server read-only)", err))
 	default:
-		return Mark(Unknown, err)
+		return WithKind(Unknown, err)
 	}
 }
 
@@ -53,14 +53,14 @@ func (mysql) Classify(err error) error {
 func classifyMySQLAnswer(number string, err error) error {
 	switch number {
 	case "1020": // snapshot conflict
-		return Mark(Busy, staleError{err})
+		return WithKind(Busy, staleError{err})
 
 	case "1213", "1205", "3572": // deadlock, lock timeout, NOWAIT
 		// Galera also reports a failed certification as a deadlock. Every node reaches the same verdict, so nothing was written.
-		return Mark(Busy, err)
+		return WithKind(Busy, err)
 
 	case "1467": // AUTO_INCREMENT failed: over a deadlock, which will pass, or because it has run out, which will not
-		return Mark(Unreached, err)
+		return WithKind(Unreached, err)
 
 	case "1146": // no such table
 		return missingTable(err)
@@ -75,7 +75,7 @@ func classifyMySQLAnswer(number string, err error) error {
 		"1969", "3024", // a statement's time limit
 		"1598",                 // a binary log that fails in a commit
 		"3032", "6400", "6401": // offline mode, which a member enters as it leaves its replication group
-		return Mark(Unknown, err)
+		return WithKind(Unknown, err)
 
 	case "1053", "1317", "1927", "4031", // shutdown, kill
 		"1152", "1158", "1159", "1160", "1161": // network
@@ -89,7 +89,7 @@ func classifyMySQLAnswer(number string, err error) error {
 		"3781", "3782", "3783", // Group Replication: the statement was held while a new primary caught up
 		"3796", "3797", "3798", "3799": // Group Replication: the member could not catch up first
 		// The statement never began. A new connection may lead to a node that works.
-		return Mark(Unreached, wrongServerError{err})
+		return WithKind(Unreached, wrongServerError{err})
 	}
 
 	// The numbers from 2000 to 2999 are those of a client library, so they come from a proxy that has lost its server.

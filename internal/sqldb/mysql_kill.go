@@ -42,11 +42,11 @@ func (db *DB) killIfAbandoned(err error) error {
 	// The caller has little time left. If a connection is slow to come, the kind goes by what became of the attempt before.
 	select {
 	case <-done:
-	case <-time.After(Straggle / 2):
+	case <-time.After(HungDriverWait / 2):
 	}
 
 	if db.mysql.lastAbandonedWasBlocked.Load() {
-		return Mark(Stalled, fmt.Errorf("another transaction is in the way: %w", err))
+		return WithKind(Stalled, fmt.Errorf("another transaction is in the way: %w", err))
 	}
 	return err
 }

@@ -97,8 +97,8 @@ type poolHistory struct {
 	keepsIdleConns atomic.Bool
 }
 
-// Starvation returns an error that describes the pool, if a connection has been wanted for d and the pool has given none.
-func (db *DB) Starvation(d time.Duration) error {
+// CheckStarvation returns an error that describes the pool, if a connection has been wanted for d and the pool has given none.
+func (db *DB) CheckStarvation(d time.Duration) error {
 	since := db.poolHistory.waitingSince.Load()
 	if since == nil || time.Since(*since) < d {
 		return nil
@@ -131,7 +131,7 @@ func (db *DB) explainNoConn(ctx context.Context, err error) error {
 	if priorityOf(ctx) == urgent && !db.reserve.hasReservations() {
 		cause += ", and WithReservedConnection would keep one for renewals"
 	}
-	return Mark(kind, fmt.Errorf("%s: %w", cause, err))
+	return WithKind(kind, fmt.Errorf("%s: %w", cause, err))
 }
 
 // isPoolClosed reports whether err says that the pool has been closed. It goes by the text, which is all that

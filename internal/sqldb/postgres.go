@@ -59,7 +59,7 @@ func (postgres) Classify(err error) error {
 
 	var answer interface{ SQLState() string } // both pgx and lib/pq have this method
 	if !errors.As(err, &answer) {
-		return Mark(Unknown, err)
+		return WithKind(Unknown, err)
 	}
 	return classifyPostgresAnswer(answer.SQLState(), err)
 }
@@ -68,10 +68,10 @@ func (postgres) Classify(err error) error {
 func classifyPostgresAnswer(code string, err error) error {
 	switch code {
 	case "40001": // serialization failure
-		return Mark(Busy, staleError{err})
+		return WithKind(Busy, staleError{err})
 
 	case "40P01", "55P03": // deadlock, lock timeout
-		return Mark(Busy, err)
+		return WithKind(Busy, err)
 
 	case "42P01", "42883", "3F000": // no such table, function or schema
 		return missingTable(err)
@@ -85,7 +85,7 @@ func classifyPostgresAnswer(code string, err error) error {
 	case "53300", // too many connections
 		"57014", // cancelled
 		"53100": // a disk that is full in a commit, whose record may yet be replayed
-		return Mark(Unknown, err)
+		return WithKind(Unknown, err)
 
 	case "40003", // completion unknown
 		"XX000": // what some poolers say when a server has gone
@@ -95,7 +95,7 @@ func classifyPostgresAnswer(code string, err error) error {
 	// The first two characters are the code's class.
 	switch {
 	case strings.HasPrefix(code, "58"): // a disk that fails in a commit, whose record may yet be replayed
-		return Mark(Unknown, err)
+		return WithKind(Unknown, err)
 	case strings.HasPrefix(code, "08"), strings.HasPrefix(code, "57"): // connection, shutdown
 		return lostBackend(err)
 	default:
@@ -107,7 +107,7 @@ func classifyPostgresAnswer(code string, err error) error {
 const postgresIdentity = `concat(date_part('epoch', pg_postmaster_start_time())::numeric(20, 6), ' ', ` +
 	`(SELECT oid FROM pg_database WHERE datname = current_database()))`
 
-func (postgres) hasIdentity(ctx context.Context, tx Guest, expression, want string) (bool, error) {
+func (postgres) hasIdentity(ctx context.Context, tx CallerTx, expression, want string) (bool, error) {
 	// The parentheses keep send from wrapping the query, which would set the search path for the rest of the caller's
 	// transaction.
 	matches, err := tx.Exec(ctx, `(SELECT WHERE `+expression+` = $1)`, want)

@@ -78,7 +78,7 @@ func checkNoPooler(ctx context.Context, conn *sql.Conn, native pgxConn) error {
 // relayNotifications calls notify for each notification, until ctx ends or others need the connection.
 func (db *DB) relayNotifications(ctx context.Context, native pgxConn, notify func(payload string)) error {
 	for ctx.Err() == nil {
-		if db.freeConns() == 0 || db.Starvation(listenerCheckInterval) != nil {
+		if db.freeConns() == 0 || db.CheckStarvation(listenerCheckInterval) != nil {
 			return errNoSpareConn
 		}
 

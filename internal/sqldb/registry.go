@@ -53,7 +53,7 @@ func (r *registry[K, V]) leave(key K) (last bool) {
 type sharedPool struct {
 	reserve *reserve
 	// serverPermits has the permits for long transactions on a server: see long_tx.go.
-	serverPermits *async.Turnstile
+	serverPermits *async.Semaphore
 }
 
 var sharedPools registry[*sql.DB, sharedPool]
@@ -64,7 +64,7 @@ func joinSharedPool(pool *sql.DB) sharedPool {
 		permits := func() int { return permitsForPool(pool.Stats().MaxOpenConnections) }
 		return sharedPool{
 			reserve:       newReserve(pool),
-			serverPermits: &async.Turnstile{Limit: permits},
+			serverPermits: &async.Semaphore{Limit: permits},
 		}
 	})
 }

@@ -13,12 +13,12 @@ import (
 // minPoolToReserve is the size of the smallest pool from which a connection is reserved without the user's asking.
 const minPoolToReserve = 4
 
-// Keep has one connection reserved until release is called, if the pool is bounded and can spare one.
+// ReserveConn has one connection reserved until release is called, if the pool is bounded and can spare one.
 // However many callers and DBs share the pool, they reserve the same connection.
 //
 // The call does not wait for a pool that is full. The next connection that any of dblock's statements gives up is
 // reserved instead.
-func (db *DB) Keep(ctx context.Context) (release func()) {
+func (db *DB) ReserveConn(ctx context.Context) (release func()) {
 	stats := db.pool.Stats()
 	if db.neverReserves || stats.MaxOpenConnections < minPoolToReserve {
 		return func() {}
@@ -34,10 +34,10 @@ func (db *DB) Keep(ctx context.Context) (release func()) {
 	return sync.OnceFunc(db.reserve.removeReservation)
 }
 
-// Pin reserves a connection until Close, in any pool of two or more, and has urgent statements always use that connection.
+// ReserveConnUntilClose reserves a connection until Close, in any pool of two or more, and has urgent statements always use that connection.
 // This also serves a pool that gets its connections from another pool, whose limit cannot be seen.
 // It must be called before db is shared.
-func (db *DB) Pin(ctx context.Context) error {
+func (db *DB) ReserveConnUntilClose(ctx context.Context) error {
 	if db.pool.Stats().MaxOpenConnections == 1 {
 		return errs.Invalid("a pool of one connection has none to reserve")
 	}
@@ -56,11 +56,11 @@ func (db *DB) Pin(ctx context.Context) error {
 	return nil
 }
 
-// KeepNone makes [DB.Keep] do nothing. It must be called before db is shared.
-func (db *DB) KeepNone() { db.neverReserves = true }
+// NeverReserveConn makes [DB.ReserveConn] do nothing. It must be called before db is shared.
+func (db *DB) NeverReserveConn() { db.neverReserves = true }
 
-// KeepLike makes [DB.Keep] do nothing on db if it does nothing on model. It must be called before db is shared.
-func (db *DB) KeepLike(model *DB) { db.neverReserves = model.neverReserves }
+// CopyReservePolicy makes [DB.ReserveConn] do nothing on db if it does nothing on model. It must be called before db is shared.
+func (db *DB) CopyReservePolicy(model *DB) { db.neverReserves = model.neverReserves }
 
 // A reserve keeps one connection out of a pool for as long as anybody has a reservation. Statements that are [Urgent]
 // or [Brief] use that connection when the application has filled the pool.
@@ -80,7 +80,7 @@ type reserve struct {
 	mu sync.Mutex
 	// reservations counts the callers that want a connection reserved.
 	reservations int
-	// permanentReservations counts those of the reservations that were made by [DB.Pin].
+	// permanentReservations counts those of the reservations that were made by [DB.ReserveConnUntilClose].
 	permanentReservations int
 	// conn is nil while the reserve is empty.
 	conn         *sql.Conn
@@ -125,7 +125,7 @@ func (r *reserve) removeReservation() {
 	}
 }
 
-// addPermanentReservation is addReservation for [DB.Pin].
+// addPermanentReservation is addReservation for [DB.ReserveConnUntilClose].
 func (r *reserve) addPermanentReservation() (hasConn bool) {
 	r.mu.Lock()
 	r.permanentReservations++
@@ -225,7 +225,7 @@ func (r *reserve) checkIn(conn *sql.Conn, health connHealth) {
 func (r *reserve) checkInAfter(conn *sql.Conn, lastErr error) {
 	health := healthy
 	if lastErr != nil {
-		health = r.probe(conn, Straggle)
+		health = r.probe(conn, HungDriverWait)
 	}
 	r.checkIn(conn, health)
 }
@@ -257,6 +257,6 @@ func (r *reserve) close() {
 	}
 	select {
 	case <-r.background.Idle():
-	case <-time.After(Straggle):
+	case <-time.After(HungDriverWait):
 	}
 }

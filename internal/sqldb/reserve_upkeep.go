@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"time"
 
-	"github.com/dblock/dblock/internal/async"
+	"github.com/dblock/dblock/internal/retry"
 )
 
 // This file keeps a working connection in the reserve. It refills an empty reserve, and pings a full one.
@@ -46,7 +46,7 @@ func (r *reserve) startRefillLocked() {
 }
 
 func (r *reserve) refill() {
-	backoff := async.Backoff{Next: 20 * time.Millisecond, Max: time.Second}
+	backoff := retry.Backoff{Next: 20 * time.Millisecond, Max: time.Second}
 	for r.continueRefill() {
 		if !r.fill(r.lifetime, Timeout) {
 			backoff.Sleep(r.lifetime)
@@ -107,7 +107,7 @@ func (r *reserve) checkOutForPing() *sql.Conn {
 		return r.checkOutLocked()
 	}
 	// Some drivers cannot give up on a connection that hangs, so the connection would never be checked in.
-	if time.Since(r.checkedOutAt) > Timeout+Straggle {
+	if time.Since(r.checkedOutAt) > Timeout+HungDriverWait {
 		r.replaceCheckedOutLocked()
 	}
 	return nil

@@ -8,15 +8,16 @@ import (
 
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/retry"
 )
 
 const (
 	// Timeout bounds a statement that no lease depends on.
 	Timeout = 10 * time.Second
 
-	// Straggle is how long an operation may outlast its context before its caller stops waiting for it.
+	// HungDriverWait is how long an operation may outlast its context before its caller stops waiting for it.
 	// Some drivers, lib/pq among them, cannot give up on a connection that hangs.
-	Straggle = 200 * time.Millisecond
+	HungDriverWait = 200 * time.Millisecond
 
 	// cancelDelay is how long an operation that has begun may go on after its caller's context has ended. Drivers end
 	// a statement by closing its connection, so without the delay, callers with short deadlines would churn the pool.
@@ -26,13 +27,13 @@ const (
 	maxUnanswered = 4
 )
 
-// ErrStraggled is the error of an operation that its caller has stopped waiting for. The operation may still be running.
-var ErrStraggled = Mark(Unknown, errors.New("the driver has not returned"))
+// ErrDriverHung is the error of an operation that its caller has stopped waiting for. The operation may still be running.
+var ErrDriverHung = WithKind(Unknown, errors.New("the driver has not returned"))
 
 // Retry calls op until op succeeds or fails for good. It retries contention until ctx ends, and a failed connection a few times.
 // op must be safe to repeat, since an attempt that got no answer may have applied.
 func Retry(ctx context.Context, op func() error) error {
-	backoff := async.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}
+	backoff := retry.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}
 	unanswered := 0
 	for {
 		err := op()
@@ -44,7 +45,7 @@ func Retry(ctx context.Context, op func() error) error {
 			return errs.Interruption(ctx, err)
 		case kind == Rejected:
 			return err
-		case kind.Contention():
+		case kind.IsContention():
 			unanswered = 0
 		default:
 			unanswered++
@@ -60,22 +61,22 @@ func Retry(ctx context.Context, op func() error) error {
 	}
 }
 
-// Fetch is [Retry] for an operation that returns a value. It bounds each attempt by [Timeout].
-func Fetch[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
+// RetryWithTimeout is [Retry] for an operation that returns a value. It bounds each attempt by [Timeout].
+func RetryWithTimeout[T any](ctx context.Context, op func(context.Context) (T, error)) (T, error) {
 	var value T
 	err := Retry(ctx, func() (err error) {
-		value, err = Within(ctx, Timeout, op)
+		value, err = CallWithTimeout(ctx, Timeout, op)
 		return err
 	})
 	return value, err
 }
 
-// Within runs op once, with a time limit. It returns in time even if the driver hangs.
-// The error is then that of [ErrStraggled], and op may still be running.
-func Within[T any](ctx context.Context, limit time.Duration, op func(context.Context) (T, error)) (T, error) {
+// CallWithTimeout runs op once, with a time limit. It returns in time even if the driver hangs.
+// The error is then that of [ErrDriverHung], and op may still be running.
+func CallWithTimeout[T any](ctx context.Context, limit time.Duration, op func(context.Context) (T, error)) (T, error) {
 	if err := ctx.Err(); err != nil {
 		var zero T
-		return zero, Mark(Unreached, err)
+		return zero, WithKind(Unreached, err)
 	}
 
 	delayedCtx, stop := async.Linger(ctx, cancelDelay)
@@ -111,14 +112,14 @@ func runUnlessHung[T any](ctx context.Context, op func(context.Context) (T, erro
 	select {
 	case r := <-done:
 		return r.value, r.err
-	case <-time.After(Straggle):
+	case <-time.After(HungDriverWait):
 		var zero T
-		return zero, ErrStraggled
+		return zero, ErrDriverHung
 	}
 }
 
 // TimedOut explains an error that one of dblock's own time limits has caused. The result has err's kind.
 // It does not match context.DeadlineExceeded, because callers would take that for the end of their own context.
 func TimedOut(limit time.Duration, err error) error {
-	return Mark(KindOf(err), fmt.Errorf("no answer from the database in %v: %s", limit, err.Error()))
+	return WithKind(KindOf(err), fmt.Errorf("no answer from the database in %v: %s", limit, err.Error()))
 }

@@ -28,7 +28,7 @@ func TestWhenRetryGivesUp(t *testing.T) {
 				if attempts > len(test.failures) {
 					return nil
 				}
-				return Mark(test.failures[attempts-1], io.EOF)
+				return WithKind(test.failures[attempts-1], io.EOF)
 			})
 			assert.Equal(t, test.wantAttempts, attempts, name)
 			assert.Equal(t, attempts > len(test.failures), err == nil, name)
@@ -42,20 +42,20 @@ func TestWithinDoesNotWaitForADriverThatHangs(t *testing.T) {
 		defer close(hang)
 
 		began := time.Now()
-		_, err := Within(t.Context(), time.Second, func(context.Context) (int, error) {
+		_, err := CallWithTimeout(t.Context(), time.Second, func(context.Context) (int, error) {
 			<-hang
 			return 0, nil
 		})
-		assert.Equal(t, time.Second+Straggle, time.Since(began))
+		assert.Equal(t, time.Second+HungDriverWait, time.Since(began))
 		assert.Equal(t, Unknown, KindOf(err))
 	})
 }
 
 func TestWithinsLimitDoesNotLookLikeTheCallersDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, err := Within(t.Context(), time.Second, func(ctx context.Context) (int, error) {
+		_, err := CallWithTimeout(t.Context(), time.Second, func(ctx context.Context) (int, error) {
 			<-ctx.Done()
-			return 0, Mark(Starved, ctx.Err())
+			return 0, WithKind(Starved, ctx.Err())
 		})
 		assert.Equal(t, Starved, KindOf(err))
 		assert.NotErrorIs(t, err, context.DeadlineExceeded)

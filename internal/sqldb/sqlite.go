@@ -44,15 +44,15 @@ func (sqlite) Classify(err error) error {
 	case err == nil:
 		return nil
 	case mentionsAny(err, "database is locked (517)", "SQLITE_BUSY_SNAPSHOT"):
-		return Mark(Starved, staleError{err})
+		return WithKind(Starved, staleError{err})
 	case mentionsAny(err, "database is locked", "table is locked", "schema is locked", "locking protocol"):
-		return Mark(Starved, err)
+		return WithKind(Starved, err)
 	case mentionsAny(err, "no such table"):
 		return missingTable(err)
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return Mark(Unknown, err)
+		return WithKind(Unknown, err)
 	case mentionsAny(err, "interrupted", "disk I/O error"):
-		return Mark(Unknown, err)
+		return WithKind(Unknown, err)
 	default:
 		return err
 	}
@@ -74,7 +74,7 @@ func mentionsAny(err error, phrases ...string) bool {
 }
 
 // isSQLiteLocked reports whether a driver's error says that a SQLite file is locked.
-func isSQLiteLocked(err error) bool { return KindOf(SQLite.Classify(err)).Contention() }
+func isSQLiteLocked(err error) bool { return KindOf(SQLite.Classify(err)).IsContention() }
 
 // isSQLiteUnknownName reports whether SQLite did not find something that a migration adds.
 func isSQLiteUnknownName(err error) bool {
@@ -114,7 +114,7 @@ func sqliteIdentity(prefix Prefix) string {
 
 // hasIdentity gets its answer as an error, since SQLite counts only the rows that a statement changes.
 // If the identities differ, the query asks for the absolute value of the smallest integer, which overflows.
-func (sqlite) hasIdentity(ctx context.Context, tx Guest, expression, want string) (bool, error) {
+func (sqlite) hasIdentity(ctx context.Context, tx CallerTx, expression, want string) (bool, error) {
 	_, err := tx.Exec(ctx, `SELECT abs(-9223372036854775807 - (`+expression+` <> ?))`, want)
 	if mentionsAny(err, "integer overflow") {
 		return false, nil

@@ -29,7 +29,7 @@ func (db *DB) MakeCommitDurable() error {
 		return nil
 	}
 	if err := syncFolder(db.sqliteFile.folderToSync); err != nil {
-		return Mark(Unknown, fmt.Errorf("syncing the SQLite file's folder after a commit: %w", err))
+		return WithKind(Unknown, fmt.Errorf("syncing the SQLite file's folder after a commit: %w", err))
 	}
 	return nil
 }

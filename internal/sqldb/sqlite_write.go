@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dblock/dblock/internal/async"
+	"github.com/dblock/dblock/internal/retry"
 )
 
 // A SQLite file has one write lock. This file has how statements wait for it: behind the process's
 // other writers in the file's writer queue, and then by retrying while another process has the lock.
 
-// WhileLocked calls op again and again while op finds a SQLite file locked, until ctx ends.
+// RetryWhileLocked calls op again and again while op finds a SQLite file locked, until ctx ends.
 // The pool may have no busy timeout, and dblock must not change the settings of the application's connections.
-func WhileLocked(ctx context.Context, op func() error) error {
-	backoff := async.Backoff{Next: time.Millisecond, Max: 8 * time.Millisecond}
+func RetryWhileLocked(ctx context.Context, op func() error) error {
+	backoff := retry.Backoff{Next: time.Millisecond, Max: 8 * time.Millisecond}
 	for {
 		err := op()
 		if KindOf(err) != Starved || !backoff.Sleep(ctx) {
@@ -33,7 +33,7 @@ func (f *sqliteFile) withSession(ctx context.Context, fn func(*Session) error) e
 		}
 		return f.db.withFreshSchema(s.ctx, s.conn, func() error { return fn(s) })
 	}
-	return WhileLocked(ctx, func() error { return f.db.withSession(ctx, attempt) })
+	return RetryWhileLocked(ctx, func() error { return f.db.withSession(ctx, attempt) })
 }
 
 // writePrepared implements [DB.Prepared].
@@ -46,7 +46,7 @@ func (f *sqliteFile) writePrepared(ctx context.Context, fn func(*Session) error,
 		return f.transact(ctx, fn, queries)
 	}
 	prepared, complete := f.db.cachedStatements(ctx, queries)
-	if !complete || !f.queue.writer.TryEnter() {
+	if !complete || !f.queue.writer.TryAcquire() {
 		return f.transact(ctx, fn, queries)
 	}
 
@@ -62,7 +62,7 @@ func (f *sqliteFile) writePrepared(ctx context.Context, fn func(*Session) error,
 
 // writeWithoutTx runs fn with no transaction. The caller must be the queue's current writer, and is no longer that afterwards.
 func (f *sqliteFile) writeWithoutTx(ctx context.Context, fn func(*Session) error, prepared map[string]*sql.Stmt) error {
-	defer f.queue.writer.Leave()
+	defer f.queue.writer.Release()
 
 	if err := fn(&Session{db: f.db, ctx: ctx, prepared: prepared}); err != nil {
 		return err
@@ -87,7 +87,7 @@ func (f *sqliteFile) transact(ctx context.Context, fn func(*Session) error, quer
 	if err := f.queue.enter(ctx); err != nil {
 		return explainSQLiteWait(ctx, err)
 	}
-	defer f.queue.writer.Leave()
+	defer f.queue.writer.Release()
 
 	options := txOptions{
 		prepared:        prepared,
@@ -116,5 +116,5 @@ func explainSQLiteWait(ctx context.Context, err error) error {
 	if ctx.Err() == nil {
 		return err
 	}
-	return Mark(Starved, fmt.Errorf("another writer has the SQLite file: %w", err))
+	return WithKind(Starved, fmt.Errorf("another writer has the SQLite file: %w", err))
 }

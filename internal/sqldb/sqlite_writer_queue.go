@@ -11,9 +11,9 @@ import (
 // SQLite's own busy handler only sleeps and tries again, which can starve a renewal for seconds.
 type writerQueue struct {
 	// writer is held by the one caller that may write now.
-	writer async.Turnstile
+	writer async.Semaphore
 	// longTxPermit keeps all but one long transaction from waiting for writer: see long_tx.go.
-	longTxPermit async.Turnstile
+	longTxPermit async.Semaphore
 
 	// Long transactions have followed one another from busySince until lastLongTxEnded.
 	// Only the holder of longTxPermit may use these two fields.
@@ -27,17 +27,17 @@ var writerQueues registry[string, *writerQueue]
 func newWriterQueue() *writerQueue {
 	one := func() int { return 1 }
 	return &writerQueue{
-		writer:       async.Turnstile{Limit: one},
-		longTxPermit: async.Turnstile{Limit: one},
+		writer:       async.Semaphore{Limit: one},
+		longTxPermit: async.Semaphore{Limit: one},
 	}
 }
 
 // enter waits until the caller is the process's only writer. Urgent callers, such as renewals, go first.
 func (q *writerQueue) enter(ctx context.Context) error {
 	if priorityOf(ctx) == urgent {
-		return q.writer.EnterFirst(ctx)
+		return q.writer.AcquireFirst(ctx)
 	}
-	return q.writer.Enter(ctx)
+	return q.writer.Acquire(ctx)
 }
 
 // YieldToWriters returns once the writers that are now waiting for a SQLite file have written. A transaction that does not
@@ -49,9 +49,9 @@ func (db *DB) YieldToWriters(ctx context.Context) error {
 
 	queue := db.sqliteFile.queue
 	if err := queue.enter(ctx); err != nil {
-		return Mark(Starved, err)
+		return WithKind(Starved, err)
 	}
-	queue.writer.Leave()
+	queue.writer.Release()
 	return nil
 }
 

@@ -7,7 +7,7 @@ import (
 
 // Exec runs one statement, which commits by itself, and returns the number of rows that it changed.
 func (db *DB) Exec(ctx context.Context, query string, args ...any) (int64, error) {
-	if err := db.MayWrite(ctx); err != nil {
+	if err := db.CheckMayWrite(ctx); err != nil {
 		return 0, err
 	}
 
@@ -26,15 +26,15 @@ func (db *DB) Exec(ctx context.Context, query string, args ...any) (int64, error
 	return changed, err
 }
 
-// Steps runs fn on one connection to a server. There is no transaction: each statement commits by itself.
+// RunStatements runs fn on one connection to a server. There is no transaction: each statement commits by itself.
 //
 // If one statement has written and a later one does not reach the database, fn as a whole has partly applied.
 // The error's kind is then [Unknown].
-func (db *DB) Steps(ctx context.Context, fn func(*Session) error) error {
+func (db *DB) RunStatements(ctx context.Context, fn func(*Session) error) error {
 	return db.withSession(ctx, func(s *Session) error {
 		err := fn(s)
 		if s.wrote && KindOf(err) == Unreached {
-			return Mark(Unknown, err)
+			return WithKind(Unknown, err)
 		}
 		return err
 	})

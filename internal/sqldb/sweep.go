@@ -12,23 +12,23 @@ import (
 	"github.com/dblock/dblock/internal/async"
 )
 
-// Page is the greatest number of rows that a sweep reads or deletes, or that an insertion adds, in one statement.
-const Page = 500
+// PageSize is the greatest number of rows that a sweep reads or deletes, or that an insertion adds, in one statement.
+const PageSize = 500
 
 // A Sweep says which of a table's rows are dead, and so may be deleted.
 //
 // A sweep reads a page of rows with no locks, and then deletes the dead ones by key. A row may come back to life in
-// between. The delete therefore also names the values that were read from the columns in [Sweep.Stamps], and misses a row
+// between. The delete therefore also names the values that were read from the columns in [Sweep.VersionColumns], and misses a row
 // in which those have changed.
 type Sweep struct {
 	// Table is named as in a template.
 	Table string
 	// Key has the columns of the primary key.
 	Key []string
-	// Stamps are columns of which at least one changes whenever a dead row comes back to life.
-	Stamps []string
-	// Bytes names those of all the columns above that are not integers.
-	Bytes []string
+	// VersionColumns are columns of which at least one changes whenever a dead row comes back to life.
+	VersionColumns []string
+	// ByteColumns names those of all the columns above that are not integers.
+	ByteColumns []string
 
 	// Dead is a template for the condition under which the row t is dead.
 	Dead string
@@ -40,12 +40,12 @@ type Sweep struct {
 	Expiry string
 	Grace  time.Duration
 
-	// Before, if set, runs ahead of each delete. It must be safe to repeat.
-	Before func(ctx context.Context, dead List) error
+	// BeforeDelete, if set, runs ahead of each delete. It must be safe to repeat.
+	BeforeDelete func(ctx context.Context, dead List) error
 }
 
 // comparedColumns returns the columns by which a dead row is deleted.
-func (s Sweep) comparedColumns() []string { return slices.Concat(s.Key, s.Stamps) }
+func (s Sweep) comparedColumns() []string { return slices.Concat(s.Key, s.VersionColumns) }
 
 // Sweep makes one pass over a table, and returns the number of rows that it deleted. It retries by itself.
 // Between pages it calls shouldContinue, which may end the pass.
@@ -64,7 +64,7 @@ func (db *DB) Sweep(ctx context.Context, sweep Sweep, shouldContinue func() bool
 		if err != nil {
 			return total, err
 		}
-		if len(last.rows) < Page || !shouldContinue() {
+		if len(last.rows) < PageSize || !shouldContinue() {
 			return total, nil
 		}
 
@@ -105,7 +105,7 @@ func (db *DB) pagerFor(ctx context.Context, sweep Sweep) (pager, error) {
 		return db.pagerByKey(sweep.Key), nil
 	}
 
-	now, err := Fetch(ctx, db.Now)
+	now, err := RetryWithTimeout(ctx, db.Now)
 	if err != nil {
 		return nil, err
 	}
@@ -146,14 +146,14 @@ func pagerByExpiry(column string, until Time) pager {
 
 // sweepPage reads one page, and deletes the dead among its rows.
 func (db *DB) sweepPage(ctx context.Context, sweep Sweep, page pageQuery) (sweptPage, error) {
-	rows, err := Fetch(ctx, func(ctx context.Context) ([]sweepRow, error) {
+	rows, err := RetryWithTimeout(ctx, func(ctx context.Context) ([]sweepRow, error) {
 		return db.readPage(ctx, sweep, page)
 	})
 	if err != nil {
 		return sweptPage{}, err
 	}
 
-	deleted, err := Fetch(ctx, func(ctx context.Context) (int64, error) {
+	deleted, err := RetryWithTimeout(ctx, func(ctx context.Context) (int64, error) {
 		return db.deleteDead(ctx, sweep, rows)
 	})
 	return sweptPage{rows: rows, deleted: deleted}, err
@@ -163,7 +163,7 @@ func (db *DB) readPage(ctx context.Context, sweep Sweep, page pageQuery) ([]swee
 	selection := strings.Join(sweep.comparedColumns(), ", ") + `, ` + cmp.Or(sweep.Expiry, "0") + ` AS expiry, ` + sweep.Dead
 	query := db.SQL(`SELECT ` + selection + ` FROM ` + sweep.Table + ` t
 		WHERE ` + page.where + ` ORDER BY ` + page.orderBy + ` LIMIT ?`)
-	args := slices.Concat(sweep.Args, page.args, []any{int64(Page)})
+	args := slices.Concat(sweep.Args, page.args, []any{int64(PageSize)})
 	return Query(ctx, db, sweep.rowScanner(), query, args...)
 }
 
@@ -175,7 +175,7 @@ func (s Sweep) rowScanner() func(*sql.Rows) (sweepRow, error) {
 
 	var targets []any
 	for _, column := range columns {
-		if slices.Contains(s.Bytes, column) {
+		if slices.Contains(s.ByteColumns, column) {
 			targets = append(targets, new([]byte))
 		} else {
 			targets = append(targets, new(int64))
@@ -192,7 +192,7 @@ func (s Sweep) rowScanner() func(*sql.Rows) (sweepRow, error) {
 		for i := range values {
 			switch target := targets[i].(type) {
 			case *[]byte:
-				values[i] = Blob(*target)
+				values[i] = NonNilBytes(*target)
 			case *int64:
 				values[i] = *target
 			}
@@ -209,8 +209,8 @@ func (db *DB) deleteDead(ctx context.Context, sweep Sweep, rows []sweepRow) (int
 		}
 	}
 
-	if sweep.Before != nil && len(dead.Rows) > 0 {
-		if err := sweep.Before(ctx, dead); err != nil {
+	if sweep.BeforeDelete != nil && len(dead.Rows) > 0 {
+		if err := sweep.BeforeDelete(ctx, dead); err != nil {
 			return 0, err
 		}
 	}

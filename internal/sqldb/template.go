@@ -12,7 +12,7 @@ import (
 //
 //	?                         an argument, which is an int64 or a []byte
 //	{now}                     the database's [Time], for leases
-//	{time}                    the same for everything else, which a test can move: see [DB.Advance]
+//	{time}                    the same for everything else, which a test can move: see [DB.AdvanceClock]
 //	{greatest}, {least}       the engine's names for those functions
 //	{insert_new}, {if_absent} the start and the end of an INSERT that does nothing if the key exists
 //	{among}                   after a column, a test that the column's value is in an argument of the type [IDs]

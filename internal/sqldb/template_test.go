@@ -28,10 +28,10 @@ func TestAdvanceMovesTimeButNotNow(t *testing.T) {
 	db := offlineDB(t, MySQL)
 	require.Equal(t, mysqlNow, db.SQL("{time}"))
 
-	db.Advance(time.Second)
+	db.AdvanceClock(time.Second)
 	assert.Equal(t, "("+mysqlNow+" + 1000000)", db.SQL("{time}"))
 	assert.Equal(t, mysqlNow, db.SQL("{now}"))
-	assert.Equal(t, time.Second, db.Ahead())
+	assert.Equal(t, time.Second, db.ClockOffset())
 }
 
 func TestASchemasNameIsNeverTakenForAPlaceholder(t *testing.T) {

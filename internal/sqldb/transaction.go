@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/dblock/dblock/internal/async"
+	"github.com/dblock/dblock/internal/retry"
 )
 
 // Transact runs fn in a transaction, and commits unless fn fails. While other writers are in the way, it rolls back
@@ -55,7 +55,7 @@ func (db *DB) ReadCommitted(ctx context.Context, fn func(*Session) error) error 
 
 // transactOnServer runs a transaction on Postgres or MySQL, again and again while another transaction is in its way.
 func (db *DB) transactOnServer(ctx context.Context, level sql.IsolationLevel, fn func(*Session) error) error {
-	backoff := async.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}
+	backoff := retry.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}
 	for {
 		err := db.withSession(ctx, func(s *Session) error {
 			return s.transactOnce(fn, txOptions{level: level, explainRollback: NothingWritten})

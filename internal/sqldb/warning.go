@@ -28,8 +28,8 @@ func (db *DB) refuse(finding, cure string) {
 	db.Refusals = append(db.Refusals, Warning{Finding: finding, Cure: cure, Unsafe: true})
 }
 
-// Unfit returns ErrInvalid, with the cure, if a store must not keep its tables in this database.
-func (db *DB) Unfit() error {
+// CheckFitForTables returns ErrInvalid, with the cure, if a store must not keep its tables in this database.
+func (db *DB) CheckFitForTables() error {
 	if len(db.Refusals) == 0 {
 		return nil
 	}

@@ -84,7 +84,7 @@ type Terms struct {
 	Hold time.Duration
 	// Manual is set if the lease is renewed only on request.
 	Manual bool
-	// Weight is the number of permits that the claim takes, out of Limit. Package line has the rule.
+	// Weight is the number of permits that the claim takes, out of Limit. Package waitqueue has the rule.
 	Weight, Limit int
 	// Owner and Note are only shown in listings.
 	Owner, Note string

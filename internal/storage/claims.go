@@ -33,7 +33,7 @@ type Claims interface {
 	Rows(ctx context.Context, keys []Key) ([]Row, error)
 	// Sample is WaitQueues for up to limit of a name's rows. The key row is among them.
 	Sample(ctx context.Context, name Name, limit int) ([]Row, error)
-	// Admits returns a ticket row's fence if the rule in package line says that the claim holds, and otherwise 0.
+	// Admits returns a ticket row's fence if the rule in package waitqueue says that the claim holds, and otherwise 0.
 	Admits(ctx context.Context, ref Ref) (int64, error)
 	// List reads every column of the unexpired rows of a space's names, from first up to but not including end.
 	List(ctx context.Context, space Space, first, end string) ([]Row, error)

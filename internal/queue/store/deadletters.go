@@ -43,7 +43,7 @@ func deadPage(queue int64, key string, after int64, limit int) (from string, arg
 func (s *Store) DeadLetters(ctx context.Context, queue int64, key string, limit int) ([]DeadLetter, error) {
 	from, args := deadPage(queue, key, 0, limit)
 	query := s.SQL(`SELECT work_key, attempts, failure, {body} FROM ` + from)
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]DeadLetter, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]DeadLetter, error) {
 		return sqldb.Query(ctx, s.db, scanDeadLetter, query, args...)
 	})
 }

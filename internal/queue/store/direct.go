@@ -23,7 +23,7 @@ const completeRow = `UPDATE {work} SET completed = 1 WHERE seq = ? AND holder = 
 // Complete records a handler's success in the handler's own transaction.
 // It reports false if the row has been completed already, or has been claimed again.
 func (s *Store) Complete(ctx context.Context, tx sqldb.Execer, row Row) (bool, error) {
-	changed, err := s.db.In(tx).Exec(ctx, s.SQL(completeRow), row.Seq, row.Holder, row.Claims)
+	changed, err := s.db.InCallerTx(tx).Exec(ctx, s.SQL(completeRow), row.Seq, row.Holder, row.Claims)
 	return changed > 0, err
 }
 
@@ -49,7 +49,7 @@ func (h Header) fields() []Field {
 
 // Insertion returns the insertion that adds one row or more. The caller says in the result what is to happen if a row exists.
 func (s *Store) Insertion(rows []NewRow) sqldb.Insertion {
-	insertion := sqldb.Insertion{Table: s.Work, Stamped: []string{"created"}}
+	insertion := sqldb.Insertion{Table: s.Work, TimestampColumns: []string{"created"}}
 	for i, row := range rows {
 		fields := append([]Field{{"queue", row.Queue}, {"size", row.Size}}, row.Own...)
 		if row.Header != nil {
@@ -61,7 +61,7 @@ func (s *Store) Insertion(rows []NewRow) sqldb.Insertion {
 		insertion.Rows.Rows = append(insertion.Rows.Rows, valuesOf(fields))
 	}
 	if rows[0].Header == nil {
-		insertion.Stamped = append(insertion.Stamped, "due")
+		insertion.TimestampColumns = append(insertion.TimestampColumns, "due")
 	}
 	return insertion
 }

@@ -66,7 +66,7 @@ func (s *Store) Poll(ctx context.Context, request PollRequest) (map[int64]QueueS
 	}
 
 	query := s.SQL(strings.Join(parts, ` UNION ALL `))
-	rows, err := sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) ([]pollRow, error) {
+	rows, err := sqldb.CallWithTimeout(ctx, sqldb.Timeout, func(ctx context.Context) ([]pollRow, error) {
 		return sqldb.Query(ctx, s.db, scanPollRow, query, args...)
 	})
 	if err != nil {
@@ -91,7 +91,7 @@ func (s *Store) Poll(ctx context.Context, request PollRequest) (map[int64]QueueS
 // Holders returns the holders of a queue's running rows.
 func (s *Store) Holders(ctx context.Context, queue int64) ([]int64, error) {
 	query := s.SQL(`SELECT DISTINCT holder FROM {work_by_due} WHERE queue = ? AND state = {running}`)
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]int64, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]int64, error) {
 		return sqldb.Query(ctx, s.db, sqldb.Scalar[int64], query, queue)
 	})
 }

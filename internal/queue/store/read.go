@@ -130,9 +130,9 @@ func (t Tx) Heads(keys []string) (map[string]int64, error) {
 	}
 
 	selection := t.store.Expand(t.backlogQueries().head)
-	for page := range slices.Chunk(keys, sqldb.Page) {
+	for page := range slices.Chunk(keys, sqldb.PageSize) {
 		wanted := sqldb.ListOf(page, "wanted", func(key string) []any { return []any{[]byte(key)} })
-		query, args := t.store.db.Over(wanted, selection, t.queue)
+		query, args := t.store.db.SelectFromList(wanted, selection, t.queue)
 		if err := t.Session.Each(query, args, scanHead); err != nil {
 			return nil, err
 		}

@@ -33,7 +33,7 @@ const (
 // fn is run again if the database asks for that, and may still be running after a timeout.
 // So fn must hand over its results only by returning them.
 func WithQueueLock[T any](ctx context.Context, s *Store, queue int64, fn func(Tx) (T, error)) (T, error) {
-	return sqldb.Within(ctx, sqldb.Timeout, func(ctx context.Context) (T, error) {
+	return sqldb.CallWithTimeout(ctx, sqldb.Timeout, func(ctx context.Context) (T, error) {
 		var value T
 		err := s.db.ReadCommitted(ctx, func(session *sqldb.Session) error {
 			tx, err := s.lock(session, queue)
@@ -47,9 +47,9 @@ func WithQueueLock[T any](ctx context.Context, s *Store, queue int64, fn func(Tx
 	})
 }
 
-// RetryWithQueueLock is [WithQueueLock] for work that is safe to repeat. It retries as [sqldb.Fetch] does.
+// RetryWithQueueLock is [WithQueueLock] for work that is safe to repeat. It retries as [sqldb.RetryWithTimeout] does.
 func RetryWithQueueLock[T any](ctx context.Context, s *Store, queue int64, fn func(Tx) (T, error)) (T, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (T, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (T, error) {
 		return WithQueueLock(ctx, s, queue, fn)
 	})
 }
@@ -78,7 +78,7 @@ func (s *Store) lock(session *sqldb.Session, queue int64) (Tx, error) {
 
 // AddQueue makes a queue's row unless it exists. It is for a table of queues whose rows have only an id.
 func (s *Store) AddQueue(ctx context.Context, queue int64) error {
-	_, err := sqldb.Fetch(ctx, func(ctx context.Context) (int64, error) {
+	_, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (int64, error) {
 		return s.db.Exec(ctx, s.SQL(addQueue), queue)
 	})
 	return err

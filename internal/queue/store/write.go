@@ -27,7 +27,7 @@ const (
 
 // execBySeq runs one of the statements above, as often as the number of rows requires.
 func (t Tx) execBySeq(template string, seqs sqldb.IDs, args ...any) error {
-	for some := range slices.Chunk(seqs, sqldb.MostIDs) {
+	for some := range slices.Chunk(seqs, sqldb.MaxIDs) {
 		allArgs := append(slices.Clip(args), some)
 		if _, err := t.Session.Exec(t.store.SQL(template), allArgs...); err != nil {
 			return err

@@ -49,7 +49,7 @@ func (s *Store) List(ctx context.Context, filter Filter) ([]Record, error) {
 	args = append(args, int64(filter.Limit))
 
 	query := s.queues.SQL(`SELECT ` + infoColumns + `, NULL FROM {sagas} t {index by_standing} WHERE ` + where + ` ORDER BY ` + order + ` LIMIT ?`)
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]Record, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]Record, error) {
 		return sqldb.Query(ctx, s.db, scanRecord, query, args...)
 	})
 }
@@ -65,7 +65,7 @@ type Count struct {
 
 // Counts counts the sagas that have not ended, in order of name.
 func (s *Store) Counts(ctx context.Context, now sqldb.Time) ([]Count, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) ([]Count, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]Count, error) {
 		return sqldb.Query(ctx, s.db, scanCount, s.queues.SQL(selectCounts), overdueArgs(now)...)
 	})
 }

@@ -59,7 +59,7 @@ func (standard) updateAndUnmark(s *Store, session *sqldb.Session, update stateme
 
 // MarkerCommitted reports whether others can see a marker.
 func (s *Store) MarkerCommitted(ctx context.Context, marker Marker) (bool, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (bool, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (bool, error) {
 		var found bool
 		// At the session's own isolation level, MySQL might show a marker that is about to be rolled back.
 		err := s.db.ReadCommitted(ctx, func(session *sqldb.Session) error {

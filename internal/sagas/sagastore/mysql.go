@@ -19,6 +19,6 @@ func (mysql) insertUnlessTaken(ctx context.Context, s *Store, tx sqldb.Execer, r
 
 	// MySQL counts an existing row that the statement has changed as two.
 	const existingRowChanged = 2
-	changed, err := s.db.In(tx).Exec(ctx, query, args...)
+	changed, err := s.db.InCallerTx(tx).Exec(ctx, query, args...)
 	return changed == existingRowChanged, err
 }

@@ -61,21 +61,21 @@ func lookup(columns string, keys []Key) sqldb.Lookup {
 
 // Summary reads the summary of one saga. It is the zero value if there is no such saga.
 func (s *Store) Summary(ctx context.Context, key Key) (Summary, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (Summary, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (Summary, error) {
 		return s.summaries.Get(ctx, key)
 	})
 }
 
 // Summaries reads the summaries of those of the sagas that exist.
 func (s *Store) Summaries(ctx context.Context, keys []Key) (map[Key]Summary, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (map[Key]Summary, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (map[Key]Summary, error) {
 		return s.readSummaries(ctx, keys)
 	})
 }
 
 // Record reads one saga. The result is the zero value if there is no such saga.
 func (s *Store) Record(ctx context.Context, key Key) (Record, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (Record, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (Record, error) {
 		return s.records.Get(ctx, key)
 	})
 }

@@ -103,12 +103,12 @@ func (r Record) fixedFields() []store.Field {
 func (r Record) changingFields() []store.Field {
 	encoded, _ := json.Marshal(r.Progress) // it has only numbers and text, so this cannot fail
 	if r.Damage != nil {
-		encoded = sqldb.Blob(r.damaged)
+		encoded = sqldb.NonNilBytes(r.damaged)
 	}
 	return []store.Field{
 		{Column: "version", Value: r.Version},
 		{Column: "mail", Value: r.Amendments},
-		{Column: "aborted", Value: sqldb.Flag(r.Aborted)},
+		{Column: "aborted", Value: sqldb.BoolToInt(r.Aborted)},
 		{Column: "obstacle", Value: []byte(r.Obstacle)},
 		{Column: "blocked", Value: int64(r.Blocked)},
 		{Column: "expires", Value: int64(r.Expires)},

@@ -16,7 +16,7 @@ const (
 
 // Signals returns the payloads of a saga's signals, by step. The map is nil only with an error.
 func (s *Store) Signals(ctx context.Context, nonce string) (map[string][]byte, error) {
-	return sqldb.Fetch(ctx, func(ctx context.Context) (map[string][]byte, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (map[string][]byte, error) {
 		signals := map[string][]byte{}
 		collect := func(rows *sql.Rows) (string, error) {
 			var step string
@@ -34,7 +34,7 @@ func (s *Store) Signals(ctx context.Context, nonce string) (map[string][]byte, e
 
 // AddSignal stores a step's signal unless the step has one, and reports whether it did.
 func (s *Store) AddSignal(session *sqldb.Session, nonce, step string, payload []byte) (bool, error) {
-	inserted, err := session.Exec(s.db.SQL(insertSignal), []byte(nonce), []byte(step), sqldb.Blob(payload))
+	inserted, err := session.Exec(s.db.SQL(insertSignal), []byte(nonce), []byte(step), sqldb.NonNilBytes(payload))
 	return inserted > 0, err
 }
 

@@ -18,7 +18,7 @@ func (s *Store) InsertIn(ctx context.Context, tx sqldb.Execer, record Record) (d
 
 func (standard) insertUnlessTaken(ctx context.Context, s *Store, tx sqldb.Execer, record Record) (bool, error) {
 	query, args := s.onlyStatement(s.insertionUnlessTaken(record.unclaimedRow()))
-	inserted, err := s.db.In(tx).Exec(ctx, query, args...)
+	inserted, err := s.db.InCallerTx(tx).Exec(ctx, query, args...)
 	if inserted > 0 || err != nil {
 		return false, err
 	}
@@ -36,7 +36,7 @@ func (standard) progressContains() string { return `POSITION(? IN progress) > 0`
 
 // FirstHashAmongIn reports whether the saga exists, and its first state has one of the hashes.
 func (s *Store) FirstHashAmongIn(ctx context.Context, tx sqldb.Execer, key Key, hashes [][]byte) (bool, error) {
-	for page := range slices.Chunk(hashes, sqldb.Page) {
+	for page := range slices.Chunk(hashes, sqldb.PageSize) {
 		args := make([]any, len(page))
 		for i, hash := range page {
 			args[i] = hash
@@ -53,6 +53,6 @@ func (s *Store) FirstHashAmongIn(ctx context.Context, tx sqldb.Execer, key Key, 
 // matchesIn reports whether a saga's row meets a condition.
 func (s *Store) matchesIn(ctx context.Context, tx sqldb.Execer, key Key, condition string, args ...any) (bool, error) {
 	query := s.db.SQL(s.queues.Touch(`ref = ? AND (` + condition + `)`))
-	changed, err := s.db.In(tx).Exec(ctx, query, append([]any{key[:]}, args...)...)
+	changed, err := s.db.InCallerTx(tx).Exec(ctx, query, append([]any{key[:]}, args...)...)
 	return changed > 0, err
 }

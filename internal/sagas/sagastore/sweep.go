@@ -10,13 +10,13 @@ import (
 // Sweep forgets the sagas that have expired. It deletes a saga's signals and markers before its row, so a crash leaves none behind.
 func (s *Store) Sweep() sqldb.Sweep {
 	return sqldb.Sweep{
-		Table:  "{sagas}",
-		Key:    []string{"ref"},
-		Stamps: []string{"nonce", "mail"},
-		Bytes:  []string{"ref", "nonce"},
-		Dead:   "true",
-		Expiry: "expires",
-		Before: s.deleteSignals,
+		Table:          "{sagas}",
+		Key:            []string{"ref"},
+		VersionColumns: []string{"nonce", "mail"},
+		ByteColumns:    []string{"ref", "nonce"},
+		Dead:           "true",
+		Expiry:         "expires",
+		BeforeDelete:   s.deleteSignals,
 	}
 }
 

@@ -18,15 +18,15 @@ type notes struct {
 }
 
 // notesMigrations has a folder for each engine, and gets a version table of its own.
-var notesMigrations = migrate.Line{Name: "notes", Files: os.DirFS("migrations")}
+var notesMigrations = migrate.Set{Name: "notes", Files: os.DirFS("migrations")}
 
 // expiredNotes tells the store's reaper which rows to delete.
 var expiredNotes = sqldb.Sweep{
-	Table:  "{notes}",
-	Key:    []string{"name"},
-	Stamps: []string{"fence"},
-	Bytes:  []string{"name"},
-	Dead:   `t.expires <= {now}`,
+	Table:          "{notes}",
+	Key:            []string{"name"},
+	VersionColumns: []string{"fence"},
+	ByteColumns:    []string{"name"},
+	Dead:           `t.expires <= {now}`,
 }
 
 func openNotes(ctx context.Context, store *dblock.Store) (*notes, error) {

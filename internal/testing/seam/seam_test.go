@@ -104,7 +104,7 @@ func TestAMigrationThatFailsGivesUpItsTurn(t *testing.T) {
 
 		path := engine.Dialect().String() + "/00001_broken.sql"
 		files := fstest.MapFS{path: {Data: []byte("-- +goose Up\nCREATE TABLE {half} (n INTEGER);\nNONSENSE;")}}
-		err := host.Of(store).Migrate(t.Context(), migrate.Line{Name: "notes", Files: files})
+		err := host.Of(store).Migrate(t.Context(), migrate.Set{Name: "notes", Files: files})
 		require.ErrorContains(t, err, "NONSENSE")
 
 		canRollBackDDL := engine == testdb.SQLite || engine == testdb.Postgres
@@ -181,7 +181,7 @@ func TestAnOwnedTransactionIsWholeAndAGuestFollowsItsCaller(t *testing.T) {
 		insertInCallersTx := func() *sql.Tx {
 			tx, err := n.db.Pool().BeginTx(ctx, nil)
 			require.NoError(t, err)
-			_, err = n.db.In(tx).Exec(ctx, n.db.SQL(insertNote), []byte("y"), int64(0), int64(0))
+			_, err = n.db.InCallerTx(tx).Exec(ctx, n.db.SQL(insertNote), []byte("y"), int64(0), int64(0))
 			require.NoError(t, err)
 			return tx
 		}
@@ -247,13 +247,13 @@ func TestShutdownLoggerAndObserver(t *testing.T) {
 	require.Contains(t, <-logLines, "a note is late")
 
 	// Shutdown refuses new work at once, and waits for the work that has entered.
-	leave, err := storeHost.Enter()
+	leave, err := storeHost.BeginUserWork()
 	require.NoError(t, err)
 	stopped := make(chan error, 1)
 	go func() { stopped <- store.Shutdown(t.Context()) }()
 	<-storeHost.Stopping().Done()
 
-	_, err = storeHost.Enter()
+	_, err = storeHost.BeginUserWork()
 	require.ErrorIs(t, err, dblock.ErrClosed)
 	time.Sleep(50 * time.Millisecond) // for Shutdown to return, if it could
 	require.Empty(t, stopped)

@@ -156,7 +156,7 @@ var deliberateBreaks = []deliberateBreak{
 		workload:  protocol.Messages,
 		edits: []edit{{
 			file: "outbox/publish.go",
-			old:  "if _, err := b.host.DB().In(tx).Insert(ctx, insertion); err != nil {",
+			old:  "if _, err := b.host.DB().InCallerTx(tx).Insert(ctx, insertion); err != nil {",
 			new:  "_ = insertion; go b.PublishNow(context.Background(), messages...); if err != nil {",
 		}},
 	},

@@ -1,11 +1,11 @@
-// Package line has the one rule that says which claims in a wait queue hold the lock. It does no I/O.
+// Package waitqueue has the one rule that says which claims in a wait queue hold the lock. It does no I/O.
 //
 // Each claim has a weight and a limit. An exclusive lock is (1, 1), a shared lock is (1, unlimited), and one
 // permit of a semaphore of n is (1, n). Take the claims in ticket order, with the key row first. A claim holds
 // if the weights up to and including its own fit the smallest limit among those claims.
 //
 // Claims join only at the end of the wait queue, so a claim that holds goes on holding until it leaves.
-package line
+package waitqueue
 
 import (
 	"cmp"

@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// A Turnstile is a semaphore that admits callers in their order of arrival, with urgent ones first.
-type Turnstile struct {
+// A Semaphore is a semaphore that admits callers in their order of arrival, with urgent ones first.
+type Semaphore struct {
 	// Limit returns how many may be inside at once. It may change over time.
 	Limit func() int
 
@@ -17,14 +17,14 @@ type Turnstile struct {
 	urgent, ordinary list.List
 }
 
-// TryEnter enters, and reports true, if that takes no wait.
-func (t *Turnstile) TryEnter() bool {
+// TryAcquire enters, and reports true, if that takes no wait.
+func (t *Semaphore) TryAcquire() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.tryEnter()
 }
 
-func (t *Turnstile) tryEnter() bool {
+func (t *Semaphore) tryEnter() bool {
 	t.admit() // the limit may have risen
 	if t.inside >= t.Limit() {
 		return false
@@ -33,13 +33,13 @@ func (t *Turnstile) tryEnter() bool {
 	return true
 }
 
-// Enter waits for room. Unless it returns the context's error, the caller must call Leave.
-func (t *Turnstile) Enter(ctx context.Context) error { return t.enter(ctx, &t.ordinary) }
+// Acquire waits for room. Unless it returns the context's error, the caller must call Leave.
+func (t *Semaphore) Acquire(ctx context.Context) error { return t.enter(ctx, &t.ordinary) }
 
-// EnterFirst is Enter, ahead of every caller of Enter.
-func (t *Turnstile) EnterFirst(ctx context.Context) error { return t.enter(ctx, &t.urgent) }
+// AcquireFirst is Enter, ahead of every caller of Enter.
+func (t *Semaphore) AcquireFirst(ctx context.Context) error { return t.enter(ctx, &t.urgent) }
 
-func (t *Turnstile) enter(ctx context.Context, waiters *list.List) error {
+func (t *Semaphore) enter(ctx context.Context, waiters *list.List) error {
 	t.mu.Lock()
 	if t.tryEnter() {
 		t.mu.Unlock()
@@ -67,8 +67,8 @@ func (t *Turnstile) enter(ctx context.Context, waiters *list.List) error {
 	return ctx.Err()
 }
 
-// Leave makes room for the next waiter.
-func (t *Turnstile) Leave() {
+// Release makes room for the next waiter.
+func (t *Semaphore) Release() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.inside--
@@ -76,7 +76,7 @@ func (t *Turnstile) Leave() {
 }
 
 // admit lets waiters in while there is room. The caller holds the mutex.
-func (t *Turnstile) admit() {
+func (t *Semaphore) admit() {
 	for _, waiters := range []*list.List{&t.urgent, &t.ordinary} {
 		for waiters.Len() > 0 && t.inside < t.Limit() {
 			t.inside++

@@ -1,4 +1,4 @@
-package line_test
+package waitqueue_test
 
 import (
 	"errors"
@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/dblock/dblock/internal/line"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/waitqueue"
 )
 
 func TestMain(m *testing.M) {
@@ -48,8 +48,8 @@ func rows(t *rapid.T) []storage.Row {
 }
 
 func holders(rows []storage.Row) (slots []int64) {
-	for _, p := range line.Judge(rows) {
-		if p.Verdict == line.Holds {
+	for _, p := range waitqueue.Judge(rows) {
+		if p.Verdict == waitqueue.Holds {
 			slots = append(slots, p.Row.Slot)
 		}
 	}
@@ -91,11 +91,11 @@ func TestAHolderStaysOneWhoeverComesOrGoes(t *testing.T) {
 func TestNobodyPassesAWaiterAndTheOrderOfRowsIsNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		all := rows(t)
-		places := line.Judge(rapid.Permutation(all).Draw(t, "order"))
-		require.Equal(t, line.Judge(all), places)
+		places := waitqueue.Judge(rapid.Permutation(all).Draw(t, "order"))
+		require.Equal(t, waitqueue.Judge(all), places)
 		for i := 1; i < len(places); i++ {
 			require.Less(t, places[i-1].Row.Slot, places[i].Row.Slot)
-			require.True(t, places[i].Verdict != line.Holds || places[i-1].Verdict == line.Holds)
+			require.True(t, places[i].Verdict != waitqueue.Holds || places[i-1].Verdict == waitqueue.Holds)
 		}
 	})
 }
@@ -103,13 +103,13 @@ func TestNobodyPassesAWaiterAndTheOrderOfRowsIsNothing(t *testing.T) {
 func TestEachVerdictSaysWhatWouldLetTheClaimIn(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		all := rows(t)
-		for i, p := range line.Judge(all) {
+		for i, p := range waitqueue.Judge(all) {
 			me := p.Row.Slot
 			evicted := slices.DeleteFunc(slices.Clone(all), func(r storage.Row) bool { return !r.Live() })
 			decided := slices.DeleteFunc(slices.Clone(evicted), func(r storage.Row) bool { return r.State == storage.Trying && r.Slot != me })
-			require.Equal(t, p.Verdict <= line.Obstructed, slices.Contains(holders(evicted), me))
-			require.Equal(t, p.Verdict <= line.Undecided, slices.Contains(holders(decided), me))
-			require.Equal(t, p.Verdict <= line.Obstructed, p.Behind == 0)
+			require.Equal(t, p.Verdict <= waitqueue.Obstructed, slices.Contains(holders(evicted), me))
+			require.Equal(t, p.Verdict <= waitqueue.Undecided, slices.Contains(holders(decided), me))
+			require.Equal(t, p.Verdict <= waitqueue.Obstructed, p.Behind == 0)
 			require.True(t, i > 0 || p.Behind == 0, "the first live claim waits for no live one")
 		}
 	})
