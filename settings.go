@@ -27,7 +27,7 @@ type settings struct {
 	catchUp    time.Duration
 	jitter     time.Duration
 
-	// No option sets the rest.
+	// No exported option sets the rest.
 	purpose purpose
 	// tentative marks a try that will be followed by a wait. If the lock is held, that is not reported as a refusal.
 	tentative bool

@@ -135,7 +135,7 @@ func (s *Store) cutoffFor(ctx context.Context, purpose purpose) context.Context 
 	return s.stopping
 }
 
-// beginStopping refuses new work. It holds the mutex, so that no new grant is registered after it returns.
+// beginStopping refuses new work. It holds the mutex, so that after it returns only work that is under way can register a grant.
 func (s *Store) beginStopping() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

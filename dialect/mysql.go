@@ -49,7 +49,7 @@ const (
 			(?, ?, 0, x'', 0, 0, 0, 0, 0, 0, x'', x'', 0, {now}), (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now}, {now} + ?)
 			ON DUPLICATE KEY UPDATE slot = slot`
 	// mysqlNumberTicket raises the counter of the key row k, and gives the ticket row t its fence and its lease.
-	// Whichever value of the counter the second assignment sees, the fence is above every earlier one, and below every later.
+	// Whichever value of the counter the assignment to t.fence sees, the fence is above every earlier one, and below every later.
 	mysqlNumberTicket = `UPDATE {locks} k FORCE INDEX (PRIMARY) STRAIGHT_JOIN {locks} t FORCE INDEX (PRIMARY)
 			SET k.counter = GREATEST(k.counter, {now}) + 2, k.queued = 1, t.fence = GREATEST(k.counter, {now}) + 1,
 				t.expires = {now} + ?

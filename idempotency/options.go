@@ -58,7 +58,7 @@ func TTL(d time.Duration) Option {
 
 // FinishWithin sets how long a handler's context lasts after the request's own context has ended, as it does when the
 // client disconnects. The default is 10 minutes. If the handler's context ends and the handler does not answer with a
-// status below 400, nothing is stored, so a repeat runs the handler again.
+// status below 400, nothing is stored, unless the handler has committed with [Complete]. A repeat then runs it again.
 func FinishWithin(d time.Duration) Option {
 	return option(func(m *middleware) error {
 		m.finishWithin = d

@@ -23,8 +23,8 @@ import (
 // So the table grows only by the transactions that a failure has caught.
 
 // A decision to abort is deleted by age, so no decision to commit may be stored after that. The database refuses a decision
-// to commit that arrives more than maxDecisionDelay after its coordinator last knew that it had its lock. A recoverer stores
-// a decision to abort only once that lock has ended, and the decision then stays for keepAbortsFor, which is far longer.
+// to commit that arrives more than maxDecisionDelay after its coordinator last knew that it had its lock. A decision to
+// abort is stored only after that moment, and then stays for keepAbortsFor, which is far longer.
 const (
 	maxDecisionDelay = 30 * time.Second
 	keepAbortsFor    = time.Hour

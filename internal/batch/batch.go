@@ -1,5 +1,5 @@
 // Package batch lets requests that arrive together share a statement. A [Sender] does so for
-// writes, and a [Reader] for reads by key.
+// requests of any kind, and a [Reader] is the simpler form for reads by key.
 //
 // No timer gathers the requests. A lone request is sent at once, and the requests that
 // arrive while it is in flight are sent as one batch when it returns.

@@ -245,7 +245,7 @@ func (s *Scheduler) checkOutcome(ctx context.Context, out Outcome, kind tickKind
 			s.Warn("dblock: a scheduled run failed", "job", s.job(), "run", out.Row.Run, "error", out.Err)
 		}
 		return nil
-	case errors.Is(out.Err, errs.ErrRunFailed): // the run failed on another node
+	case errors.Is(out.Err, errs.ErrRunFailed): // the run has failed with no attempt by this node
 		return nil
 	case errors.Is(out.Err, errs.ErrHeld) && kind != owedTick: // MaxWait has passed, so the tick is given up
 		return nil

@@ -20,10 +20,10 @@
 //
 //   - The reserved connection is one connection that is kept out of the pool while a caller needs it: see [DB.ReserveConn].
 //   - A statement's priority says whether the statement may use the reserved connection: see [Urgent] and [Brief].
-//   - A long transaction, which is one that runs the user's code, first needs a permit. There are fewer permits than
-//     connections: see [DB.AcquireLongTxPermit].
+//   - A long transaction, which is one that runs the user's code, first needs a permit. A pool of two or more has fewer
+//     permits than connections: see [DB.AcquireLongTxPermit].
 //
-// No statement relies on the settings of its connection, and none leaves them changed.
+// Open checks the few settings of a connection that statements rely on, such as autocommit. No statement leaves a setting changed.
 //
 // # Files
 //
@@ -60,6 +60,6 @@
 //	long_tx.go          the permits for long transactions
 //	registry.go         state that is shared by every DB on one pool, or on one SQLite file
 //
-// Each engine has the files that start with its name. For example, mysql.go has MySQL's syntax and errors,
+// Each engine has the files that start with its name. For example, mysql.go has MySQL's syntax,
 // mysql_settings.go its checks at Open, and mysql_lists.go its SQL for lists.
 package sqldb

@@ -13,7 +13,8 @@ import (
 
 // A long transaction is one that runs the user's code. That code may wait for short statements, such as those that take
 // a lock. If long transactions could fill the pool, those statements would never get a connection. A long transaction
-// therefore needs a permit, and there are fewer permits than connections. A SQLite file has one permit.
+// therefore needs a permit, and there are fewer permits than connections.
+// A pool of one connection has one permit, and so has a SQLite file.
 
 // permitsForPool returns how many long transactions a pool of this size may have open. A size of 0 means no limit.
 func permitsForPool(size int) int {

@@ -72,7 +72,7 @@ func RetryWithTimeout[T any](ctx context.Context, op func(context.Context) (T, e
 }
 
 // CallWithTimeout runs op once, with a time limit. It returns in time even if the driver hangs.
-// The error is then that of [ErrDriverHung], and op may still be running.
+// The error then has the kind and the text of [ErrDriverHung], and op may still be running.
 func CallWithTimeout[T any](ctx context.Context, limit time.Duration, op func(context.Context) (T, error)) (T, error) {
 	if err := ctx.Err(); err != nil {
 		var zero T

@@ -80,10 +80,10 @@ func (f *sqliteFile) transact(ctx context.Context, fn func(*Session) error, quer
 	}
 	prepared, _ := f.db.cachedStatements(ctx, queries) // the transaction prepares those that are missing
 
-	// Every writer gets to the front of the queue before it takes a connection, or two writers could deadlock.
 	if err := f.awaitExhaustedPool(ctx); err != nil {
 		return err
 	}
+	// Every writer gets to the front of the queue before it takes a connection, or two writers could deadlock.
 	if err := f.queue.enter(ctx); err != nil {
 		return explainSQLiteWait(ctx, err)
 	}
