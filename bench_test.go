@@ -50,8 +50,8 @@ func BenchmarkUncontended(b *testing.B) {
 			unlock, err := textbook.Lock(ctx, name)
 			require.NoError(b, err)
 			require.NoError(b, unlock())
-			ours = ours + between.Sub(began)
-			theirs = theirs + time.Since(between)
+			ours += between.Sub(began)
+			theirs += time.Since(between)
 		}
 		b.ReportMetric(float64(b.N)/ours.Seconds(), "pairs/s")
 		b.ReportMetric(float64(theirs)/float64(ours), "x-recipe")

@@ -87,8 +87,8 @@ func TestLoadATurnInALongLineReadsFewRows(t *testing.T) {
 
 		var rows, statements int64
 		for _, tap := range taps {
-			rows = rows + tap.Rows.Load()
-			statements = statements + tap.Statements.Load()
+			rows += tap.Rows.Load()
+			statements += tap.Statements.Load()
 		}
 		env.Less(rows/statements, int64(50), "a read of the whole wait queue has 200 on average")
 	})

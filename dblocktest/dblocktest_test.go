@@ -68,7 +68,8 @@ func TestLosingTheLockInATransaction(t *testing.T) {
 }
 
 func TestTheNightlyReport(t *testing.T) {
-	store, ticks := dblocktest.New(t), make(chan time.Time)
+	store := dblocktest.New(t)
+	ticks := make(chan time.Time)
 	go store.Schedule(t.Context(), "report", "30 2 * * *", func(_ context.Context, attempt *dblock.Attempt) error {
 		ticks <- attempt.Scheduled
 		return nil
@@ -131,19 +132,20 @@ func TestAdvanceSitsOutRetries(t *testing.T) {
 }
 
 func TestALadderOfRetries(t *testing.T) {
-	store, attempts := dblocktest.New(t), make(chan int)
+	store := dblocktest.New(t)
+	attempts := make(chan int)
 	box, err := outbox.Open(t.Context(), store)
 	require.NoError(t, err)
-	pauses := []time.Duration{10 * time.Minute, 50 * time.Minute, time.Hour}
+	delays := []time.Duration{10 * time.Minute, 50 * time.Minute, time.Hour}
 	go box.Consume(t.Context(), "orders", "mailer", func(_ context.Context, d *outbox.Delivery) error {
 		attempts <- d.Attempt
 		return errors.New("the mail server is down")
-	}, outbox.Backoff(pauses...))
+	}, outbox.Backoff(delays...))
 
 	require.NoError(t, box.PublishNow(t.Context(), outbox.Message{Topic: "orders"}))
-	for i, pause := range append(pauses, 0) {
+	for i, delay := range append(delays, 0) {
 		require.Equal(t, i+1, <-attempts)
-		dblocktest.Advance(t, store, pause)
+		dblocktest.Advance(t, store, delay)
 	}
 	dead, err := box.Dead(t.Context(), "orders", "mailer", 10)
 	require.NoError(t, err)

@@ -6,7 +6,8 @@ import (
 	"github.com/dblock/dblock/internal/queue"
 )
 
-// A Failure is a dead letter: a message that has used up its attempts. It stays, and holds up its key, until it is redriven or discarded.
+// A Failure is a dead letter: a message that has used up its attempts, or has had a permanent error.
+// It stays, and holds up its key, until it is redriven or discarded.
 type Failure struct {
 	Message
 	Attempts int

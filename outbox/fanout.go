@@ -7,7 +7,7 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// pageBytes bounds the bodies that one transaction copies, for all groups together.
+// pageBytes is about the most that one transaction copies, for all groups together.
 const pageBytes = 8 << 20
 
 // A page is what one transaction has dispatched.
@@ -94,7 +94,7 @@ func pageLimit(groups int) int {
 	return max(sqldb.MaxIDs/(1+groups/4), 10)
 }
 
-// cutPage keeps as many of the messages as fit into pageBytes, but at least one. It reports whether there may be more.
+// cutPage keeps the messages up to the first one that takes the page past pageBytes. It reports whether there may be more.
 func cutPage(messages []sizedRow, groups int) (seqs sqldb.IDs, more bool) {
 	var bytes int64
 	for _, message := range messages {

@@ -64,7 +64,9 @@ func (b *Box) unsubscribe(ctx context.Context, topic, group string) error {
 			return nil
 		}
 		left, err := leave(tx, group, done.audience)
-		refused.Store(!left)
+		if err == nil {
+			refused.Store(!left)
+		}
 		return err
 	})
 	switch {

@@ -59,7 +59,10 @@ func Example() {
 	}
 
 	// A real lookup reads the named endpoint's URL and secrets from your own tables.
-	lookup := func(context.Context, string) (webhook.Endpoint, error) {
+	lookup := func(_ context.Context, name string) (webhook.Endpoint, error) {
+		if name != "merchant-7" {
+			return webhook.Endpoint{}, dblock.Permanent(fmt.Errorf("there is no endpoint %q", name))
+		}
 		return webhook.Endpoint{URL: merchant.URL, Secrets: []string{"whsec_YW4gZXhhbXBsZSdzIG9ubHkgc2VjcmV0"}}, nil
 	}
 

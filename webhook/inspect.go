@@ -78,7 +78,8 @@ func (s *Sender) Stats(ctx context.Context) ([]Stats, error) {
 	return stats, errs.Wrap(err, "counting notices")
 }
 
-// A Failure is a dead letter: a notice that has used up its attempts. It stays until it is redriven or discarded.
+// A Failure is a dead letter: a notice that has used up its attempts, or has had a permanent error.
+// It stays until it is redriven or discarded.
 type Failure struct {
 	Notice
 	Attempts int

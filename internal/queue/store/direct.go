@@ -109,7 +109,7 @@ func (s *Store) Touch(condition string) string {
 	return `UPDATE ` + s.Work + ` SET size = CASE WHEN size = 0 THEN 1 ELSE 0 END WHERE ` + condition
 }
 
-// TouchIf returns an assignment for MySQL that changes a row as [Store.Touch] does, but only if it meets a condition.
+// TouchIf returns an assignment for MySQL that serves as [Store.Touch] does. It raises the size by one if the row meets a condition.
 func TouchIf(condition string) string {
 	return `size = size + (` + condition + `)`
 }

@@ -1,6 +1,6 @@
 package store
 
-// mysql is also MariaDB. A write there locks every row that it reads, so each write names its index.
+// mysql is also MariaDB. A write there locks every row that it reads, so a write to a list of rows names its index.
 type mysql struct{}
 
 func (mysql) indexedSeq() string { return "seq" }

@@ -42,7 +42,7 @@ const (
 	Together Solo = iota
 	// OwnBatch marks a row whose batch has failed for good. The row is tried in a batch of its own, to find out whose fault that was.
 	OwnBatch
-	// Alone marks a row that is running with nothing beside it, so that a crash would be its own doing.
+	// Alone marks a row that is running with no other row of its worker beside it, so that a crash counts against it.
 	Alone
 )
 

@@ -33,7 +33,8 @@ type Reader interface {
 	// Heads returns the seq of the first row in each key's backlog, for the keys that have one.
 	// Where keys are ordered, a backlog is all of a key's rows. Elsewhere it is the parked ones.
 	Heads(keys []string) (map[string]int64, error)
-	// Backlog returns the rows of a key's backlog that come after a seq, and leaves out those that are locked.
+	// Backlog returns the rows of a key's backlog that come after a seq.
+	// Like Due, it leaves out the rows that an application's transaction has locked under [Tables.UniqueKey].
 	Backlog(key string, after int64, limit int) ([]Row, error)
 
 	// ID returns the id that the user knows a row by.

@@ -11,7 +11,7 @@ import (
 // The last argument of each of these statements is a list of seqs.
 const (
 	claimRows = `{update_work} SET state = {running}, holder = ?, claims = claims + 1, attempts = attempts + 1 WHERE seq {among}`
-	// claimAlone also stores that nothing runs beside the row, which the worker that finds it after a crash needs to know.
+	// claimAlone also stores that the row runs alone, which the worker that finds it after a crash needs to know.
 	claimAlone = `{update_work} SET state = {running}, holder = ?, claims = claims + 1, attempts = attempts + 1, solo = ?
 		WHERE seq {among}`
 	selectBodies = `SELECT seq, {body} FROM {work_by_seq} WHERE seq {among}`

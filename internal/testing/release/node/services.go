@@ -115,9 +115,9 @@ func (n *node) serve(_ context.Context, args []string) (string, error) {
 		n.hung = make(chan struct{})
 	}
 
-	findEndpoint := func(context.Context, string) (webhook.Endpoint, error) {
+	findEndpoint := func(ctx context.Context, _ string) (webhook.Endpoint, error) {
 		n.hangIfAsked()
-		return webhook.Endpoint{URL: url, Secrets: []string{"whsec_c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0"}}, nil
+		return webhook.Endpoint{URL: url, Secrets: []string{"whsec_c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0"}}, ctx.Err()
 	}
 
 	ctx := context.Background()
