@@ -70,7 +70,7 @@ func (l *Lock) raiseGuardedFence(ctx context.Context, tx Tx) error {
 		}
 	}
 	held.End(fmt.Errorf("%w: its lease has expired, or a later holder has guarded", ErrLost))
-	return nil
+	return nil // Guard finds the lease ended, and returns that cause.
 }
 
 // rollbackOnError makes sure that a caller cannot go on with a transaction that has failed.

@@ -52,7 +52,7 @@ func RetryAfter(d time.Duration, err error) error {
 // Consume subscribes a group to a topic, and calls fn for each of its messages. An error, a panic,
 // a [Timeout] or a crash uses an attempt, and after the last the message is dead: see [Box.Dead].
 // A message that keeps crashing its process ends up dead too. A crash can make a message
-// dead only while the process is running no other message of its group.
+// dead only if this call of Consume was handling no other message at the time.
 //
 // fn's context ends with ctx, and before any other process can be given the message. If fn fails
 // after ctx has ended or the store was closed, no attempt is used, even if the error is permanent.

@@ -33,6 +33,7 @@
 //   - A waiter never passes an expired claim, whose renewal may be about to commit. The waiter evicts the claim
 //     first. The eviction and the renewal are both conditional writes to one row, so one of them fails.
 //
-// None of this can stop a process that is frozen past its deadline, and then acts without looking.
-// The fence is for that case: see Lock.Guard in the root package.
+// None of this can stop a process that is frozen past its deadline, and then acts without looking. Nor does it cover a row
+// that somebody else frees, by ForceRelease or through a handle from Resume: the holder learns of that at its next renewal.
+// The fence is for those cases: see Lock.Guard in the root package.
 package lease

@@ -151,8 +151,9 @@ func (e *exchange) record(results []result) error {
 	return e.recordIfStillHeld(others)
 }
 
-// isPlainSuccess reports whether a result's row can be deleted without being read. Nobody else
-// can have locked such a row, and since its handler has succeeded, nothing that came between matters.
+// isPlainSuccess reports whether a result's row can be deleted without being read. Since the handler has succeeded, nothing
+// that came between matters. Nor can anybody else have the row locked: a job that has called Complete never counts
+// as succeeded, and the application's inserts lock existing rows only in a table that has a unique key.
 func (e *exchange) isPlainSuccess(r result) bool {
 	stillHeld := e.knownClaims == nil && r.job.Holder == e.holder
 	return r.ending == succeeded && stillHeld && !e.tables.UniqueKey
@@ -238,7 +239,7 @@ func (e *exchange) claim(unblocked []store.Row) error {
 
 	p := makePlan(due, heads, e.limits)
 	if e.callSize > 1 {
-		if err := e.claimRuns(&p); err != nil {
+		if err := e.fillCalls(&p); err != nil {
 			return err
 		}
 	}
@@ -258,8 +259,8 @@ func summarize(p plan, scanWasFull bool) scanSummary {
 	}
 }
 
-// claimRuns fills the room that is left with further rows of the keys that have a backlog. It shares that room among the keys.
-func (e *exchange) claimRuns(p *plan) error {
+// fillCalls fills the room that is left with further rows of the keys that have a backlog. It shares that room among the keys.
+func (e *exchange) fillCalls(p *plan) error {
 	heads := p.headsWithBacklog(e.retrySize)
 	for i, head := range heads {
 		if p.room.rows <= 0 {
@@ -274,7 +275,7 @@ func (e *exchange) claimRuns(p *plan) error {
 		if err != nil {
 			return err
 		}
-		p.claimRun(head, followers)
+		p.claimFollowers(head, followers)
 	}
 	return nil
 }

@@ -33,44 +33,44 @@ func packCalls(jobs []*Job, callSize, retrySize int) [][]*Job {
 	return append(pack(fresh, callSize), pack(retried, retrySize)...)
 }
 
-// pack fills one call after another with whole runs.
+// pack fills one call after another with whole groups.
 func pack(jobs []*Job, size int) [][]*Job {
 	var calls [][]*Job
 	open := -1 // the index of the call that is being filled
 	var openBytes int64
 
-	for _, run := range runsOf(jobs, size) {
-		runBytes := bytesOf(run)
-		fits := open >= 0 && len(calls[open])+len(run) <= size && openBytes+runBytes <= callBytes
+	for _, group := range groupByKey(jobs, size) {
+		groupBytes := bytesOf(group)
+		fits := open >= 0 && len(calls[open])+len(group) <= size && openBytes+groupBytes <= callBytes
 		switch {
-		case !mayShareCall(run[0].Row):
-			calls = append(calls, run)
+		case !mayShareCall(group[0].Row):
+			calls = append(calls, group)
 		case fits:
-			calls[open] = append(calls[open], run...)
-			openBytes += runBytes
+			calls[open] = append(calls[open], group...)
+			openBytes += groupBytes
 		default:
 			open = len(calls)
-			openBytes = runBytes
-			calls = append(calls, run)
+			openBytes = groupBytes
+			calls = append(calls, group)
 		}
 	}
 	return calls
 }
 
-// runsOf gathers each key's jobs into a run. A job without a key is a run by itself, and so is every job if calls have a size of 1.
-func runsOf(jobs []*Job, size int) [][]*Job {
-	var runs [][]*Job
-	runOfKey := map[string]int{}
+// groupByKey gathers each key's jobs into a group. A job without a key is a group by itself, and so is every job if calls have a size of 1.
+func groupByKey(jobs []*Job, size int) [][]*Job {
+	var groups [][]*Job
+	groupOfKey := map[string]int{}
 	for _, job := range jobs {
-		i, seen := runOfKey[job.Key]
+		i, seen := groupOfKey[job.Key]
 		if seen && job.Key != "" && size > 1 {
-			runs[i] = append(runs[i], job)
+			groups[i] = append(groups[i], job)
 			continue
 		}
-		runOfKey[job.Key] = len(runs)
-		runs = append(runs, []*Job{job})
+		groupOfKey[job.Key] = len(groups)
+		groups = append(groups, []*Job{job})
 	}
-	return runs
+	return groups
 }
 
 func bytesOf(jobs []*Job) int64 {

@@ -27,7 +27,7 @@ type suspectRule struct {
 	// enabled is [Policy.IsolateSuspects]. Without it a suspect is claimed like any row.
 	enabled    bool
 	workerIdle bool
-	// overdue is set once a suspect has waited a whole TTL. It then runs beside other rows, where a crash does not count against it.
+	// overdue is set once a suspect has waited a whole TTL. It then runs beside other rows, where a crash cannot make it dead.
 	overdue bool
 	// reserve takes the store's one place for a suspect, and reports whether the worker has that place now.
 	reserve func() bool
@@ -123,8 +123,8 @@ func (p *plan) tryClaim(row store.Row) bool {
 	return true
 }
 
-// claimRun claims the rows that follow head in its key, as far as they are due and fit into one call with head.
-func (p *plan) claimRun(head store.Row, followers []store.Row) {
+// claimFollowers claims the rows that follow head in its key, as far as they are due and fit into one call with head.
+func (p *plan) claimFollowers(head store.Row, followers []store.Row) {
 	size := head.Size
 	for _, row := range followers {
 		size += row.Size
@@ -140,8 +140,8 @@ func (p *plan) claimRun(head store.Row, followers []store.Row) {
 	}
 }
 
-// mostRuns is how many keys one transaction claims several rows of, since each of those takes a statement.
-const mostRuns = 16
+// mostBacklogs is how many keys one transaction claims several rows of, since each of those takes a statement.
+const mostBacklogs = 16
 
 // headsWithBacklog returns the claimed rows whose keys seem to have more rows that could go into the same call.
 // retrySize is the size of a call for rows that keep failing.
@@ -154,7 +154,7 @@ func (p *plan) headsWithBacklog(retrySize int) []store.Row {
 	for _, row := range p.claim {
 		goesSingly := !mayShareCall(row) || (keepsFailing(row) && retrySize == 1)
 		hasBacklog := parkedKeys[row.Key] || row.State == store.Parked
-		if hasBacklog && !goesSingly && len(heads) < mostRuns {
+		if hasBacklog && !goesSingly && len(heads) < mostBacklogs {
 			heads = append(heads, row)
 		}
 	}

@@ -66,8 +66,8 @@ type Runner struct {
 	leases  optin.SharedLeases
 	claimed sync.Map
 	// workers counts the calls of Work.
-	workers   atomic.Int64
-	abandoned abandonedSagas
+	workers    atomic.Int64
+	background backgroundSagas
 }
 
 // NewRunner returns a runner for a definition that has been checked.

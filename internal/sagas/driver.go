@@ -67,6 +67,7 @@ func (d *driver) drive() error {
 			}
 		}
 
+		// After a call, one pass of the loop stores its result. The next pass finds nothing new to store, and calls.
 		next := d.plan(d.unsaved, now())
 		if d.mayCall(next) {
 			err = d.call(next.Progress, now)

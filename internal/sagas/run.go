@@ -19,7 +19,7 @@ func (r *Runner) Run(ctx context.Context, request *StartRequest) (sagastore.Reco
 	call := &runCall{Runner: r, request: request, assumeNew: request.loss == nil}
 	defer func() {
 		if call.responsible && call.row.State != store.Done && ctx.Err() != nil {
-			r.abandon(ctx, request.row.ID)
+			r.finishInBackground(ctx, request.row.ID)
 		}
 	}()
 	return r.waitForEnd(ctx, request.row.ID, call)
@@ -81,7 +81,7 @@ func (c *runCall) look(ctx context.Context, interval time.Duration) (time.Durati
 	if !claimable {
 		return rest, nil
 	}
-	return c.drive(ctx, saga, max(rest, firstLook))
+	return c.drive(ctx, saga, max(rest, shortestInterval))
 }
 
 // start is for a saga that has no row.
@@ -104,7 +104,7 @@ func (c *runCall) claimable(ctx context.Context, summary sagastore.Summary, inte
 			return false, 0, err
 		}
 		return summary.Claimable(now(), false), summary.Due.Sub(now()) + time.Millisecond, nil
-	case summary.State == store.Running && interval == lastLook:
+	case summary.State == store.Running && interval == longestInterval:
 		// Asking after a holder takes statements of its own, so it is not done for a saga that ends soon.
 		gone, err := c.queues.HolderGone(ctx, summary.Holder)
 		return gone, interval, err

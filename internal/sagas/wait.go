@@ -9,10 +9,10 @@ import (
 	"github.com/dblock/dblock/internal/sagas/sagastore"
 )
 
-// A caller that waits reads its saga after firstLook, and then less often, up to lastLook.
+// A caller that waits reads its saga after shortestInterval, and then less often, up to longestInterval.
 const (
-	firstLook = 4 * time.Millisecond
-	lastLook  = 256 * time.Millisecond
+	shortestInterval = 4 * time.Millisecond
+	longestInterval  = 256 * time.Millisecond
 )
 
 // A waiter is a call of Run or of Wait.
@@ -30,7 +30,7 @@ func (r *Runner) waitForEnd(ctx context.Context, id string, w waiter) (sagastore
 	defer unsubscribe()
 	backoff := loop.OutageBackoff()
 
-	for interval := firstLook; ; interval = min(2*interval, lastLook) {
+	for interval := shortestInterval; ; interval = min(2*interval, longestInterval) {
 		// Both channels are taken before the look, so that no change between the look and the rest is missed.
 		changed := changes.Next()
 		wokenUp := r.pacer.Wakeups.Next()
@@ -56,7 +56,7 @@ func (r *Runner) waitForEnd(ctx context.Context, id string, w waiter) (sagastore
 		select {
 		case <-timer.C:
 		case <-changed:
-			interval = firstLook
+			interval = shortestInterval
 		case <-wokenUp:
 		case <-ctx.Done():
 		case <-r.pacer.Stopping.Done():

@@ -12,12 +12,12 @@ type Claim struct {
 }
 
 // A Header is the part of a row that decides who may work on it, and when. Its methods are the queue's
-// transitions, as pure functions. They are the same whether a worker claims the row or a caller claims it directly.
+// transitions, as pure functions. A [ConditionalWrite] stores their result for one row, and a [Writer] makes the same changes to many rows in SQL.
 type Header struct {
 	Claim
 	// Due is when a ready row may be claimed.
 	Due sqldb.Time
-	// Crashes counts the latest attempts in a row that have ended with the loss of their holder.
+	// Crashes counts the latest consecutive attempts that have ended with the loss of their holder.
 	Crashes int64
 }
 

@@ -17,6 +17,8 @@ import (
 //	         │ │ └────────── redriven ─────────── Dead ◀─────┼─┘
 //	         ▼ │ its key is free                             │
 //	        Parked ──────────────────────────────────────────┘
+//
+// The holder of a saga also parks its own running row, while the saga awaits a signal.
 type State int64
 
 // The states.

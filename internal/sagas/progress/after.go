@@ -30,7 +30,7 @@ const (
 	TxCommitted
 )
 
-// CommittedItself is the result of a Local step that has committed its own transaction.
+// CommittedItself is the result of a Local step whose code has committed Call.Tx, which it must not do.
 var CommittedItself = Result{
 	Outcome: Failed,
 	TxEnd:   TxCommitted,

@@ -13,9 +13,9 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// abandonedSagas are those whose callers have left Run before the end. The process goes on driving them,
+// backgroundSagas are those whose callers have left Run before the end. The process goes on driving them,
 // since there may be no Work anywhere. One goroutine reads them all, and runs only while there are any.
-type abandonedSagas struct {
+type backgroundSagas struct {
 	mu sync.Mutex
 	// callers is nil while the goroutine is not running.
 	callers callersBySaga
@@ -26,23 +26,23 @@ type callersBySaga map[sagastore.Key]*departedCaller
 // A departedCaller has left Run. The saga's steps still see the values of its context.
 type departedCaller struct{ values context.Context }
 
-// abandon has this process finish a saga, whose caller had the context ctx.
-func (r *Runner) abandon(ctx context.Context, id string) {
+// finishInBackground has this process finish a saga, whose caller had the context ctx.
+func (r *Runner) finishInBackground(ctx context.Context, id string) {
 	if r.pacer.Stopping.Err() != nil {
 		return
 	}
-	a := &r.abandoned
+	a := &r.background
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.callers == nil {
 		a.callers = callersBySaga{}
-		go r.finishAbandoned(r.host.BeginOwnWork())
+		go r.runBackground(r.host.BeginOwnWork())
 	}
 	a.callers[r.keyOf(id)] = &departedCaller{values: context.WithoutCancel(ctx)}
 }
 
 // snapshot returns the sagas. If there are none it returns nil: the goroutine must then end, and the next saga starts another.
-func (a *abandonedSagas) snapshot() callersBySaga {
+func (a *backgroundSagas) snapshot() callersBySaga {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if len(a.callers) == 0 {
@@ -52,7 +52,7 @@ func (a *abandonedSagas) snapshot() callersBySaga {
 }
 
 // forget drops a saga, unless another caller has left the same id since.
-func (a *abandonedSagas) forget(key sagastore.Key, caller *departedCaller) {
+func (a *backgroundSagas) forget(key sagastore.Key, caller *departedCaller) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.callers[key] == caller {
@@ -60,19 +60,19 @@ func (a *abandonedSagas) forget(key sagastore.Key, caller *departedCaller) {
 	}
 }
 
-func (r *Runner) finishAbandoned(done func()) {
+func (r *Runner) runBackground(done func()) {
 	defer done()
 	ctx := r.pacer.Stopping
 	backoff := loop.OutageBackoff()
 	for ctx.Err() == nil {
-		callers := r.abandoned.snapshot()
+		callers := r.background.snapshot()
 		if callers == nil {
 			return
 		}
 		wokenUp := r.pacer.Wakeups.Next()
 		began := time.Now()
 		r.pacer.Underway.Add()
-		err := r.driveAbandoned(ctx, callers)
+		err := r.driveBackground(ctx, callers)
 		r.pacer.Underway.Done()
 		if err != nil {
 			// Even a missing table may come back, and nobody is there to be given the error.
@@ -86,13 +86,13 @@ func (r *Runner) finishAbandoned(done func()) {
 
 		// With many sagas the rests grow, so that reading them takes about a tenth of the time.
 		const longestRest = 10 * time.Second
-		rest := min(max(lastLook, 9*time.Since(began)), longestRest)
+		rest := min(max(longestInterval, 9*time.Since(began)), longestRest)
 		_ = r.pacer.Sleep(ctx, rest, wokenUp) // the loop's condition sees a stop
 	}
 }
 
-// driveAbandoned starts a driver for each of the sagas that needs one, and forgets those that have ended.
-func (r *Runner) driveAbandoned(ctx context.Context, callers callersBySaga) error {
+// driveBackground starts a driver for each of the sagas that needs one, and forgets those that have ended.
+func (r *Runner) driveBackground(ctx context.Context, callers callersBySaga) error {
 	// A saga that has a driver here needs nothing. That driver may not even have inserted the row yet.
 	maps.DeleteFunc(callers, func(key sagastore.Key, _ *departedCaller) bool {
 		_, hasDriver := r.claimed.Load(key)
@@ -107,7 +107,7 @@ func (r *Runner) driveAbandoned(ctx context.Context, callers callersBySaga) erro
 		for _, key := range keys {
 			summary := summaries[key]
 			if !summary.Exists || summary.State == store.Done {
-				r.abandoned.forget(key, callers[key])
+				r.background.forget(key, callers[key])
 			}
 		}
 		if r.workers.Load() > 0 {
