@@ -91,7 +91,7 @@ func (s *Store) acquireLease(ctx context.Context, name storage.Name, request loc
 	defer cancel()
 	var acquired *lease.Lease
 	err := s.withBusyTimeout(ctx, request.settings, func(ctx context.Context) (err error) {
-		acquired, err = s.claims.Acquire(ctx, claim)
+		acquired, err = s.leases.Acquire(ctx, claim)
 		return err
 	})
 	return acquired, err

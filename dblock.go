@@ -44,7 +44,7 @@ type Store struct {
 
 	db        *sqldb.DB
 	tables    storage.Tables
-	claims    *lease.Client
+	leases    *lease.Client
 	runs      jobs.RunStore
 	schedules *jobs.ScheduleStore
 	gates     jobs.Gates
@@ -142,7 +142,7 @@ func dialectOf(engine sqldb.Engine) storage.Dialect {
 // start sets up the parts of a store whose tables are at the given level, and starts its reaper.
 func (s *Store) start(level int64) {
 	s.hostHandle = host.NewHandle[hostRuntime](storeRuntime{s})
-	s.claims = lease.New(s.db, s.tables.Claims)
+	s.leases = lease.New(s.db, s.tables.Claims)
 	s.runs = jobs.RunStore{Table: s.tables.Runs, KeepFor: defaultKeepFor, HolderFence: s.holderFence}
 	s.schedules = jobs.NewScheduleStore(s.db, s.tables.Schedules, s.runs, &s.wakeups)
 	s.reaper = &reap.Reaper{DB: s.db, Tables: s.tables, ReadLevel: s.readOwnLevel}

@@ -101,5 +101,5 @@ func (s *Store) ForceRelease(ctx context.Context, name string, fence int64) erro
 	if err := s.checkCall("lock's name", name); err != nil {
 		return err
 	}
-	return errs.Wrap(s.claims.ForceRelease(ctx, name, fence), fmt.Sprintf("forcing %q", name))
+	return errs.Wrap(s.leases.ForceRelease(ctx, name, fence), fmt.Sprintf("forcing %q", name))
 }

@@ -62,7 +62,7 @@ func (s *Store) Resume(ctx context.Context, name, token string) (*Lock, error) {
 		return nil, err
 	}
 	began := time.Now()
-	resumed, err := s.claims.Resume(ctx, name, token)
+	resumed, err := s.leases.Resume(ctx, name, token)
 	if err != nil {
 		return nil, errs.Wrap(err, fmt.Sprintf("resuming %q", name))
 	}

@@ -16,7 +16,7 @@ func (r storeRuntime) Settled() <-chan struct{} { return r.store.underway.Idle()
 
 func (r storeRuntime) Advance(d time.Duration) {
 	r.store.db.AdvanceClock(d)
-	r.store.claims.Age(d)
+	r.store.leases.Age(d)
 	r.store.wakeups.Broadcast()
 }
 

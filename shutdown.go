@@ -50,7 +50,7 @@ func (s *Store) Shutdown(ctx context.Context) error {
 
 	// The time is up. The pool is looked at first, because the abort ends the statements that are waiting for it.
 	starved := s.db.CheckStarvation(releaseAllowance / 2)
-	s.claims.Abort()
+	s.leases.Abort()
 	if err := <-closed; err != nil {
 		return errors.Join(ctx.Err(), errs.Join(err, starved))
 	}
@@ -96,7 +96,7 @@ func (s *Store) close(callbackWait time.Duration) error {
 		}
 
 		<-s.ownWork.Idle()
-		s.claims.Close()
+		s.leases.Close()
 		s.db.Close()
 		s.events.flush()
 	})

@@ -77,7 +77,7 @@ func (c *Coordinator) Do(ctx context.Context, fn func(context.Context, *Tx) erro
 }
 
 // doUnderLock runs one transaction from its beginning to its commit or rollback.
-func (c *Coordinator) doUnderLock(ctx context.Context, lock *optin.Lease, fn func(context.Context, *Tx) error) error {
+func (c *Coordinator) doUnderLock(ctx context.Context, lock *optin.SharedLease, fn func(context.Context, *Tx) error) error {
 	now, err := c.clock.Start(ctx)
 	if err != nil {
 		return errs.Wrap(err, "beginning the transaction")

@@ -20,11 +20,11 @@ type SharedLeases struct {
 
 	mu sync.Mutex
 	// current is the lease that new calls join.
-	current *Lease
+	current *SharedLease
 }
 
-// A Lease is one shared lease.
-type Lease struct {
+// A SharedLease is one shared lease.
+type SharedLease struct {
 	// Context ends with the lease. It and Holder are set once Wait has returned nil.
 	Context context.Context
 	Holder  int64
@@ -36,18 +36,18 @@ type Lease struct {
 }
 
 // Join returns a lease, which may not be held yet. The caller calls Wait on it before its work, and Leave afterwards.
-func (s *SharedLeases) Join() *Lease {
+func (s *SharedLeases) Join() *SharedLease {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current == nil || s.current.lost() {
-		s.current = &Lease{ready: make(chan struct{})}
+		s.current = &SharedLease{ready: make(chan struct{})}
 		go s.hold(s.current, s.Leases.Host.BeginOwnWork())
 	}
 	s.current.users.Add()
 	return s.current
 }
 
-func (l *Lease) lost() bool {
+func (l *SharedLease) lost() bool {
 	select {
 	case <-l.ready:
 		return l.err != nil || l.Context.Err() != nil
@@ -57,7 +57,7 @@ func (l *Lease) lost() bool {
 }
 
 // Wait returns once the lease is held, or could not be taken.
-func (l *Lease) Wait(ctx context.Context) error {
+func (l *SharedLease) Wait(ctx context.Context) error {
 	select {
 	case <-l.ready:
 		return l.err
@@ -67,11 +67,11 @@ func (l *Lease) Wait(ctx context.Context) error {
 }
 
 // Leave says that a call no longer needs the lease.
-func (l *Lease) Leave() { l.users.Done() }
+func (l *SharedLease) Leave() { l.users.Done() }
 
 // hold keeps a lease for its whole life. The store's Close waits until letClose is called, since the
 // application may close the pool next, and the release would then fail. But Close must not wait for a user's call.
-func (s *SharedLeases) hold(lease *Lease, letClose func()) {
+func (s *SharedLeases) hold(lease *SharedLease, letClose func()) {
 	defer letClose()
 	err := s.Leases.Hold(context.Background(), s.TTL, func(ctx context.Context, _ *dblock.Lock, holder int64) {
 		lease.Context = ctx
@@ -95,7 +95,7 @@ func (s *SharedLeases) hold(lease *Lease, letClose func()) {
 	}
 }
 
-func (s *SharedLeases) closeToNewCalls(lease *Lease) {
+func (s *SharedLeases) closeToNewCalls(lease *SharedLease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current == lease {

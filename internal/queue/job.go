@@ -18,9 +18,9 @@ type Job struct {
 	store.Claimed
 
 	worker *worker
-	// lease is the one under which the row was claimed.
-	lease *dblock.Lock
-	phase atomic.Int32
+	// workerLock is the one under which the row was claimed.
+	workerLock *dblock.Lock
+	phase      atomic.Int32
 }
 
 // The phases of a job. They decide the race between a call of Complete and the handler's return.
@@ -38,14 +38,14 @@ var (
 // Complete records the job as done in the caller's transaction. From then on, only the commit of that transaction is a success.
 func (j *Job) Complete(ctx context.Context, tx sqldb.Execer) error {
 	j.phase.CompareAndSwap(handling, completing)
-	if j.phase.Load() == returned || j.lease.Context().Err() != nil {
+	if j.phase.Load() == returned || j.workerLock.Context().Err() != nil {
 		return errTooLate
 	}
 	completed, err := j.worker.client.Store.Complete(ctx, tx, j.Row)
 	if completed || err != nil {
 		return err
 	}
-	if j.lease.Context().Err() != nil {
+	if j.workerLock.Context().Err() != nil {
 		return errTooLate
 	}
 	return fmt.Errorf("%w: the delivery is done already, or is no longer this handler's", errs.ErrConflict)

@@ -171,7 +171,7 @@ func (p *workerPool) perform(c call) callEnd {
 	end := callEnd{Outcome: outcome, started: true, took: time.Since(began), panicked: panicked}
 
 	// Even a permanent error is no verdict on the work if the handler was cut short: it may only wrap the error of its context.
-	leaseLost := errors.Is(context.Cause(c.jobs[0].lease.Context()), errs.ErrLost)
+	leaseLost := errors.Is(context.Cause(c.jobs[0].workerLock.Context()), errs.ErrLost)
 	// Close ends the locks in no order, so one of the handler's own may have ended before the worker's lease.
 	stopped := c.ctx.Err() != nil || p.pacer.Closed.Err() != nil || p.pacer.RefusedByStop(outcome.Err)
 	switch {

@@ -35,9 +35,9 @@ type worker struct {
 // A session is a worker's time under one lease.
 type session struct {
 	// ctx ends with the worker's context, or with the lease.
-	ctx    context.Context
-	lease  *dblock.Lock
-	holder int64
+	ctx        context.Context
+	workerLock *dblock.Lock
+	holder     int64
 }
 
 // Work serves a queue until ctx ends, the store stops, or an error comes that will not pass. It returns once every call has returned.
@@ -108,7 +108,7 @@ func (w *worker) runSessions(ctx context.Context) error {
 		var stopped error
 		failure := w.client.Leases.Hold(ctx, w.config.TTL, func(leaseCtx context.Context, lease *dblock.Lock, holder int64) {
 			granted = true
-			stopped = w.serve(ctx, session{ctx: leaseCtx, lease: lease, holder: holder})
+			stopped = w.serve(ctx, session{ctx: leaseCtx, workerLock: lease, holder: holder})
 			if stopped != nil {
 				// The lease is kept until the results are recorded, or the rows would look like those of a crash.
 				w.drain(ctx)
@@ -211,7 +211,7 @@ func (w *worker) exchange(ctx context.Context, req request) ([]*Job, error) {
 func (w *worker) start(s session, jobs []*Job, req request) {
 	for _, job := range jobs {
 		job.worker = w
-		job.lease = s.lease
+		job.workerLock = s.workerLock
 	}
 	var calls []call
 	for _, batch := range packCalls(jobs, req.callSize, req.retrySize) {

@@ -27,7 +27,7 @@ type amendment func(session *sqldb.Session, saga *sagastore.Record, now sqldb.Ti
 // amend makes one attempt at an amendment, and has the saga looked at. The write raises the row's count of amendments.
 // A driver that has the saga therefore fails in its next write, reads the row again, and sees the change before it goes on.
 func (c *Client) amend(ctx context.Context, name, id string, change amendment) error {
-	key := sagastore.KeyOf(name, id)
+	key := sagastore.RefOf(name, id)
 	clock, err := c.clock.Start(ctx)
 	if err != nil {
 		return err
@@ -98,7 +98,7 @@ func (c *Client) Signal(ctx context.Context, name, id, step string, payload []by
 			return false, err
 		}
 
-		if saga.Aborted || saga.Progress.RollingBack() {
+		if saga.AbortRequested || saga.Progress.RollingBack() {
 			return false, fmt.Errorf("%w: the saga %q has gone on without that signal", errs.ErrConflict, id)
 		}
 		// A saga can be done without the signal if an operator has marked the step as done. That is no conflict.
@@ -112,12 +112,12 @@ func (c *Client) Abort(ctx context.Context, name, id string) error {
 		switch {
 		case saga.Progress.Phase == progress.Undoing && saga.Hangs(now):
 			return false, errHangs(*saga)
-		case saga.Aborted || saga.Progress.RollingBack():
+		case saga.AbortRequested || saga.Progress.RollingBack():
 			return false, nil
 		case saga.Progress.ForwardOnly:
 			return false, fmt.Errorf("%w: the saga %q can only go forward, or is done", errs.ErrConflict, id)
 		}
-		saga.Aborted = true
+		saga.AbortRequested = true
 		return true, nil
 	})
 }
@@ -153,7 +153,7 @@ func (c *Client) MarkDone(ctx context.Context, name, id, step string, action pro
 		switch {
 		case !p.InStep() || p.Current().Name != step || p.Action() != action:
 			return false, fmt.Errorf("%w: the next call of the saga %q is not the %s of %q", errs.ErrConflict, id, action, step)
-		case saga.Aborted && p.AtPivot():
+		case saga.AbortRequested && p.AtPivot():
 			return false, fmt.Errorf("%w: the saga %q has been aborted", errs.ErrConflict, id)
 		case saga.State == store.Running:
 			return false, fmt.Errorf("%w: a process has the saga %q: try again when its call has ended", errs.ErrHeld, id)

@@ -21,7 +21,7 @@ type backgroundSagas struct {
 	callers callersBySaga
 }
 
-type callersBySaga map[sagastore.Key]*departedCaller
+type callersBySaga map[sagastore.Ref]*departedCaller
 
 // A departedCaller has left Run. The saga's steps still see the values of its context.
 type departedCaller struct{ values context.Context }
@@ -38,7 +38,7 @@ func (r *Runner) finishInBackground(ctx context.Context, id string) {
 		a.callers = callersBySaga{}
 		go r.runBackground(r.host.BeginOwnWork())
 	}
-	a.callers[r.keyOf(id)] = &departedCaller{values: context.WithoutCancel(ctx)}
+	a.callers[r.refOf(id)] = &departedCaller{values: context.WithoutCancel(ctx)}
 }
 
 // snapshot returns the sagas. If there are none it returns nil: the goroutine must then end, and the next saga starts another.
@@ -52,7 +52,7 @@ func (a *backgroundSagas) snapshot() callersBySaga {
 }
 
 // forget drops a saga, unless another caller has left the same id since.
-func (a *backgroundSagas) forget(key sagastore.Key, caller *departedCaller) {
+func (a *backgroundSagas) forget(key sagastore.Ref, caller *departedCaller) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.callers[key] == caller {
@@ -94,7 +94,7 @@ func (r *Runner) runBackground(done func()) {
 // driveBackground starts a driver for each of the sagas that needs one, and forgets those that have ended.
 func (r *Runner) driveBackground(ctx context.Context, callers callersBySaga) error {
 	// A saga that has a driver here needs nothing. That driver may not even have inserted the row yet.
-	maps.DeleteFunc(callers, func(key sagastore.Key, _ *departedCaller) bool {
+	maps.DeleteFunc(callers, func(key sagastore.Ref, _ *departedCaller) bool {
 		_, hasDriver := r.claimed.Load(key)
 		return hasDriver
 	})
@@ -132,7 +132,7 @@ func (r *Runner) driveBackground(ctx context.Context, callers callersBySaga) err
 }
 
 // claimableAmong returns the sagas that are due, or whose holders have gone.
-func (r *Runner) claimableAmong(ctx context.Context, summaries map[sagastore.Key]sagastore.Summary) ([]sagastore.Key, error) {
+func (r *Runner) claimableAmong(ctx context.Context, summaries map[sagastore.Ref]sagastore.Summary) ([]sagastore.Ref, error) {
 	now, err := r.clock.Start(ctx)
 	if err != nil {
 		return nil, err
@@ -148,7 +148,7 @@ func (r *Runner) claimableAmong(ctx context.Context, summaries map[sagastore.Key
 		return nil, err
 	}
 
-	var keys []sagastore.Key
+	var keys []sagastore.Ref
 	for key, summary := range summaries {
 		if summary.Claimable(now(), isGone[summary.Holder]) {
 			keys = append(keys, key)

@@ -22,7 +22,7 @@ type runResult struct {
 //
 // startDriver returns nil if the saga has such a driver here already. Drivers share a lease, so two could not tell whose the row was.
 func (r *Runner) startDriver(callerCtx context.Context, saga sagastore.Record) <-chan runResult {
-	key := saga.Key()
+	key := saga.Ref()
 	if _, running := r.claimed.LoadOrStore(key, nil); running {
 		return nil
 	}

@@ -86,8 +86,8 @@ func (c *Client) NewRunner(def Definition) *Runner {
 	return r
 }
 
-func (r *Runner) keyOf(id string) sagastore.Key {
-	return sagastore.KeyOf(r.def.Name, id)
+func (r *Runner) refOf(id string) sagastore.Ref {
+	return sagastore.RefOf(r.def.Name, id)
 }
 
 // codeOf returns this process's code for the current step.

@@ -133,7 +133,7 @@ func (d *driver) saved(row sagastore.Record) {
 
 	d.report(before, row, call)
 	if row.State != store.Running {
-		d.changes.notify(row.Key())
+		d.changes.notify(row.Ref())
 	}
 }
 
@@ -149,7 +149,7 @@ func (d *driver) reload() error {
 // read returns the row as it is now. It also reads the signals, if there may be new ones.
 func (d *driver) read() (sagastore.Record, error) {
 	return retryOnOutage(d, func() (sagastore.Record, error) {
-		stored, err := d.store.Record(d.writeCtx, d.row.Key())
+		stored, err := d.store.Record(d.writeCtx, d.row.Ref())
 		if err != nil || stored.Amendments == 0 {
 			return stored, err
 		}

@@ -11,7 +11,7 @@ import (
 // The zero value is ready for use.
 type changeNotifier struct {
 	mu      sync.Mutex
-	awaited map[sagastore.Key]*awaitedSaga
+	awaited map[sagastore.Ref]*awaitedSaga
 }
 
 type awaitedSaga struct {
@@ -20,11 +20,11 @@ type awaitedSaga struct {
 }
 
 // subscribe returns the broadcaster of a saga's changes, which works until unsubscribe is called.
-func (n *changeNotifier) subscribe(key sagastore.Key) (changes *async.Broadcaster, unsubscribe func()) {
+func (n *changeNotifier) subscribe(key sagastore.Ref) (changes *async.Broadcaster, unsubscribe func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.awaited == nil {
-		n.awaited = map[sagastore.Key]*awaitedSaga{}
+		n.awaited = map[sagastore.Ref]*awaitedSaga{}
 	}
 	saga := n.awaited[key]
 	if saga == nil {
@@ -43,7 +43,7 @@ func (n *changeNotifier) subscribe(key sagastore.Key) (changes *async.Broadcaste
 	}
 }
 
-func (n *changeNotifier) notify(key sagastore.Key) {
+func (n *changeNotifier) notify(key sagastore.Ref) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if saga, ok := n.awaited[key]; ok {

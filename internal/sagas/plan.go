@@ -58,9 +58,9 @@ func (d *driver) plan(call *finishedCall, now sqldb.Time) sagastore.Record {
 
 func (d *driver) world(now sqldb.Time) progress.World {
 	return progress.World{
-		Now:     now,
-		Started: d.row.Started,
-		Aborted: d.row.Aborted,
+		Now:            now,
+		Started:        d.row.Started,
+		AbortRequested: d.row.AbortRequested,
 		Signalled: func(step string) bool {
 			_, came := d.signals[step]
 			return came

@@ -53,7 +53,7 @@ func (r *Runner) report(before, after sagastore.Record, call *finishedCall) {
 func gaveUp(before, after sagastore.Record, call *finishedCall) bool {
 	turnedRound := before.Progress.Phase == progress.Doing && after.Progress.RollingBack()
 	refused := call != nil && call.Outcome == progress.Refused
-	return turnedRound && !refused && !after.Aborted
+	return turnedRound && !refused && !after.AbortRequested
 }
 
 // runState says how the call has left its step.

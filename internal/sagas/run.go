@@ -47,7 +47,7 @@ func (c *runCall) sitsOutOutages() bool { return c.mayHaveStarted || c.row.Exist
 // look starts, joins or claims the saga, whichever it needs now.
 func (c *runCall) look(ctx context.Context, interval time.Duration) (time.Duration, error) {
 	rest := untilGridPoint(interval)
-	key := c.request.row.Key()
+	key := c.request.row.Ref()
 	var summary sagastore.Summary
 	if !c.assumeNew {
 		var err error

@@ -136,5 +136,5 @@ func (r *Runner) repeatsIn(ctx context.Context, tx sqldb.Execer, request *StartR
 	for stateJSON := range request.earlier {
 		hashes = append(hashes, hashOf(stateJSON))
 	}
-	return r.store.FirstHashAmongIn(ctx, tx, request.row.Key(), hashes)
+	return r.store.FirstHashAmongIn(ctx, tx, request.row.Ref(), hashes)
 }

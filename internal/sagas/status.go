@@ -52,7 +52,7 @@ func (c *Client) Status(ctx context.Context, name, id string) (Status, error) {
 		return Status{}, err
 	}
 	const doing = "reading the saga"
-	row, err := c.store.Record(ctx, sagastore.KeyOf(name, id))
+	row, err := c.store.Record(ctx, sagastore.RefOf(name, id))
 	if err != nil {
 		return Status{}, errs.Wrap(err, doing)
 	}
@@ -115,7 +115,7 @@ func statusOf(row sagastore.Record, owners map[int64]string, now sqldb.Time) Sta
 	if row.Progress.Unaccounted() {
 		status.Trouble += ": mark the call as done if its writes stand, and retry only if they do not"
 	}
-	if row.Aborted && row.Progress.Phase == progress.Doing {
+	if row.AbortRequested && row.Progress.Phase == progress.Doing {
 		status.Trouble = strings.TrimPrefix(status.Trouble+"; it has been aborted, and has yet to start its rollback", "; ")
 	}
 	return status

@@ -26,7 +26,7 @@ type waiter interface {
 
 // waitForEnd has a waiter look at a saga again and again, until the saga has ended.
 func (r *Runner) waitForEnd(ctx context.Context, id string, w waiter) (sagastore.Record, error) {
-	changes, unsubscribe := r.changes.subscribe(r.keyOf(id))
+	changes, unsubscribe := r.changes.subscribe(r.refOf(id))
 	defer unsubscribe()
 	backoff := loop.OutageBackoff()
 
@@ -94,7 +94,7 @@ func (c *waitCall) sitsOutOutages() bool { return true }
 
 func (c *waitCall) look(ctx context.Context, interval time.Duration) (time.Duration, error) {
 	rest := untilGridPoint(interval)
-	summary, err := c.store.Summary(ctx, c.keyOf(c.id))
+	summary, err := c.store.Summary(ctx, c.refOf(c.id))
 	switch {
 	case err != nil:
 		return 0, err
@@ -104,7 +104,7 @@ func (c *waitCall) look(ctx context.Context, interval time.Duration) (time.Durat
 		return rest, nil
 	}
 
-	saga, err := c.store.Record(ctx, c.keyOf(c.id))
+	saga, err := c.store.Record(ctx, c.refOf(c.id))
 	if err == nil && saga.Summary == summary {
 		c.row = saga
 	}

@@ -62,14 +62,14 @@ func (w *watcher) run(ctx context.Context) {
 
 // isAborted reports false if the row cannot be read, since the next look tries again.
 func (w *watcher) isAborted(ctx context.Context) bool {
-	summary, err := w.store.Summary(ctx, w.keyOf(w.id))
+	summary, err := w.store.Summary(ctx, w.refOf(w.id))
 	if err != nil || summary.Amendments == w.amendments {
 		return false
 	}
-	saga, err := w.store.Record(ctx, w.keyOf(w.id))
+	saga, err := w.store.Record(ctx, w.refOf(w.id))
 	if err != nil {
 		return false
 	}
 	w.amendments = saga.Amendments
-	return saga.Aborted
+	return saga.AbortRequested
 }

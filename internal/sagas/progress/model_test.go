@@ -67,11 +67,11 @@ func (m model) world(s scene) World {
 		started = longAgo
 	}
 	return World{
-		Now:          present,
-		Started:      started,
-		Aborted:      s.aborted,
-		Signalled:    func(step string) bool { return s.signalled[step[0]-'0'] },
-		AwaitTimeout: func(Step) time.Duration { return time.Minute },
+		Now:            present,
+		Started:        started,
+		AbortRequested: s.aborted,
+		Signalled:      func(step string) bool { return s.signalled[step[0]-'0'] },
+		AwaitTimeout:   func(Step) time.Duration { return time.Minute },
 	}
 }
 

@@ -10,9 +10,9 @@ import (
 
 // A World is what a saga's next move depends on, besides its progress.
 type World struct {
-	Now     sqldb.Time
-	Started sqldb.Time
-	Aborted bool
+	Now            sqldb.Time
+	Started        sqldb.Time
+	AbortRequested bool
 	// Signalled reports whether a step's signal has come.
 	Signalled func(step string) bool
 	// AwaitTimeout returns the timeout that now applies to a step, in the form of Step.AwaitTimeout.
@@ -36,7 +36,7 @@ func (p Progress) Next(w World) (Progress, Move) {
 		case p.Unaccounted(): // an operator has asked for another attempt, and so has seen to the last one
 			p.Stuck = ""
 
-		case p.MayRollBack() && w.Aborted:
+		case p.MayRollBack() && w.AbortRequested:
 			p = p.rollBack("it was aborted", w.Now)
 		case deadline != 0 && w.Now >= deadline && p.hasCallsLeft():
 			p = p.rollBack(fmt.Sprint("its deadline of ", p.Deadline, " passed"), w.Now)

@@ -21,14 +21,14 @@ const (
 )
 
 // scanSummary scans summaryColumns, and any columns that follow them into more.
-func scanSummary(rows *sql.Rows, more ...any) (Key, Summary, error) {
+func scanSummary(rows *sql.Rows, more ...any) (Ref, Summary, error) {
 	var ref []byte
 	s := Summary{Exists: true}
 	into := []any{&ref, (*int64)(&s.State), &s.Holder, &s.Claims, (*int64)(&s.Due), &s.Crashes, &s.Version, &s.Amendments}
 	if err := rows.Scan(append(into, more...)...); err != nil {
-		return Key{}, Summary{}, err
+		return Ref{}, Summary{}, err
 	}
-	var key Key
+	var key Ref
 	copy(key[:], ref)
 	return key, s, nil
 }
@@ -38,7 +38,7 @@ func scanRecord(rows *sql.Rows) (Record, error) {
 	var r Record
 	var encoded []byte
 	_, summary, err := scanSummary(rows,
-		&r.Name, &r.ID, &r.Nonce, &r.FirstHash, &r.Started, &r.Aborted, &r.Obstacle, &r.Blocked, &r.Expires, &encoded, &r.StateJSON)
+		&r.Name, &r.ID, &r.Nonce, &r.FirstHash, &r.Started, &r.AbortRequested, &r.Obstacle, &r.Blocked, &r.Expires, &encoded, &r.StateJSON)
 	if err != nil {
 		return Record{}, err
 	}
@@ -51,38 +51,38 @@ func scanRecord(rows *sql.Rows) (Record, error) {
 	return r, nil
 }
 
-func lookup(columns string, keys []Key) sqldb.Lookup {
+func lookup(columns string, keys []Ref) sqldb.Lookup {
 	return sqldb.Lookup{
 		Select: columns,
 		Table:  "{sagas}",
-		Keys:   sqldb.ListOf(keys, "ref", func(key Key) []any { return []any{key[:]} }),
+		Keys:   sqldb.ListOf(keys, "ref", func(key Ref) []any { return []any{key[:]} }),
 	}
 }
 
 // Summary reads the summary of one saga. It is the zero value if there is no such saga.
-func (s *Store) Summary(ctx context.Context, key Key) (Summary, error) {
+func (s *Store) Summary(ctx context.Context, key Ref) (Summary, error) {
 	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (Summary, error) {
 		return s.summaries.Get(ctx, key)
 	})
 }
 
 // Summaries reads the summaries of those of the sagas that exist.
-func (s *Store) Summaries(ctx context.Context, keys []Key) (map[Key]Summary, error) {
-	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (map[Key]Summary, error) {
+func (s *Store) Summaries(ctx context.Context, keys []Ref) (map[Ref]Summary, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (map[Ref]Summary, error) {
 		return s.readSummaries(ctx, keys)
 	})
 }
 
 // Record reads one saga. The result is the zero value if there is no such saga.
-func (s *Store) Record(ctx context.Context, key Key) (Record, error) {
+func (s *Store) Record(ctx context.Context, key Ref) (Record, error) {
 	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (Record, error) {
 		return s.records.Get(ctx, key)
 	})
 }
 
-func (s *Store) readSummaries(ctx context.Context, keys []Key) (map[Key]Summary, error) {
-	found := map[Key]Summary{}
-	collect := func(rows *sql.Rows) (Key, error) {
+func (s *Store) readSummaries(ctx context.Context, keys []Ref) (map[Ref]Summary, error) {
+	found := map[Ref]Summary{}
+	collect := func(rows *sql.Rows) (Ref, error) {
 		key, summary, err := scanSummary(rows)
 		found[key] = summary
 		return key, err
@@ -91,17 +91,17 @@ func (s *Store) readSummaries(ctx context.Context, keys []Key) (map[Key]Summary,
 	return found, err
 }
 
-func (s *Store) readRecords(ctx context.Context, keys []Key) (map[Key]Record, error) {
+func (s *Store) readRecords(ctx context.Context, keys []Ref) (map[Ref]Record, error) {
 	records, err := sqldb.Find(ctx, s.db, scanRecord, lookup(recordColumns, keys))
-	found := make(map[Key]Record, len(records))
+	found := make(map[Ref]Record, len(records))
 	for _, record := range records {
-		found[record.Key()] = record
+		found[record.Ref()] = record
 	}
 	return found, err
 }
 
 // Lock reads a saga in a transaction, and keeps its row from changing. The result is the zero value if there is no such saga.
-func (s *Store) Lock(session *sqldb.Session, key Key) (Record, error) {
+func (s *Store) Lock(session *sqldb.Session, key Ref) (Record, error) {
 	// As the transaction's first statement, this write also leaves SQLite no read lock to upgrade.
 	if _, err := session.Exec(s.db.SQL(s.queues.Touch(`ref = ?`)), key[:]); err != nil {
 		return Record{}, err

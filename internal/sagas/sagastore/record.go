@@ -11,11 +11,11 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// A Key finds a saga's row. It is in the column ref.
-type Key [sha256.Size]byte
+// A Ref is the unique key of a saga's row.
+type Ref [sha256.Size]byte
 
-// KeyOf returns the key of the saga that has this name and id. The hash is part of the stored format.
-func KeyOf(name, id string) Key { return sha256.Sum256([]byte(name + "\x00" + id)) }
+// RefOf returns the key of the saga that has this name and id. The hash is part of the stored format.
+func RefOf(name, id string) Ref { return sha256.Sum256([]byte(name + "\x00" + id)) }
 
 // Forever is the expiry of a saga that has not ended.
 const Forever = sqldb.Time(math.MaxInt64)
@@ -50,10 +50,10 @@ type Record struct {
 	// Nonce tells this start of the saga from an earlier one with the same id.
 	Nonce string
 	// FirstHash is the hash of the first state's JSON.
-	FirstHash []byte
-	Started   sqldb.Time
-	Expires   sqldb.Time
-	Aborted   bool
+	FirstHash      []byte
+	Started        sqldb.Time
+	Expires        sqldb.Time
+	AbortRequested bool
 
 	// Obstacle says why the last process that claimed the saga could not drive it, and Blocked is since when that has been so.
 	// With no obstacle, Blocked is 0, or else the time until which the call that is under way may run: see [Record.Calling].
@@ -68,8 +68,8 @@ type Record struct {
 	damaged []byte
 }
 
-// Key returns the row's key.
-func (r Record) Key() Key { return KeyOf(r.Name, r.ID) }
+// Ref returns the row's key.
+func (r Record) Ref() Ref { return RefOf(r.Name, r.ID) }
 
 // Standing returns the standing that is stored. It does not show that a saga is [Record.Overdue].
 func (r Record) Standing() progress.Standing {
@@ -89,7 +89,7 @@ func (r Record) Trouble() string {
 
 // fixedFields are the saga's own columns that only an insert writes.
 func (r Record) fixedFields() []store.Field {
-	key := r.Key()
+	key := r.Ref()
 	return []store.Field{
 		{Column: "ref", Value: key[:]},
 		{Column: "name", Value: []byte(r.Name)},
@@ -108,7 +108,7 @@ func (r Record) changingFields() []store.Field {
 	return []store.Field{
 		{Column: "version", Value: r.Version},
 		{Column: "mail", Value: r.Amendments},
-		{Column: "aborted", Value: sqldb.BoolToInt(r.Aborted)},
+		{Column: "aborted", Value: sqldb.BoolToInt(r.AbortRequested)},
 		{Column: "obstacle", Value: []byte(r.Obstacle)},
 		{Column: "blocked", Value: int64(r.Blocked)},
 		{Column: "expires", Value: int64(r.Expires)},

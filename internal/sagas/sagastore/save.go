@@ -43,7 +43,7 @@ const (
 
 // Save makes one attempt at a write, and reports whether that has applied. Saves that arrive together share a commit.
 func (s *Store) Save(save Save) (bool, error) {
-	key := save.To.Key()
+	key := save.To.Ref()
 	done := make(chan struct{})
 	call := &batch.Call[Save, saveResult]{
 		Request: save,
@@ -66,7 +66,7 @@ func (s *Store) SaveLocked(session *sqldb.Session, save Save) error {
 
 // updateOf returns the statement for the save of a row that exists. The statement ends with its condition.
 func (s *Store) updateOf(save Save) statement {
-	key := save.To.Key()
+	key := save.To.Ref()
 	template, args := s.queues.Update(store.ConditionalWrite{
 		From: save.From.Claim,
 		To:   save.To.Header,
@@ -123,10 +123,10 @@ func (s *Store) saveAll(ctx context.Context, saves []Save) ([]saveResult, error)
 // saveTogether takes three statements however many saves there are, and fills in their results. It adds the new rows,
 // locks all rows to see what they have now, and overwrites those that have the stamps that their saves expect.
 func (s *Store) saveTogether(session *sqldb.Session, saves []Save, results []saveResult) error {
-	keys := make([]Key, len(saves))
+	keys := make([]Ref, len(saves))
 	var added []store.NewRow
 	for i, save := range saves {
-		keys[i] = save.To.Key()
+		keys[i] = save.To.Ref()
 		if save.From == nil {
 			added = append(added, save.To.row())
 		}
@@ -168,8 +168,8 @@ type lockedRow struct {
 }
 
 // tryLock leaves out the rows that another transaction has locked, so that one row cannot hold up the rest.
-func (s *Store) tryLock(session *sqldb.Session, keys []Key) (map[Key]lockedRow, error) {
-	locked := map[Key]lockedRow{}
+func (s *Store) tryLock(session *sqldb.Session, keys []Ref) (map[Ref]lockedRow, error) {
+	locked := map[Ref]lockedRow{}
 	query, args := s.db.LockingLookup(lookup(summaryColumns+", t.nonce", keys))
 	err := session.Each(query, args, func(rows *sql.Rows) error {
 		var nonce string

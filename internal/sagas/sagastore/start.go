@@ -22,20 +22,20 @@ func (standard) insertUnlessTaken(ctx context.Context, s *Store, tx sqldb.Execer
 	if inserted > 0 || err != nil {
 		return false, err
 	}
-	return s.matchesIn(ctx, tx, record.Key(), `first_hash <> ?`, record.FirstHash)
+	return s.matchesIn(ctx, tx, record.Ref(), `first_hash <> ?`, record.FirstHash)
 }
 
 // SameStartIn reports whether the saga exists, and has the record's first state, by its hash or by its fingerprint.
 func (s *Store) SameStartIn(ctx context.Context, tx sqldb.Execer, record Record) (bool, error) {
 	fingerprintJSON := []byte(`"first":"` + record.Progress.Fingerprint + `"`)
 	condition := `first_hash = ? OR ` + s.dialect.progressContains()
-	return s.matchesIn(ctx, tx, record.Key(), condition, record.FirstHash, fingerprintJSON)
+	return s.matchesIn(ctx, tx, record.Ref(), condition, record.FirstHash, fingerprintJSON)
 }
 
 func (standard) progressContains() string { return `POSITION(? IN progress) > 0` }
 
 // FirstHashAmongIn reports whether the saga exists, and its first state has one of the hashes.
-func (s *Store) FirstHashAmongIn(ctx context.Context, tx sqldb.Execer, key Key, hashes [][]byte) (bool, error) {
+func (s *Store) FirstHashAmongIn(ctx context.Context, tx sqldb.Execer, key Ref, hashes [][]byte) (bool, error) {
 	for page := range slices.Chunk(hashes, sqldb.PageSize) {
 		args := make([]any, len(page))
 		for i, hash := range page {
@@ -51,7 +51,7 @@ func (s *Store) FirstHashAmongIn(ctx context.Context, tx sqldb.Execer, key Key, 
 }
 
 // matchesIn reports whether a saga's row meets a condition.
-func (s *Store) matchesIn(ctx context.Context, tx sqldb.Execer, key Key, condition string, args ...any) (bool, error) {
+func (s *Store) matchesIn(ctx context.Context, tx sqldb.Execer, key Ref, condition string, args ...any) (bool, error) {
 	query := s.db.SQL(s.queues.Touch(`ref = ? AND (` + condition + `)`))
 	changed, err := s.db.InCallerTx(tx).Exec(ctx, query, append([]any{key[:]}, args...)...)
 	return changed > 0, err

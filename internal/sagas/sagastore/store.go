@@ -33,8 +33,8 @@ type Store struct {
 	queues  *store.Store
 	dialect dialect
 
-	summaries batch.Reader[Key, Summary]
-	records   batch.Reader[Key, Record]
+	summaries batch.Reader[Ref, Summary]
+	records   batch.Reader[Ref, Record]
 	senders   batch.Group
 	saves     batch.Sender[Save, saveResult]
 }
