@@ -52,7 +52,7 @@ func (c *xaCommand) run(ctx context.Context, view *admin.Admin, args []string) e
 		return err
 	}
 	if len(participants.pools) == 0 {
-		return participants.unreachable
+		return participants.withOutages(nil)
 	}
 	branches, err := view.Branches(ctx, participants.pools)
 	if err != nil {
@@ -73,7 +73,7 @@ func (c *xaCommand) run(ctx context.Context, view *admin.Admin, args []string) e
 
 	// A participant that is down must not hide the others' branches, so those are listed despite any error.
 	doubts, listErr := branches.InDoubt(ctx)
-	err = errors.Join(participants.unreachable, cmp.Or(recoverErr, listErr))
+	err = participants.withOutages(cmp.Or(recoverErr, listErr))
 	return doubtFormat.printPartial(c.out, doubts, err)
 }
 
@@ -81,8 +81,16 @@ func (c *xaCommand) run(ctx context.Context, view *admin.Admin, args []string) e
 type xaParticipants struct {
 	// pools has those that gave a connection, by name. The pools are closed only by the program's end.
 	pools map[string]*sql.DB
-	// unreachable is an exitError that says why the others gave none. It is nil if there are no others.
-	unreachable error
+	// outages say why the others gave none.
+	outages []error
+}
+
+// withOutages returns one error that names the participants that are down, and err too unless that is nil.
+func (p xaParticipants) withOutages(err error) error {
+	if len(p.outages) == 0 {
+		return err
+	}
+	return exitError{code: exitUnavailable, cause: errors.Join(errors.Join(p.outages...), err)}
 }
 
 // participantPattern matches NAME=ADDRESS. It does not match a URL by itself, which has a colon before any "=".
@@ -100,7 +108,6 @@ func (c *xaCommand) connectParticipants(ctx context.Context, view *admin.Admin, 
 
 	participants := xaParticipants{pools: map[string]*sql.DB{}}
 	seen := map[string]bool{}
-	var outages []error
 	for i, arg := range args {
 		position := i + 1
 		match := participantPattern.FindStringSubmatch(strings.TrimSpace(arg))
@@ -119,11 +126,7 @@ func (c *xaCommand) connectParticipants(ctx context.Context, view *admin.Admin, 
 		if failure.code != exitUnavailable {
 			return xaParticipants{}, failure
 		}
-		outages = append(outages, failure.cause)
-	}
-
-	if len(outages) > 0 {
-		participants.unreachable = exitError{code: exitUnavailable, cause: errors.Join(outages...)}
+		participants.outages = append(participants.outages, failure.cause)
 	}
 	return participants, nil
 }

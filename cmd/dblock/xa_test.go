@@ -56,6 +56,13 @@ func TestRecoveringFromTheCommandLine(t *testing.T) {
 	host.Contains(partial.stderr, "database 1")
 	host.Regexp(`ledger +commit`, partial.stdout)
 
+	// Nor does it hide another error.
+	host.NoError(host.database.Exec(`ALTER TABLE dblock_xa_decisions RENAME TO elsewhere`))
+	both := host.run("xa", "--recover", "orders="+ledger.Via(closedPort).URL, "ledger="+ledger.URL)
+	host.Contains(both.stderr, "database 1")
+	host.Contains(both.stderr, "dblock_xa_decisions")
+	host.NoError(host.database.Exec(`ALTER TABLE elsewhere RENAME TO dblock_xa_decisions`))
+
 	// Recovery commits the branch, so its row appears.
 	host = host.withEnv("DBLOCK_XA=ledger=" + ledger.URL + "\nown=" + host.database.URL)
 	host.Equal(result{stdout: "[]\n", stderr: "dblock: 1 recovered\n"}, host.run("xa", "--recover", "--json"))

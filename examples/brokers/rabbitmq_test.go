@@ -24,8 +24,9 @@ func TestRabbitMQ(t *testing.T) {
 	b := broker{
 		send:    sender.Publish,
 		receive: receiver.Receive,
-		stop:    server.Kill,
-		start:   func() { require.NoError(t, server.Restart()) },
+		// After a SIGKILL, RabbitMQ 3.10 now and then loses messages that it has confirmed, which no relay can make up for.
+		stop:  server.Terminate,
+		start: func() { require.NoError(t, server.Restart()) },
 	}
 	b.checkOnceAndInOrder(t)
 

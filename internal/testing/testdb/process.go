@@ -167,6 +167,14 @@ func (p *Process) Kill() {
 	p.cmd = nil
 }
 
+// Terminate asks the server to shut down in good order, and waits until it has.
+func (p *Process) Terminate() {
+	if p.cmd.Process.Signal(syscall.SIGTERM) == nil {
+		<-p.exited
+	}
+	p.Kill()
+}
+
 // Close ends the server and removes its folder.
 func (p *Process) Close() {
 	p.Kill()
