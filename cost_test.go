@@ -358,3 +358,28 @@ func TestLoadAStoreWaitsInManyLongLines(t *testing.T) {
 		env.NoError(harness.Await(env, done))
 	})
 }
+
+// The reserve takes the one connection that a lone caller has opened. That must not push every write into a transaction on that connection.
+func TestALoneCallerOnABoundedPoolWritesWithoutTransactions(t *testing.T) {
+	harness.On(t, func(env *harness.Env) {
+		pool, tap := env.TappedPool()
+		pool.SetMaxOpenConns(16)
+		store := env.StoreOn(pool)
+		cycle := func() { env.MustRelease(env.MustAcquire(store, "x")) }
+		for range 3 {
+			cycle()
+		}
+
+		var transactions atomic.Int64
+		tap.Intercept(func(statement faults.Statement) error {
+			if strings.HasPrefix(statement.SQL, "COMMIT") {
+				transactions.Add(1)
+			}
+			return statement.Run()
+		})
+		for range 10 {
+			cycle()
+		}
+		env.Zero(transactions.Load())
+	}, testdb.SQLite)
+}

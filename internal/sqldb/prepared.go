@@ -62,8 +62,16 @@ func (db *DB) cachedStatements(ctx context.Context, queries []string) (prepared 
 // hasConnForCachedStatement reports whether a cached statement is sure enough to get one
 // of the pool's connections. Such a statement cannot fall back on the reserved connection.
 func (db *DB) hasConnForCachedStatement() bool {
+	if !db.reserve.hasConn() {
+		return db.hasIdleConn()
+	}
 	const margin = 2 // others may take connections between this check and the statement
-	return db.hasIdleConn() && (db.freeConns() > margin || !db.reserve.hasConn())
+	if db.freeConns() <= margin {
+		return false
+	}
+	// The reserve may have taken the pool's only open connection. SQLite's transactions would then all run on that one, and
+	// the pool would never have an idle one again. A SQLite file can always be opened once more, so that is not waited for.
+	return db.hasIdleConn() || (db.sqliteFile != nil && !db.sqliteFile.inMemory())
 }
 
 // statementCacheDowntime is how long the cache is not used after one of its statements has failed.
