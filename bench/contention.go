@@ -150,7 +150,9 @@ func timeToLastAnswer(ctx context.Context, stores []*dblock.Store, duplicates in
 	key := fmt.Sprint("key ", duplicates)
 	var resultTime time.Time
 	slowWork := func(ctx context.Context, _ *dblock.Attempt) ([]byte, error) {
-		async.Sleep(ctx, 2*time.Second) // for the duplicates to arrive
+		if !async.Sleep(ctx, 2*time.Second) { // for the duplicates to arrive
+			return nil, ctx.Err()
+		}
 		resultTime = time.Now()
 		return []byte("done"), nil
 	}

@@ -31,14 +31,10 @@ func (s *schedule) runFor(ctx context.Context, length time.Duration) error {
 	during, fail := context.WithCancelCause(during)
 	defer fail(nil)
 
-	noteLateness := func(_ context.Context, attempt *dblock.Attempt) error {
-		s.lateness.add(time.Since(attempt.Scheduled))
-		return nil
-	}
 	var wg sync.WaitGroup
 	for _, store := range s.stores {
 		for _, job := range s.jobs {
-			wg.Go(func() { fail(store.Schedule(during, job, s.spec, noteLateness)) })
+			wg.Go(func() { fail(store.Schedule(during, job, s.spec, s.noteLateness)) })
 		}
 	}
 	wg.Wait()
@@ -231,4 +227,10 @@ func (s tappedStores) measureTicks(ctx context.Context, jobCount int) (tickCosts
 
 	costs := tickCosts{statementsPerTick: float64(statements) / float64(len(lateness)), lateness: lateness}
 	return costs, <-done
+}
+
+// noteLateness is the work of every job.
+func (s *schedule) noteLateness(_ context.Context, attempt *dblock.Attempt) error {
+	s.lateness.add(time.Since(attempt.Scheduled))
+	return nil
 }

@@ -41,10 +41,12 @@ type order struct {
 
 // open sets up the outbox, the webhook sender, the saga and the HTTP handlers.
 func (s *shop) open(ctx context.Context) (err error) {
-	if s.box, err = outbox.Open(ctx, s.Store); err != nil {
+	s.box, err = outbox.Open(ctx, s.Store)
+	if err != nil {
 		return err
 	}
-	if s.sender, err = webhook.Open(ctx, s.Store); err != nil {
+	s.sender, err = webhook.Open(ctx, s.Store)
+	if err != nil {
 		return err
 	}
 

@@ -19,7 +19,8 @@ func drawRequest(t *rapid.T) RunRequest {
 	case "key":
 		request.Key.Job.Space, request.Request = storage.Idempotency, []byte("request")
 	}
-	if request.AtMostOnce = rapid.Bool().Draw(t, "at most once"); !request.AtMostOnce && !request.idempotent() {
+	request.AtMostOnce = rapid.Bool().Draw(t, "at most once")
+	if !request.AtMostOnce && !request.idempotent() {
 		request.Retries = rapid.IntRange(0, 3).Draw(t, "retries")
 	}
 	return request
@@ -44,7 +45,8 @@ func (s *story) caller(t *rapid.T) bool {
 	start := s.Start(s.row, s.fence)
 	require.Equal(t, s.row, start.From)
 	require.Equal(t, s.fence, start.To.Fence, "a write by an earlier holder must no longer match")
-	if s.row = start.After(); s.row.State != storage.Running {
+	s.row = start.After()
+	if s.row.State != storage.Running {
 		return false
 	}
 	switch rapid.SampledFrom([]string{"returns", "returns", "crashes", "never starts"}).Draw(t, "fate") {

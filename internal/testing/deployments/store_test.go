@@ -61,9 +61,9 @@ func contend(t *testing.T, first, second *dblock.Store) {
 	renew := func(ctx context.Context, lock *dblock.Lock) error { return lock.Renew(ctx) }
 	appendByte := func(current dblock.Record) ([]byte, error) { return append(current.Value, 0), nil }
 	var attempts atomic.Int64
-	countAttempt := func(context.Context, *dblock.Attempt) error {
+	countAttempt := func(ctx context.Context, _ *dblock.Attempt) error {
 		attempts.Add(1)
-		return nil
+		return ctx.Err()
 	}
 
 	stores := []*dblock.Store{first, second}
