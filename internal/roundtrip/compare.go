@@ -146,7 +146,7 @@ func (c *comparison) compareInterfaceContent(content, decodedInterface reflect.V
 	// Decoding the JSON into the content's own type shows whether the JSON has all of the content.
 	typedCopy := reflect.New(content.Type())
 	if err := json.Unmarshal(encoded, typedCopy.Interface()); err != nil {
-		return nil //nolint:nilerr // the type is made only for writing, and nobody will decode into it
+		return nil // the type is made only for writing, and nobody will decode into it
 	}
 	c.interfaceDepth++
 	defer func() { c.interfaceDepth-- }()
