@@ -79,9 +79,18 @@ func others(node int) [clusterSize - 1]int {
 	return [...]int{(node + 1) % clusterSize, (node + 2) % clusterSize}
 }
 
+// exec does without connect.Open, whose checks get no answer from a node that is cut off.
 func (c *Cluster) exec(node int, statements ...string) {
 	c.t.Helper()
-	require.NoError(c.t, c.Admin(node).Exec(statements...))
+	db, err := sql.Open(c.Admin(node).DSN())
+	require.NoError(c.t, err)
+	defer func() { _ = db.Close() }()
+	db.SetMaxOpenConns(1) // the statements share a session
+
+	for _, statement := range statements {
+		_, err := db.ExecContext(c.t.Context(), statement)
+		require.NoError(c.t, err, statement)
+	}
 }
 
 // ask returns the one value that a query gives on a node.
