@@ -26,8 +26,8 @@ type request struct {
 	// callSize is the most jobs in one call, and retrySize the most of those that keep failing.
 	callSize  int
 	retrySize int
-	// isolating is set while a suspect of the worker is running alone.
-	isolating bool
+	// overdueTrial, if it is set, is a job that has run alone for too long. Its row is to be marked as being on an ordinary trial.
+	overdueTrial *Job
 }
 
 // A reply is what an exchange has done.
@@ -37,6 +37,8 @@ type reply struct {
 	deferred []result
 	// orphansLeft is set if some orphaned rows are left for a later exchange.
 	orphansLeft bool
+	// trialRelaxed is set once the overdue trial's row is no longer marked as running alone.
+	trialRelaxed bool
 
 	jobs []*Job
 	scan scanSummary
@@ -45,8 +47,8 @@ type reply struct {
 // A scanSummary is what an exchange has learned from the rows that were due.
 type scanSummary struct {
 	// setAside counts the rows that were parked or postponed.
-	setAside     int
-	suspectWaits bool
+	setAside int
+	wait     suspectWait
 	// moreDue is set if the exchange has stopped short of rows that are due.
 	moreDue bool
 }
@@ -73,6 +75,9 @@ func runExchange(tx store.ReadWriter, tables store.Tables, req request) (reply, 
 		}
 	}
 	if err := e.record(results); err != nil {
+		return reply{}, err
+	}
+	if err := e.relaxTrial(); err != nil {
 		return reply{}, err
 	}
 	if err := e.claim(unblocked); err != nil {
@@ -204,6 +209,24 @@ func (e *exchange) recordIfStillHeld(results []result) error {
 	return nil
 }
 
+// relaxTrial lets other rows run beside an overdue last trial. Before they do, the row must stop saying that it runs alone.
+func (e *exchange) relaxTrial() error {
+	job := e.overdueTrial
+	if job == nil {
+		return nil
+	}
+	seqs := sqldb.IDs{job.Seq}
+	rows, busy, err := e.tx.TryLock(seqs)
+	if err != nil || busy[job.Seq] {
+		return err
+	}
+	e.reply.trialRelaxed = true
+	if rows[job.Seq].Claim != job.Claim {
+		return nil
+	}
+	return e.tx.SetSolo(seqs, store.OnTrial)
+}
+
 // finishedKeys returns the keys of the rows that this exchange has finished.
 func (e *exchange) finishedKeys() map[string]bool {
 	keys := map[string]bool{}
@@ -221,7 +244,7 @@ func (e *exchange) claim(unblocked []store.Row) error {
 	var due []store.Row
 	var err error
 	if e.scanRows > 0 {
-		due, err = e.tx.Due(e.scanRows)
+		due, err = e.tx.Due(store.Scan{Limit: e.scanRows, SkipCrashed: e.limits.suspects.trialUnderWay})
 		if err != nil {
 			return err
 		}
@@ -250,12 +273,11 @@ func (e *exchange) claim(unblocked []store.Row) error {
 func summarize(p plan, scanWasFull bool) scanSummary {
 	setAside := len(p.park) + len(p.postpone)
 	scanTooShort := scanWasFull && (setAside > 0 || p.room.rows > 0)
-	stoppedAtSuspect := len(p.claim) > 0 && (p.suspectWaits || p.claim[0].Crashes > 0)
 	statementFull := len(p.claim) == sqldb.MaxIDs
 	return scanSummary{
-		setAside:     setAside,
-		suspectWaits: p.suspectWaits,
-		moreDue:      scanTooShort || stoppedAtSuspect || statementFull,
+		setAside: setAside,
+		wait:     p.wait,
+		moreDue:  scanTooShort || statementFull,
 	}
 }
 
@@ -267,7 +289,7 @@ func (e *exchange) fillCalls(p *plan) error {
 			break
 		}
 		callSize := e.callSize
-		if keepsFailing(head) {
+		if keepsFailing(head) && head.Solo != store.OnTrial {
 			callSize = e.retrySize
 		}
 		fairShare := max(p.room.rows/(len(heads)-i), 1)
@@ -289,6 +311,11 @@ func (e *exchange) carryOut(p plan) error {
 	}
 	if err := e.tx.Postpone(store.Seqs(p.postpone), retry.Jittered(e.limits.hanging.postponement)); err != nil {
 		return err
+	}
+	for _, solo := range []store.Solo{store.OnTrial, store.Alone} {
+		if err := e.tx.SetSolo(p.claimedAs(solo), solo); err != nil {
+			return err
+		}
 	}
 	claimed, err := e.tx.Claim(p.claim, e.holder)
 	if err != nil {

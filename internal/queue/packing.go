@@ -1,22 +1,27 @@
 package queue
 
-import "github.com/dblock/dblock/internal/queue/store"
+import (
+	"slices"
+
+	"github.com/dblock/dblock/internal/queue/store"
+)
 
 // callBytes bounds the bodies in one call, unless the call has only one.
 const callBytes = 4 << 20
 
-// mayShareCall reports whether a row can be in one call with other rows.
+// mayShareCall reports whether a row can be in an ordinary call with other rows.
 func mayShareCall(row store.Row) bool {
 	return row.Solo == store.Together && row.Crashes == 0
 }
 
 // packCalls puts jobs into calls of up to callSize. Jobs that keep failing go into calls of their own, of up to retrySize.
+// The jobs that are on trial have one call together.
 // A key's jobs come in order, and all go into one call, since two calls would run side by side.
 func packCalls(jobs []*Job, callSize, retrySize int) [][]*Job {
 	if callSize == 1 {
 		return pack(jobs, 1)
 	}
-	var fresh, retried []*Job
+	var onTrial, fresh, retried []*Job
 	keyFails := map[string]bool{}
 	for _, job := range jobs {
 		fails, seen := keyFails[job.Key]
@@ -24,13 +29,21 @@ func packCalls(jobs []*Job, callSize, retrySize int) [][]*Job {
 			fails = job.keptFailing()
 			keyFails[job.Key] = fails
 		}
-		if fails {
+		switch {
+		case job.Solo == store.OnTrial:
+			onTrial = append(onTrial, job)
+		case fails:
 			retried = append(retried, job)
-		} else {
+		default:
 			fresh = append(fresh, job)
 		}
 	}
-	return append(pack(fresh, callSize), pack(retried, retrySize)...)
+
+	var calls [][]*Job
+	if len(onTrial) > 0 {
+		calls = append(calls, onTrial)
+	}
+	return slices.Concat(calls, pack(fresh, callSize), pack(retried, retrySize))
 }
 
 // pack fills one call after another with whole groups.

@@ -4,13 +4,14 @@ import (
 	"slices"
 
 	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // fetchLimits say how much one queue transaction may claim.
 type fetchLimits struct {
 	rows  int
 	bytes int64
-	// idle is set while the worker holds nothing. It may then claim one row of any size.
+	// idle is set while the worker holds nothing. It may then claim one row of any size, or begin a last trial.
 	idle bool
 
 	// perKey is the most rows of one key that the worker may hold, where keys have no order. heldPerKey counts those that it holds.
@@ -21,34 +22,15 @@ type fetchLimits struct {
 	suspects suspectRule
 }
 
-// A suspect is a row whose last holder crashed. The row may have caused that, or may only have been beside the one that did.
-// So a suspect runs alone: once its worker has nothing else running, and its store has no other suspect.
-type suspectRule struct {
-	// enabled is [Policy.IsolateSuspects]. Without it a suspect is claimed like any row.
-	enabled    bool
-	workerIdle bool
-	// overdue is set once a suspect has waited a whole TTL. It then runs beside other rows, where a crash cannot make it dead.
-	overdue bool
-	// reserve takes the store's one place for a suspect, and reports whether the worker has that place now.
-	reserve func() bool
-}
-
-// admit reports whether a suspect may run now, and how.
-func (r suspectRule) admit() (store.Solo, bool) {
-	if r.workerIdle && r.reserve() {
-		return store.Alone, true
-	}
-	return store.Together, r.overdue
-}
-
 // A plan is what a queue transaction does with the rows that are due.
 type plan struct {
 	claim    []store.Row
 	park     []store.Row
 	unpark   []store.Row
 	postpone []store.Row
-	// suspectWaits is set if a suspect has to wait for other rows to end. No row behind it is claimed meanwhile.
-	suspectWaits bool
+
+	trial plannedTrial
+	wait  suspectWait
 
 	// room is what the claimed rows have left of the limits.
 	room fetchLimits
@@ -94,6 +76,7 @@ func makePlan(due []store.Row, heads map[string]int64, limits fetchLimits) plan 
 }
 
 // tryClaim claims a row if it fits. Once one row does not fit, no later one does, so that a large row is not passed over for ever.
+// A suspect that has to wait for its trial is passed over.
 func (p *plan) tryClaim(row store.Row) bool {
 	tooLarge := row.Size > p.room.bytes && !p.room.idle
 	if p.room.rows <= 0 || tooLarge {
@@ -101,25 +84,21 @@ func (p *plan) tryClaim(row store.Row) bool {
 		return false
 	}
 
-	if row.Crashes > 0 && p.room.suspects.enabled {
-		// A suspect must be the transaction's first row, and its last.
-		p.room.rows = 0
-		solo := store.Together
-		admitted := false
-		if len(p.claim) == 0 {
-			solo, admitted = p.room.suspects.admit()
-		}
+	if p.room.suspects.covers(row) {
+		solo, admitted := p.admitSuspect(row)
 		if !admitted {
-			p.suspectWaits = true
 			return false
 		}
-		row.Solo = max(row.Solo, solo)
+		row.Solo = solo
 	}
 
 	p.room.rows--
 	p.room.bytes -= row.Size
 	p.room.idle = false
 	p.claim = append(p.claim, row)
+	if row.Solo == store.Alone {
+		p.room.rows = 0
+	}
 	return true
 }
 
@@ -130,6 +109,9 @@ func (p *plan) claimFollowers(head store.Row, followers []store.Row) {
 		size += row.Size
 		pending := row.State == store.Ready || row.State == store.Parked
 		fitsCall := mayShareCall(row) && size <= callBytes
+		if head.Solo == store.OnTrial {
+			fitsCall = row.Crashes > 0 // the trial keeps its own count of rows and bytes
+		}
 		if !pending || row.Due > row.ReadAt || !fitsCall {
 			return
 		}
@@ -138,6 +120,17 @@ func (p *plan) claimFollowers(head store.Row, followers []store.Row) {
 		}
 		p.park = slices.DeleteFunc(p.park, func(parked store.Row) bool { return parked.Seq == row.Seq })
 	}
+}
+
+// claimedAs returns the rows that are to be claimed, and to run in this way.
+func (p *plan) claimedAs(solo store.Solo) sqldb.IDs {
+	var seqs sqldb.IDs
+	for _, row := range p.claim {
+		if row.Solo == solo {
+			seqs = append(seqs, row.Seq)
+		}
+	}
+	return seqs
 }
 
 // mostBacklogs is how many keys one transaction claims several rows of, since each of those takes a statement.
@@ -153,6 +146,9 @@ func (p *plan) headsWithBacklog(retrySize int) []store.Row {
 	var heads []store.Row
 	for _, row := range p.claim {
 		goesSingly := !mayShareCall(row) || (keepsFailing(row) && retrySize == 1)
+		if row.Solo == store.OnTrial {
+			goesSingly = p.trial.rows == 0
+		}
 		hasBacklog := parkedKeys[row.Key] || row.State == store.Parked
 		if hasBacklog && !goesSingly && len(heads) < mostBacklogs {
 			heads = append(heads, row)

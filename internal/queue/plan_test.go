@@ -36,8 +36,8 @@ func TestAPlanClaimsOnlyHeadsAndLeavesNoneParked(t *testing.T) {
 		due, heads := drawDueRows(t)
 		idle := rapid.Bool().Draw(t, "idle")
 		room := rapid.IntRange(0, 6).Draw(t, "room")
-		suspects := suspectRule{enabled: true, workerIdle: idle, reserve: func() bool { return true }}
-		p := makePlan(due, heads, fetchLimits{rows: room, bytes: 20, suspects: suspects})
+		suspects := ruleFor(rapid.IntRange(0, 3).Draw(t, "retries"), 1)
+		p := makePlan(due, heads, fetchLimits{rows: room, bytes: 20, idle: idle, suspects: suspects})
 
 		require.LessOrEqual(t, len(p.claim), room)
 		var size int64
@@ -45,8 +45,9 @@ func TestAPlanClaimsOnlyHeadsAndLeavesNoneParked(t *testing.T) {
 			size += row.Size
 			require.True(t, row.Key == "" || heads[row.Key] == row.Seq)
 			runsAlone := idle && len(p.claim) == 1 && row.Solo == store.Alone
-			require.True(t, row.Crashes == 0 || runsAlone)
+			require.True(t, row.Crashes == 0 || runsAlone || row.Solo == store.OnTrial)
 		}
+		require.LessOrEqual(t, len(p.claimedAs(store.OnTrial)), 1)
 		require.LessOrEqual(t, size, int64(20))
 
 		for _, row := range due {

@@ -15,7 +15,7 @@ type Policy struct {
 	Retry retry.Policy
 	// Endless goes on at the last delay instead, unless the error is permanent or the handler has panicked.
 	Endless bool
-	// IsolateSuspects runs each row that was in a crash alone, to find the one that kills its process.
+	// IsolateSuspects puts the rows that were in a crash on trial, to find the one that kills its process: see suspects.go.
 	// Without it, no crash makes a row a dead letter.
 	IsolateSuspects bool
 }
@@ -74,19 +74,24 @@ func (p Policy) afterFailure(row store.Row, attempt result, change store.Change,
 	return change
 }
 
-// afterCrash blames a row only if it was running alone.
+// failuresAfterCrash returns how much of the retry policy a row has used up, if its latest attempt has ended in a crash.
+func (p Policy) failuresAfterCrash(attempts, crashes int64) int {
+	if p.Endless { // errors use up no attempts there, so only the crashes count
+		return int(crashes)
+	}
+	return int(attempts)
+}
+
+// afterCrash delays a row only if it was on trial, and gives it up only if it was running alone.
 func (p Policy) afterCrash(row store.Row, change store.Change, random float64) store.Change {
 	change.Crashes = row.Recovered().Crashes
 	change.Failure = crashText
 
-	failures := int(row.Attempts)
-	if p.Endless { // errors use up no attempts there, so only the crashes count
-		failures = int(change.Crashes)
-	}
+	failures := p.failuresAfterCrash(row.Attempts, change.Crashes)
 	switch {
 	case row.Solo == store.Alone && p.Retry.Exhausted(failures):
 		change.Action = store.GiveUp
-	case row.Solo == store.Alone:
+	case row.Solo == store.Alone, row.Solo == store.OnTrial:
 		change.Action = store.Retry
 		change.Delay = p.Retry.Delay(failures, random)
 	case !p.IsolateSuspects && change.Crashes > crashesWithoutDelay:

@@ -25,7 +25,7 @@ func TestOnlyARowsOwnFaultMakesItDead(t *testing.T) {
 		row := store.Row{
 			Header:    store.Header{Crashes: rapid.Int64Range(0, 4).Draw(t, "crashes")},
 			Attempts:  rapid.Int64Range(1, 6).Draw(t, "attempts"),
-			Solo:      rapid.SampledFrom([]store.Solo{store.Together, store.OwnBatch, store.Alone}).Draw(t, "solo"),
+			Solo:      rapid.SampledFrom([]store.Solo{store.Together, store.OwnBatch, store.Alone, store.OnTrial}).Draw(t, "solo"),
 			Completed: rapid.Bool().Draw(t, "completed"),
 		}
 		attempt := result{
@@ -80,6 +80,8 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 			store.Change{Action: store.Release, Attempts: 1}},
 		{"a crash beside other rows", consumer, last, crash,
 			store.Change{Action: store.Release, Attempts: 2, Crashes: 1, Failure: crashText}},
+		{"a crash on trial", consumer, store.Row{Attempts: 2, Solo: store.OnTrial}, crash,
+			store.Change{Action: store.Retry, Delay: time.Minute, Attempts: 2, Crashes: 1, Failure: crashText}},
 		{"the last crash while alone", consumer, store.Row{Attempts: 2, Solo: store.Alone}, crash,
 			store.Change{Action: store.GiveUp, Attempts: 2, Crashes: 1, Failure: crashText}},
 		{"a crash after the handler's commit", consumer, store.Row{Attempts: 1, Completed: true}, crash,

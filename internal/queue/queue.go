@@ -7,6 +7,7 @@
 //
 //   - scheduler.go decides when a worker goes to the database, and what it asks for. hanging.go and splitting.go adapt that to receivers in trouble.
 //   - plan.go decides which of the due rows to claim, and packing.go which of those share a call.
+//   - suspects.go decides how to find the row that has caused a crash.
 //   - policy.go decides what becomes of a row after an attempt.
 //
 // These carry them out:
@@ -35,8 +36,8 @@ type Client struct {
 
 	poller      poller
 	goneHolders batch.Reader[int64, bool]
-	// isolating is the worker that is running a suspect alone, if there is one. See [suspectRule].
-	isolating atomic.Pointer[worker]
+	// trialWorker is the worker that has suspects on trial, if there is one. See suspects.go.
+	trialWorker atomic.Pointer[worker]
 }
 
 // NewClient returns the host's client for these tables. Every call for the same tables returns the same client.

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
@@ -31,8 +30,8 @@ type scheduler struct {
 	timeout time.Duration
 	// ttl is that of the worker's lease.
 	ttl time.Duration
-	// reserveIsolation is passed on to each [suspectRule].
-	reserveIsolation func() bool
+	// reserveTrial is passed on to each [suspectRule].
+	reserveTrial func() bool
 
 	// holder is the number of the worker's present lease.
 	holder int64
@@ -47,7 +46,9 @@ type scheduler struct {
 	lastScan      scanSummary
 	// recheckAt is when to try again what the last exchange had to leave.
 	recheckAt time.Time
-	// suspectWaitingSince is zero unless a suspect is waiting for the worker's other rows.
+
+	trial trial
+	// suspectWaitingSince is zero unless a last trial is waiting for the worker's other rows.
 	suspectWaitingSince time.Time
 
 	batches batchHealth
@@ -72,6 +73,8 @@ type observation struct {
 	// slowCalls and slowBytes are those of the calls that only wait for their receivers.
 	slowCalls int
 	slowBytes int64
+	// trialElsewhere is set while another worker of the store has a trial.
+	trialElsewhere bool
 }
 
 // A step is what the worker's loop is to do: make an exchange if there is a reason to, and otherwise wait.
@@ -107,7 +110,7 @@ func (s *scheduler) beginSession(holder int64, now time.Time) {
 
 // observe takes in what has happened, and returns the next step.
 func (s *scheduler) observe(seen observation) step {
-	s.unrecorded = append(s.unrecorded, seen.finished...)
+	s.takeIn(seen)
 	if seen.notified || s.lastScan.moreDue {
 		s.supply = mayHaveRows
 	}
@@ -121,6 +124,23 @@ func (s *scheduler) observe(seen observation) step {
 		next.wait = s.wait(seen)
 	}
 	return next
+}
+
+// takeIn keeps the results until they are recorded, and ends a trial that is over.
+func (s *scheduler) takeIn(seen observation) {
+	s.unrecorded = append(s.unrecorded, seen.finished...)
+
+	returned := slices.ContainsFunc(seen.finished, func(r result) bool { return r.job == s.trial.job })
+	// An overdue last trial goes on until an exchange has relaxed it.
+	lapsed := s.trial.isOverdue(seen.now) && !s.trial.isLast()
+	if returned || lapsed {
+		s.endTrial()
+	}
+}
+
+func (s *scheduler) endTrial() {
+	s.trial = trial{}
+	s.supply = mayHaveRows
 }
 
 // learn updates what the worker knows of its receivers.
@@ -143,14 +163,14 @@ func (s *scheduler) reasonToExchange(seen observation, limits fetchLimits) reaso
 		return roomForRows
 	case s.lastScan.moreDue && s.lastScan.setAside > 0:
 		return backlogToPark
-	case s.needsRecheck() && seen.now.After(s.recheckAt):
+	case s.needsRecheck(seen.now) && seen.now.After(s.recheckAt):
 		return recheckDue
 	}
 	return noReason
 }
 
-func (s *scheduler) needsRecheck() bool {
-	return s.owesWrites() || s.lastScan.suspectWaits
+func (s *scheduler) needsRecheck(now time.Time) bool {
+	return s.owesWrites() || s.lastScan.wait == suspectWaits || s.trial.isOverdue(now)
 }
 
 // owesWrites reports whether rows may carry the worker's number although it is not working on them.
@@ -161,12 +181,14 @@ func (s *scheduler) owesWrites() bool {
 // wait returns how long the loop may sleep if nothing wakes it.
 func (s *scheduler) wait(seen observation) time.Duration {
 	switch {
-	case s.needsRecheck():
+	case s.needsRecheck(seen.now):
 		return s.recheckAt.Sub(seen.now)
 	case seen.anyWaiting: // prefetched rows must be released in time
 		return longestPrefetch / 4
 	case seen.now.Before(s.batches.restUntil):
 		return s.batches.restUntil.Sub(seen.now)
+	case s.trial.job != nil:
+		return s.trial.patienceEnds.Sub(seen.now)
 	}
 	return forever
 }
@@ -188,21 +210,27 @@ func (s *scheduler) exchanged(asked request, answer reply, now time.Time) {
 	}
 	s.lastScan = answer.scan
 	s.recheckAt = now.Add(recheckAfter)
-	s.noteSuspectsWait(asked, answer, now)
+
+	if answer.trialRelaxed {
+		s.endTrial()
+	}
+	if begun, ok := trialAmong(answer.jobs, now); ok {
+		s.trial = begun
+	}
+	s.noteSuspectsWait(asked, answer.scan.wait, now)
 }
 
 // noteSuspectsWait keeps the time since which suspects have waited to run alone.
-func (s *scheduler) noteSuspectsWait(asked request, answer reply, now time.Time) {
-	ranBesideOthers := len(answer.jobs) > 0 && answer.jobs[0].Crashes > 0 && answer.jobs[0].Solo != store.Alone
+func (s *scheduler) noteSuspectsWait(asked request, wait suspectWait, now time.Time) {
 	switch {
-	case answer.scan.suspectWaits:
+	case wait == suspectWaits:
 		if s.suspectWaitingSince.IsZero() {
 			s.suspectWaitingSince = now
 		}
 	case asked.limits.rows == 0:
 		// The exchange could not have claimed a suspect, so it says nothing about one.
-	case ranBesideOthers:
-		// The wait is overdue, and stays so for the next suspect.
+	case wait == suspectOverdue:
+		// The wait stays overdue for the next suspect.
 	default:
 		s.suspectWaitingSince = time.Time{}
 	}
@@ -223,7 +251,7 @@ func (s *scheduler) endRest() {
 
 // observeStopped is observe for a worker that has stopped. Its request records results, and claims nothing.
 func (s *scheduler) observeStopped(seen observation) request {
-	s.unrecorded = append(s.unrecorded, seen.finished...)
+	s.takeIn(seen)
 	final := s.request(seen)
 	final.limits.rows = 0
 	final.scanRows = 0
@@ -253,7 +281,6 @@ func (s *scheduler) request(seen observation) request {
 		if ended[job] {
 			continue
 		}
-		req.isolating = req.isolating || job.Solo == store.Alone
 		req.limits.bytes -= job.Size
 		req.limits.hanging.charge(job.Row)
 		// The end of an earlier lease's job may not bring a transaction to its key, so no row may be parked behind it.
@@ -262,8 +289,11 @@ func (s *scheduler) request(seen observation) request {
 		}
 	}
 
+	if s.trial.isOverdue(seen.now) {
+		req.overdueTrial = s.trial.job
+	}
 	resting := !seen.now.After(s.batches.restUntil)
-	if !req.isolating && !resting {
+	if !s.trial.isLast() && !resting {
 		req.limits.rows = s.freeRows(seen)
 	}
 	req.scanRows = s.scanRows(req.limits.rows)
@@ -278,12 +308,7 @@ func (s *scheduler) wholeLimits(seen observation) fetchLimits {
 		perKey:     s.limits.PerKey,
 		heldPerKey: map[string]int{},
 		hanging:    s.hanging.share(s.limits, s.timeout),
-		suspects: suspectRule{
-			enabled:    s.policy.IsolateSuspects,
-			workerIdle: seen.activeCalls == 0,
-			overdue:    !s.suspectWaitingSince.IsZero() && seen.now.Sub(s.suspectWaitingSince) > s.ttl,
-			reserve:    s.reserveIsolation,
-		},
+		suspects:   s.suspectRule(seen),
 	}
 	if s.limits.SpareCalls > 0 {
 		limits.bytes += min(seen.slowBytes, spareBytes)
@@ -292,6 +317,20 @@ func (s *scheduler) wholeLimits(seen observation) fetchLimits {
 		}
 	}
 	return limits
+}
+
+func (s *scheduler) suspectRule(seen observation) suspectRule {
+	rule := suspectRule{
+		policy:        s.policy,
+		callSize:      s.limits.CallSize,
+		trialUnderWay: s.trial.job != nil || seen.trialElsewhere,
+		reserve:       s.reserveTrial,
+		ttl:           s.ttl,
+	}
+	if !s.suspectWaitingSince.IsZero() {
+		rule.waited = seen.now.Sub(s.suspectWaitingSince)
+	}
+	return rule
 }
 
 // knownClaims returns the latest claim that the worker holds of each row, under its present lease.

@@ -60,6 +60,16 @@ func (r *schedulerRig) claim(claimed int, scan scanSummary) {
 	r.answer(r.look(observation{}).request, claimed, scan)
 }
 
+// beginTrial goes through one exchange that claims a suspect.
+func (r *schedulerRig) beginTrial(solo store.Solo) {
+	job := &Job{}
+	job.Header = store.Header{Crashes: 1}.ClaimedBy(testHolder)
+	job.Solo = solo
+	req := r.look(observation{}).request
+	r.running = append(r.running, job)
+	r.exchanged(req, reply{jobs: []*Job{job}}, r.now)
+}
+
 // endFirst ends the oldest job that is running.
 func (r *schedulerRig) endFirst(how result) observation {
 	how.job = r.running[0]
@@ -148,18 +158,25 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 			wantWait: longestPrefetch / 4,
 		},
 		{
-			name: "nothing is claimed beside a suspect",
+			name: "rows are claimed beside a trial",
 			before: func(r *schedulerRig) observation {
-				r.claim(1, scanSummary{})
-				r.running[0].Solo = store.Alone
+				r.beginTrial(store.OnTrial)
 				return notice
 			},
-			wantWait: forever,
+			wantReason: roomForRows, wantRows: 1,
+		},
+		{
+			name: "nothing is claimed beside a last trial",
+			before: func(r *schedulerRig) observation {
+				r.beginTrial(store.Alone)
+				return notice
+			},
+			wantWait: trialPatience,
 		},
 		{
 			name: "a suspect that waits is looked for again soon",
 			before: func(r *schedulerRig) observation {
-				r.claim(1, scanSummary{suspectWaits: true})
+				r.claim(1, scanSummary{wait: suspectWaits})
 				return observation{}
 			},
 			wantRows: 1, wantWait: recheckAfter,
@@ -197,15 +214,6 @@ func TestAfterALostReplyTheWorkerNamesTheClaimsItKnows(t *testing.T) {
 
 	rig.answer(req, 0, scanSummary{})
 	require.Nil(t, rig.look(observation{}).request.knownClaims)
-}
-
-func TestASuspectWaitsOneTTLAtMost(t *testing.T) {
-	rig := newSchedulerRig(Policy{IsolateSuspects: true}, Limits{Workers: 2, CallSize: 1})
-	rig.claim(1, scanSummary{suspectWaits: true})
-	require.False(t, rig.look(observation{}).request.limits.suspects.overdue)
-
-	rig.now = rig.now.Add(rig.ttl + time.Second)
-	require.True(t, rig.look(observation{}).request.limits.suspects.overdue)
 }
 
 func TestARelayRestsDuringAnOutage(t *testing.T) {

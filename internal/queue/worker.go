@@ -51,7 +51,7 @@ func (c *Client) Work(ctx context.Context, config Config) error {
 	w := c.newWorker(config)
 	w.inbox.notify(nil)
 	defer w.inbox.close()
-	defer w.releaseIsolation()
+	defer w.releaseTrial()
 
 	if err := w.prepare(ctx); err != nil {
 		return err
@@ -66,22 +66,22 @@ func (c *Client) newWorker(config Config) *worker {
 	w.inbox = newInbox(w.pacer.Underway)
 	w.pool = &workerPool{config: config, pacer: w.pacer, callEnded: w.inbox.wake}
 	w.scheduler = &scheduler{
-		policy:           config.Policy,
-		limits:           config.Limits,
-		timeout:          config.Timeout,
-		ttl:              cmp.Or(config.TTL, c.Host.TTL()),
-		reserveIsolation: w.reserveIsolation,
-		held:             map[*Job]struct{}{},
+		policy:       config.Policy,
+		limits:       config.Limits,
+		timeout:      config.Timeout,
+		ttl:          cmp.Or(config.TTL, c.Host.TTL()),
+		reserveTrial: w.reserveTrial,
+		held:         map[*Job]struct{}{},
 	}
 	return w
 }
 
-func (w *worker) reserveIsolation() bool {
-	return w.client.isolating.CompareAndSwap(nil, w) || w.client.isolating.Load() == w
+func (w *worker) reserveTrial() bool {
+	return w.client.trialWorker.CompareAndSwap(nil, w) || w.client.trialWorker.Load() == w
 }
 
-func (w *worker) releaseIsolation() {
-	w.client.isolating.CompareAndSwap(w, nil)
+func (w *worker) releaseTrial() {
+	w.client.trialWorker.CompareAndSwap(w, nil)
 }
 
 func (w *worker) prepare(ctx context.Context) error {
@@ -147,8 +147,8 @@ func (w *worker) serve(ctx context.Context, s session) error {
 		seen := w.observe(time.Now().Add(-longestPrefetch))
 		seen.news = w.inbox.take()
 		next := w.scheduler.observe(seen)
-		if !next.request.isolating {
-			w.releaseIsolation()
+		if w.scheduler.trial.job == nil {
+			w.releaseTrial()
 		}
 
 		if next.reason == noReason {
@@ -184,11 +184,13 @@ func (w *worker) serve(ctx context.Context, s session) error {
 
 // observe collects what the calls have done. The calls that were claimed before staleBefore, and have not started, are given up.
 func (w *worker) observe(staleBefore time.Time) observation {
+	trialWorker := w.client.trialWorker.Load()
 	return observation{
-		poolStatus: w.pool.collect(staleBefore),
-		slowCalls:  int(w.slowCalls.Load()),
-		slowBytes:  w.slowBytes.Load(),
-		now:        time.Now(),
+		poolStatus:     w.pool.collect(staleBefore),
+		slowCalls:      int(w.slowCalls.Load()),
+		slowBytes:      w.slowBytes.Load(),
+		trialElsewhere: trialWorker != nil && trialWorker != w,
+		now:            time.Now(),
 	}
 }
 
@@ -231,8 +233,8 @@ func (w *worker) drain(ctx context.Context) {
 			giveUpAt = seen.now.Add(drainTimeout)
 		}
 		req := w.scheduler.observeStopped(seen)
-		if !req.isolating {
-			w.releaseIsolation()
+		if w.scheduler.trial.job == nil {
+			w.releaseTrial()
 		}
 
 		if !w.scheduler.owesWrites() || !seen.now.Before(giveUpAt) {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"database/sql"
+	"math"
 	"slices"
 
 	"github.com/dblock/dblock/internal/sqldb"
@@ -10,7 +11,7 @@ import (
 // Rows are found by state and time, and never by a cursor over seq, since rows commit out of that order.
 const (
 	selectDue = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {ready} AND due <= (SELECT {time})
-		ORDER BY due, {seq} LIMIT ? {skip_locked_by_users}`
+		AND crashes <= ? ORDER BY due, {seq} LIMIT ? {skip_locked_by_users}`
 	selectRunning = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {running}`
 	selectLatest  = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = ? ORDER BY due DESC LIMIT ?`
 	selectParked  = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {parked} ORDER BY due DESC LIMIT 1`
@@ -54,8 +55,12 @@ func (t Tx) rows(template string, args ...any) ([]Row, error) {
 }
 
 // Due implements [Reader].
-func (t Tx) Due(limit int) ([]Row, error) {
-	return t.rows(selectDue, t.queue, int64(limit))
+func (t Tx) Due(scan Scan) ([]Row, error) {
+	mostCrashes := int64(math.MaxInt64)
+	if scan.SkipCrashed {
+		mostCrashes = 0
+	}
+	return t.rows(selectDue, t.queue, mostCrashes, int64(scan.Limit))
 }
 
 // Running implements [Reader].

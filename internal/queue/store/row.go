@@ -44,8 +44,10 @@ const (
 	Together Solo = iota
 	// OwnBatch marks a row whose batch has failed for good. The row is tried in a batch of its own, to find out whose fault that was.
 	OwnBatch
-	// Alone marks a row that is running with no other row of its worker beside it, so that a crash counts against it.
+	// Alone marks a row that is running with no other row of its worker beside it, so that a crash can make it a dead letter.
 	Alone
+	// OnTrial marks a row that was in a crash, and is running again beside rows that were not. Another crash delays it.
+	OnTrial
 )
 
 // A Row is what a queue knows of one piece of work.

@@ -19,7 +19,7 @@ import (
 // A Reader reads one queue's rows in a transaction. No operation waits for a row that another transaction has locked.
 type Reader interface {
 	// Due returns the first rows that are ready and due, in the order in which they are to be served.
-	Due(limit int) ([]Row, error)
+	Due(scan Scan) ([]Row, error)
 	// Running returns every row that has a holder.
 	Running() ([]Row, error)
 	// Read returns those of the rows that exist.
@@ -41,10 +41,19 @@ type Reader interface {
 	ID(seq int64) (string, error)
 }
 
+// A Scan says which of the due rows to read.
+type Scan struct {
+	Limit int
+	// SkipCrashed leaves out the rows whose last holder crashed.
+	SkipCrashed bool
+}
+
 // A Writer changes rows that the same transaction has read.
 type Writer interface {
 	// Claim makes rows the holder's, and returns them as they now are.
 	Claim(rows []Row, holder int64) ([]Claimed, error)
+	// SetSolo changes how running rows are marked.
+	SetSolo(seqs sqldb.IDs, solo Solo) error
 	// Record ends the attempt at running rows.
 	Record(seqs sqldb.IDs, change Change) error
 	// DeleteHeld deletes the rows that the holder still has. They need not have been read.

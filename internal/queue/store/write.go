@@ -10,10 +10,8 @@ import (
 
 // The last argument of each of these statements is a list of seqs.
 const (
-	claimRows = `{update_work} SET state = {running}, holder = ?, claims = claims + 1, attempts = attempts + 1 WHERE seq {among}`
-	// claimAlone also stores that the row runs alone, which the worker that finds it after a crash needs to know.
-	claimAlone = `{update_work} SET state = {running}, holder = ?, claims = claims + 1, attempts = attempts + 1, solo = ?
-		WHERE seq {among}`
+	claimRows    = `{update_work} SET state = {running}, holder = ?, claims = claims + 1, attempts = attempts + 1 WHERE seq {among}`
+	markRows     = `{update_work} SET solo = ? WHERE seq {among}`
 	selectBodies = `SELECT seq, {body} FROM {work_by_seq} WHERE seq {among}`
 
 	parkRows      = `{update_work} SET state = {parked} WHERE seq {among}`
@@ -36,19 +34,13 @@ func (t Tx) execBySeq(template string, seqs sqldb.IDs, args ...any) error {
 	return nil
 }
 
-// Claim implements [Writer]. A row that is to run [Alone] must be the only one.
+// Claim implements [Writer].
 func (t Tx) Claim(rows []Row, holder int64) ([]Claimed, error) {
 	if len(rows) == 0 {
 		return nil, nil
 	}
 	seqs := Seqs(rows)
-	var err error
-	if rows[0].Solo == Alone {
-		err = t.execBySeq(claimAlone, seqs, holder, int64(Alone))
-	} else {
-		err = t.execBySeq(claimRows, seqs, holder)
-	}
-	if err != nil {
+	if err := t.execBySeq(claimRows, seqs, holder); err != nil {
 		return nil, err
 	}
 
@@ -60,7 +52,7 @@ func (t Tx) Claim(rows []Row, holder int64) ([]Claimed, error) {
 		claimed[i].Row = row
 		bodies[row.Seq] = &claimed[i].Body
 	}
-	err = t.Session.Each(t.store.SQL(selectBodies), []any{seqs}, func(rows *sql.Rows) error {
+	err := t.Session.Each(t.store.SQL(selectBodies), []any{seqs}, func(rows *sql.Rows) error {
 		var seq int64
 		var body Body
 		if err := rows.Scan(&seq, &body.ID, &body.Headers, &body.Payload, (*int64)(&body.Created)); err != nil {
@@ -70,6 +62,11 @@ func (t Tx) Claim(rows []Row, holder int64) ([]Claimed, error) {
 		return nil
 	})
 	return claimed, err
+}
+
+// SetSolo implements [Writer].
+func (t Tx) SetSolo(seqs sqldb.IDs, solo Solo) error {
+	return t.execBySeq(markRows, seqs, int64(solo))
 }
 
 // Park implements [Writer].
