@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -40,44 +39,98 @@ func longWaitQueueRow(ctx context.Context, l *lab, database testdb.Database) ([]
 
 // grantRate fills a wait queue behind a holder, and then counts the grants while each waiter that is served joins again.
 func grantRate(ctx context.Context, stores []*dblock.Store, waiters int) (float64, error) {
-	name := fmt.Sprint("line of ", waiters)
-	firstHolder, err := stores[0].Acquire(ctx, name)
+	callers := &crowd{stores: stores, name: fmt.Sprint("line of ", waiters), size: waiters}
+	firstHolder, err := stores[0].Acquire(ctx, callers.name)
 	if err != nil {
 		return 0, err
 	}
 
-	var grants, holders atomic.Int64
+	var rate float64
+	err = whileRunning(ctx, callers.run, func(ctx context.Context) error {
+		awaitClaims(ctx, stores[0], callers.name, waiters+1)
+		if err := firstHolder.Release(ctx); err != nil {
+			return err
+		}
+		rate = callers.rateDuring(ctx, *roundLength*time.Duration(*rounds))
+		return nil
+	})
+	return rate, err
+}
+
+// A crowd is callers who each take one name again and again.
+type crowd struct {
+	stores []*dblock.Store
+	name   string
+	size   int
+	grants atomic.Int64
+}
+
+// run goes on until ctx ends.
+func (c *crowd) run(ctx context.Context) error {
+	var holders atomic.Int64
 	countGrant := func(context.Context, *dblock.Lock) error {
-		grants.Add(1)
+		c.grants.Add(1)
 		return holdAlone(&holders)
 	}
 
-	during, stop := context.WithCancel(ctx)
-	defer stop()
-	group, during := errgroup.WithContext(during)
-	for i := range waiters {
-		store := stores[i%len(stores)]
+	group, ctx := errgroup.WithContext(ctx)
+	for i := range c.size {
+		store := c.stores[i%len(c.stores)]
 		group.Go(func() error {
 			for {
-				err := store.Do(during, name, countGrant)
-				if during.Err() != nil {
-					return nil
-				}
-				if err != nil {
+				if err := store.Do(ctx, c.name, countGrant); err != nil {
 					return err
 				}
 			}
 		})
 	}
-	awaitClaims(during, stores[0], name, waiters+1)
+	return group.Wait()
+}
 
-	releaseErr := firstHolder.Release(ctx)
-	length := *roundLength * time.Duration(*rounds)
-	async.Sleep(during, length)
-	rate := float64(grants.Load()) / length.Seconds()
+// rateDuring waits, and returns the grants a second meanwhile.
+func (c *crowd) rateDuring(ctx context.Context, length time.Duration) float64 {
+	before := c.grants.Load()
+	async.Sleep(ctx, length)
+	return float64(c.grants.Load()-before) / length.Seconds()
+}
 
-	stop()
-	return rate, errors.Join(releaseErr, group.Wait())
+// measureCrowd compares the first two seconds after 2,000 callers in ten stores have arrived at once, and after 200 have.
+func measureCrowd(ctx context.Context, l *lab) (table, error) {
+	header := []string{"server", "200 arrive, grants/s", "2,000 arrive, ×"}
+	return l.rowPerDatabase(ctx, header, crowdRow)
+}
+
+func crowdRow(ctx context.Context, l *lab, database testdb.Database) ([]string, error) {
+	stores, err := l.openStores(ctx, database, 10)
+	if err != nil {
+		return nil, err
+	}
+	ratesBySize := map[int][]float64{}
+	for round := range *rounds {
+		for _, size := range []int{200, 2000} {
+			callers := &crowd{stores: stores, name: fmt.Sprint("crowd ", round, " of ", size), size: size}
+			err := whileRunning(ctx, callers.run, func(ctx context.Context) error {
+				ratesBySize[size] = append(ratesBySize[size], callers.rateDuring(ctx, 2*time.Second))
+				return nil
+			})
+			if err != nil {
+				return nil, err
+			}
+			awaitNoClaims(ctx, stores[0], callers.name)
+		}
+	}
+	few := median(ratesBySize[200])
+	return []string{rounded(few), ratio(median(ratesBySize[2000]), few)}, nil
+}
+
+// awaitNoClaims returns once the callers that have given up have left the wait queue, or ctx has ended.
+func awaitNoClaims(ctx context.Context, store *dblock.Store, name string) {
+	for async.Sleep(ctx, 200*time.Millisecond) {
+		claims, err := store.List(ctx, name)
+		if err == nil && len(claims) == 0 {
+			return
+		}
+	}
 }
 
 // awaitClaims returns once a name has so many claims, or ctx has ended.

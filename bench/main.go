@@ -15,14 +15,16 @@ import (
 	"time"
 )
 
-const allParts = "rates,handover,line,readers,duplicates,history,jobs,hold,table,steady,messages,publishing,snapshot,sagas,xa"
+const allParts = "rates,handover,line,crowd,readers,duplicates,history,jobs,hold,table,steady," +
+	"messages,hotkey,publishing,fleet,crash,fanout,snapshot,sagas,xa"
 
 var (
-	partNames    = flag.String("only", allParts, "the parts to run")
-	outDir       = flag.String("out", "results", "the folder for each part's table, and the chart")
-	rounds       = flag.Int("rounds", 5, "rounds for each contender")
-	roundLength  = flag.Duration("round", time.Second, "the length of a round, which is tripled on one name")
-	steadyLength = flag.Duration("steady", 10*time.Minute, "the length of the steady load")
+	partNames     = flag.String("only", allParts, "the parts to run")
+	outDir        = flag.String("out", "results", "the folder for each part's table, and the chart")
+	rounds        = flag.Int("rounds", 5, "rounds for each contender")
+	roundLength   = flag.Duration("round", time.Second, "the length of a round, which is tripled on one name")
+	steadyLength  = flag.Duration("steady", 10*time.Minute, "the length of the steady load")
+	underSnapshot = flag.Int("finished", 150_000, "how much work is finished under an old snapshot")
 )
 
 // A part is one measurement, whose result is one table.
@@ -32,6 +34,7 @@ var parts = map[string]part{
 	"rates":      measureRates,
 	"handover":   measureHandover,
 	"line":       measureLongWaitQueue,
+	"crowd":      measureCrowd,
 	"readers":    measureManyReaders,
 	"duplicates": measureDuplicateRequests,
 	"history":    measureLongHistory,
@@ -41,6 +44,10 @@ var parts = map[string]part{
 	"steady":     measureSteadyLoad,
 	"messages":   measureBacklog,
 	"publishing": measurePublishing,
+	"hotkey":     measureHotKey,
+	"fleet":      measureFleet,
+	"crash":      measureCrash,
+	"fanout":     measureFanOut,
 	"snapshot":   measureOldSnapshot,
 	"sagas":      measureSagas,
 	"xa":         measureTwoPhaseCommit,

@@ -31,7 +31,21 @@ type subscribedBox struct {
 
 // openNewBox returns an outbox on tables of its own.
 func (l *lab) openNewBox(ctx context.Context, database testdb.Database) (subscribedBox, error) {
-	return l.openBox(ctx, database, "m"+strings.ToLower(rand.Text()[:8])+"_")
+	return l.openBox(ctx, database, newTablePrefix())
+}
+
+func newTablePrefix() string { return "m" + strings.ToLower(rand.Text()[:8]) + "_" }
+
+// openFilledBox is openNewBox for an outbox whose group has a backlog.
+func (l *lab) openFilledBox(ctx context.Context, database testdb.Database, waiting backlog) (subscribedBox, error) {
+	box, err := l.openNewBox(ctx, database)
+	if err != nil {
+		return subscribedBox{}, err
+	}
+	if err := box.publishBacklog(ctx, waiting); err != nil {
+		return subscribedBox{}, err
+	}
+	return box, box.awaitDispatch(ctx)
 }
 
 // openBox returns an outbox in a new store, on the tables that have this prefix.
@@ -119,21 +133,37 @@ func backlogRate(ctx context.Context, database testdb.Database, waiting backlog)
 	l := &lab{}
 	defer l.close()
 
-	box, err := l.openNewBox(ctx, database)
+	box, err := l.openFilledBox(ctx, database, waiting)
 	if err != nil {
 		return 0, err
 	}
-	if err := box.publishBacklog(ctx, waiting); err != nil {
-		return 0, err
+	return box.consumeRate(ctx, backlogSize, outbox.Workers(backlogWorkers))
+}
+
+// measureHotKey compares the rate of one key's first 1,000 messages with 100,000 waiting, and with 10,000.
+func measureHotKey(ctx context.Context, l *lab) (table, error) {
+	header := []string{"server", "10,000 waiting, messages/s", "100,000 waiting, ×"}
+	return l.rowPerDatabase(ctx, header, hotKeyRow)
+}
+
+func hotKeyRow(ctx context.Context, l *lab, database testdb.Database) ([]string, error) {
+	var rates []float64
+	for _, waiting := range []int{10_000, 100_000} {
+		box, err := l.openFilledBox(ctx, database, backlog{messages: waiting, keys: 1})
+		if err != nil {
+			return nil, err
+		}
+		rate, err := box.consumeRate(ctx, 1000)
+		if err != nil {
+			return nil, err
+		}
+		rates = append(rates, rate)
 	}
-	if err := box.awaitDispatch(ctx); err != nil {
-		return 0, err
-	}
-	return box.consumeRate(ctx, backlogSize)
+	return []string{rounded(rates[0]), ratio(rates[1], rates[0])}, nil
 }
 
 func (b subscribedBox) publishBacklog(ctx context.Context, waiting backlog) error {
-	batch := make([]outbox.Message, 1000)
+	batch := make([]outbox.Message, min(waiting.messages, 1000))
 	for sent := 0; sent < waiting.messages; sent += len(batch) {
 		for i := range batch {
 			batch[i] = outbox.Message{Topic: topic}
@@ -163,7 +193,7 @@ func (b subscribedBox) awaitDispatch(ctx context.Context) error {
 }
 
 // consumeRate consumes until count messages have been handled. The time includes that of recording them as done.
-func (b subscribedBox) consumeRate(ctx context.Context, count int64) (float64, error) {
+func (b subscribedBox) consumeRate(ctx context.Context, count int64, options ...outbox.Option) (float64, error) {
 	during, stop := context.WithCancel(ctx)
 	defer stop()
 
@@ -176,7 +206,7 @@ func (b subscribedBox) consumeRate(ctx context.Context, count int64) (float64, e
 	}
 
 	began := time.Now()
-	err := b.Consume(during, topic, consumerGroup, handle, outbox.Workers(backlogWorkers))
+	err := b.Consume(during, topic, consumerGroup, handle, options...)
 	if handled.Load() < count {
 		return 0, err
 	}

@@ -27,6 +27,8 @@ func rounded(number float64) string { return fmt.Sprintf("%.0f", number) }
 
 func millis(duration time.Duration) string { return fmt.Sprintf("%.2f", duration.Seconds()*1000) }
 
+func seconds(duration time.Duration) string { return fmt.Sprintf("%.1f", duration.Seconds()) }
+
 func ratio[T ~int64 | ~float64](value, baseline T) string {
 	return fmt.Sprintf("%.2f", float64(value)/float64(baseline))
 }

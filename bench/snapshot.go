@@ -2,120 +2,245 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"log"
+	mathrand "math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/dblock/dblock/internal/async"
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/testdb"
 	"github.com/dblock/dblock/outbox"
+	"github.com/dblock/dblock/saga"
+	"github.com/dblock/dblock/webhook"
 )
 
-// measureOldSnapshot keeps messages flowing on Postgres, while a transaction that stays open keeps the server from clearing
-// their dead rows.
+const (
+	// flowBatch pieces of work are added in one transaction, and flowRound in one round.
+	flowBatch = 500
+	flowRound = 5000
+	// flowKeys is the number of keys, or of endpoints.
+	flowKeys = 1000
+)
+
+// A flow is one kind of work that passes through a queue.
+type flow struct {
+	// add adds flowBatch pieces of work.
+	add func(context.Context, *sql.Tx) error
+	// serve runs a worker with the default settings, and calls done for each piece.
+	serve func(ctx context.Context, done func()) error
+}
+
+var flows = []struct {
+	title string
+	open  func(context.Context, *dblock.Store) (flow, error)
+}{
+	{"messages, no keys", func(ctx context.Context, store *dblock.Store) (flow, error) { return messageFlow(ctx, store, 0) }},
+	{"messages, 1,000 keys", func(ctx context.Context, store *dblock.Store) (flow, error) { return messageFlow(ctx, store, flowKeys) }},
+	{"sagas", sagaFlow},
+	{"webhooks", webhookFlow},
+}
+
+// measureOldSnapshot compares each flow's rate on Postgres before and after much of it has passed under an open snapshot,
+// which keeps the server from clearing the finished rows.
 func measureOldSnapshot(ctx context.Context, l *lab) (table, error) {
-	result := table{{"when", "messages/s", "median ms to a handler", "99th percentile", "tables, MB"}}
+	result := table{{"work", "before, a second", "under the snapshot, ×"}}
 	postgres, ok := l.postgres()
 	if !ok {
 		return result, nil
 	}
-	box, err := l.openNewBox(ctx, postgres)
-	if err != nil {
-		return nil, err
-	}
-
-	snapshot, err := box.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = snapshot.Rollback() }()
-	if _, err := snapshot.ExecContext(ctx, `SELECT 1`); err != nil { // the first statement takes the snapshot
-		return nil, err
-	}
-
-	during, stop := context.WithCancelCause(ctx)
-	group, during := errgroup.WithContext(during)
-	traffic := &steadyTraffic{box: box}
-	group.Go(func() error { return traffic.consume(during) })
-	group.Go(func() error { return traffic.publish(during) })
-
-	rows, watchErr := traffic.watch(during, snapshot)
-	stop(errTimeIsUp)
-	trafficErr := group.Wait()
-	if !errors.Is(context.Cause(during), errTimeIsUp) {
-		return nil, trafficErr
-	}
-	return append(result, rows...), watchErr
-}
-
-// steadyTraffic is 500 messages a second, for one consumer with the default settings.
-type steadyTraffic struct {
-	box subscribedBox
-	// delays gets the time from each message's publishing to its handler.
-	delays delayLog
-}
-
-func (s *steadyTraffic) consume(ctx context.Context) error {
-	return s.box.Consume(ctx, topic, consumerGroup, func(_ context.Context, delivery *outbox.Delivery) error {
-		s.delays.add(time.Since(delivery.Published))
-		return nil
-	})
-}
-
-// publish goes on until it fails, as it does once ctx has ended.
-func (s *steadyTraffic) publish(ctx context.Context) error {
-	batch := make([]outbox.Message, 25)
-	ticker := time.NewTicker(50 * time.Millisecond)
-	defer ticker.Stop()
-
-	for {
-		for i := range batch {
-			batch[i] = outbox.Message{Topic: topic, Key: fmt.Sprint(rand.IntN(1000)), Payload: make([]byte, 200)}
+	for _, kind := range flows {
+		log.Print(kind.title)
+		before, after, err := ratesAroundSnapshot(ctx, postgres, kind.open)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", kind.title, err)
 		}
-		if err := s.box.PublishNow(ctx, batch...); err != nil {
+		result = append(result, []string{kind.title, rounded(before), ratio(after, before)})
+	}
+	return result, nil
+}
+
+func ratesAroundSnapshot(
+	ctx context.Context, postgres testdb.Database, open func(context.Context, *dblock.Store) (flow, error),
+) (before, after float64, err error) {
+	l := &lab{}
+	defer l.close()
+	store, db, err := l.openStore(ctx, postgres, dblock.WithTablePrefix(newTablePrefix()))
+	if err != nil {
+		return 0, 0, err
+	}
+	work, err := open(ctx, store)
+	if err != nil {
+		return 0, 0, err
+	}
+
+	running := &runningFlow{flow: work, db: db, done: make(chan struct{}, flowRound)}
+	err = whileRunning(ctx, running.serveAndCount, func(ctx context.Context) error {
+		if _, err := running.medianRate(ctx, 1); err != nil { // to warm up
 			return err
 		}
-		<-ticker.C
+		before, err = running.medianRate(ctx, *rounds)
+		if err != nil {
+			return err
+		}
+		if err := l.keepSnapshot(ctx, postgres); err != nil {
+			return err
+		}
+		if _, err := running.medianRate(ctx, *underSnapshot/flowRound); err != nil {
+			return err
+		}
+		after, err = running.medianRate(ctx, *rounds)
+		return err
+	})
+	return before, after, err
+}
+
+// keepSnapshot opens a transaction that stays until ctx ends, as that of pg_dump does.
+func (l *lab) keepSnapshot(ctx context.Context, postgres testdb.Database) error {
+	db, err := l.openPool(ctx, postgres)
+	if err != nil {
+		return err
 	}
+	snapshot, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+	if err != nil {
+		return err
+	}
+	_, err = snapshot.ExecContext(ctx, `SELECT 1`) // the first statement takes the snapshot
+	return err
 }
 
-// reportedTenths has the labels of the periods that get a row, by their numbers. A period is a tenth of the snapshot's life.
-var reportedTenths = map[int]string{
-	1:  "the first tenth",
-	5:  "the fifth",
-	10: "the last",
-	12: "two tenths after the snapshot has ended",
+// whileRunning calls measure while background runs. If background fails first, it returns that error.
+func whileRunning(ctx context.Context, background, measure func(context.Context) error) error {
+	group, during := errgroup.WithContext(ctx)
+	group.Go(func() error { return background(during) })
+	group.Go(func() error {
+		if err := measure(during); err != nil {
+			return err
+		}
+		return errTimeIsUp
+	})
+	if err := group.Wait(); !errors.Is(err, errTimeIsUp) {
+		return err
+	}
+	return nil
 }
 
-// watch measures the traffic for twelve periods, and ends the snapshot after ten.
-func (s *steadyTraffic) watch(ctx context.Context, snapshot *sql.Tx) ([][]string, error) {
-	const sizeQuery = `SELECT sum(pg_total_relation_size(relid)) / 1e6 FROM pg_stat_user_tables WHERE relname LIKE '%outbox%'`
-	period := *steadyLength / 10
+type runningFlow struct {
+	flow
+	db *sql.DB
+	// done gets a value for each piece of work.
+	done chan struct{}
+}
 
-	var rows [][]string
-	for number := 1; number <= 12; number++ {
-		if !async.Sleep(ctx, period) {
-			return nil, ctx.Err()
-		}
-		delays := s.delays.take()
-		var megabytes float64
-		if err := s.box.db.QueryRowContext(ctx, sizeQuery).Scan(&megabytes); err != nil {
-			return nil, err
-		}
+func (f *runningFlow) serveAndCount(ctx context.Context) error {
+	return f.serve(ctx, func() { f.done <- struct{}{} })
+}
 
-		if label, ok := reportedTenths[number]; ok {
-			rate := float64(len(delays)) / period.Seconds()
-			row := []string{label, rounded(rate), millis(median(delays)), millis(quantile(delays, 0.99)), rounded(megabytes)}
-			rows = append(rows, row)
-		}
-		if number == 10 {
-			if err := snapshot.Rollback(); err != nil {
-				return nil, err
+// medianRate times so many rounds, each from its first transaction until its last piece of work is done.
+func (f *runningFlow) medianRate(ctx context.Context, rounds int) (float64, error) {
+	var rates []float64
+	for range rounds {
+		began := time.Now()
+		for range flowRound / flowBatch {
+			if err := inTransaction(ctx, f.db, func(tx *sql.Tx) error { return f.add(ctx, tx) }); err != nil {
+				return 0, err
 			}
 		}
+		if err := awaitValues(ctx, f.done, flowRound); err != nil {
+			return 0, err
+		}
+		rates = append(rates, flowRound/time.Since(began).Seconds())
 	}
-	return rows, nil
+	return median(rates), nil
+}
+
+func awaitValues(ctx context.Context, values <-chan struct{}, count int) error {
+	for range count {
+		select {
+		case <-values:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// messageFlow has messages of 200 bytes, with keys that are drawn at random from so many.
+func messageFlow(ctx context.Context, store *dblock.Store, keys int) (flow, error) {
+	box, err := outbox.Open(ctx, store)
+	if err != nil {
+		return flow{}, err
+	}
+	add := func(ctx context.Context, tx *sql.Tx) error {
+		batch := make([]outbox.Message, flowBatch)
+		for i := range batch {
+			batch[i] = outbox.Message{Topic: topic, Payload: make([]byte, 200)}
+			if keys > 0 {
+				batch[i].Key = fmt.Sprint(mathrand.IntN(keys))
+			}
+		}
+		return box.Publish(ctx, tx, batch...)
+	}
+	serve := func(ctx context.Context, done func()) error {
+		return box.Consume(ctx, topic, consumerGroup, func(context.Context, *outbox.Delivery) error {
+			done()
+			return nil
+		})
+	}
+	return flow{add: add, serve: serve}, nil
+}
+
+// sagaFlow has sagas of one empty step, which are started for a worker to run.
+func sagaFlow(ctx context.Context, store *dblock.Store) (flow, error) {
+	var stepDone func()
+	step := saga.Step[int]{Name: "a", Do: func(context.Context, *saga.Call[int]) error {
+		stepDone()
+		return nil
+	}}
+	definition, err := saga.Open(ctx, store, sagaName, []saga.Step[int]{step})
+	if err != nil {
+		return flow{}, err
+	}
+	add := func(ctx context.Context, tx *sql.Tx) error {
+		for range flowBatch {
+			if err := definition.Start(ctx, tx, rand.Text(), 0); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	serve := func(ctx context.Context, done func()) error {
+		stepDone = done
+		return definition.Work(ctx)
+	}
+	return flow{add: add, serve: serve}, nil
+}
+
+// webhookFlow has notices for endpoints that are all on one server on loopback.
+func webhookFlow(ctx context.Context, store *dblock.Store) (flow, error) {
+	sender, err := webhook.Open(ctx, store)
+	if err != nil {
+		return flow{}, err
+	}
+	add := func(ctx context.Context, tx *sql.Tx) error {
+		batch := make([]webhook.Notice, flowBatch)
+		for i := range batch {
+			batch[i] = webhook.Notice{Endpoint: fmt.Sprint(mathrand.IntN(flowKeys)), ID: rand.Text(), Body: []byte("{}")}
+		}
+		return sender.Send(ctx, tx, batch...)
+	}
+	serve := func(ctx context.Context, done func()) error {
+		receiver := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { done() }))
+		defer receiver.Close()
+		endpoint := webhook.Endpoint{URL: receiver.URL, Secrets: []string{rand.Text()}}
+		lookup := func(context.Context, string) (webhook.Endpoint, error) { return endpoint, nil }
+		return sender.Deliver(ctx, lookup, webhook.AllowPrivate())
+	}
+	return flow{add: add, serve: serve}, nil
 }
