@@ -42,7 +42,7 @@ func fleetRate(ctx context.Context, database testdb.Database, stores, keys int) 
 	l := &lab{}
 	defer l.close()
 
-	const warmUp = time.Second
+	const warmUp = 2 * time.Second // a new consumer polls more often for that long
 	length := warmUp + *roundLength*time.Duration(*rounds)
 	mostMessages := stores * 10 * int(length/fleetHandlerTime)
 	first, err := l.openFilledBox(ctx, database, backlog{messages: mostMessages + 1000, keys: keys})

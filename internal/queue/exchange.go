@@ -1,8 +1,10 @@
 package queue
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/retry"
@@ -11,6 +13,7 @@ import (
 
 // A request is what a worker asks of one exchange. Nothing changes it, since an exchange that has timed out may still be running.
 type request struct {
+	madeAt time.Time
 	policy Policy
 	holder int64
 	// results are to be recorded.
@@ -30,6 +33,16 @@ type request struct {
 	overdueTrial *Job
 }
 
+// lockMode lets exchanges run side by side, except those that deal with the remains of a crash or of a lost reply.
+// Such an exchange must come after any transaction whose outcome is in doubt, and it may write rows that are another worker's.
+func (r request) lockMode() store.LockMode {
+	ofEarlierLease := slices.ContainsFunc(r.results, func(ended result) bool { return ended.job.Holder != r.holder })
+	if len(r.goneHolders) > 0 || r.knownClaims != nil || ofEarlierLease {
+		return store.Exclusive
+	}
+	return store.Shared
+}
+
 // A reply is what an exchange has done.
 type reply struct {
 	recorded []recorded
@@ -46,9 +59,11 @@ type reply struct {
 
 // A scanSummary is what an exchange has learned from the rows that were due.
 type scanSummary struct {
-	// setAside counts the rows that were parked or postponed.
+	// setAside counts the rows that were parked or postponed, or that would have been but for another transaction's lock.
 	setAside int
-	wait     suspectWait
+	// keysAreScarce is set if more rows were set aside than claimed.
+	keysAreScarce bool
+	wait          suspectWait
 	// moreDue is set if the exchange has stopped short of rows that are due.
 	moreDue bool
 }
@@ -103,6 +118,10 @@ func (e *exchange) withOrphans(results []result) ([]result, error) {
 	for _, r := range results {
 		hasResult[claimOfRow{r.job.Seq, r.job.Claims}] = true
 	}
+
+	// If there are too many for one exchange, the last go first. A key's running rows then
+	// stay its first rows, so that no two workers ever hold rows of one ordered key.
+	slices.SortFunc(running, func(a, b store.Row) int { return cmp.Compare(b.Seq, a.Seq) })
 
 	results = slices.Clone(results)
 	for _, row := range running {
@@ -252,7 +271,7 @@ func (e *exchange) claim(unblocked []store.Row) error {
 	scanWasFull := e.scanRows > 0 && len(due) == e.scanRows
 
 	due = append(due, unblocked...)
-	var heads map[string]int64
+	var heads map[string]store.Head
 	if e.tables.Ordered {
 		due, heads, err = withNewHeads(e.tx, due, e.finishedKeys())
 		if err != nil {
@@ -267,6 +286,15 @@ func (e *exchange) claim(unblocked []store.Row) error {
 		}
 	}
 	e.reply.scan = summarize(p, scanWasFull)
+	if e.tables.Ordered {
+		p.park, err = safeToPark(e.tx, p.park, due, heads)
+		if err != nil {
+			return err
+		}
+	}
+	if e.scanRows == sqldb.MaxIDs && len(p.claim)+len(p.park)+len(p.postpone) == 0 {
+		e.reply.scan.moreDue = false // no scan can be longer, so another would find the same rows
+	}
 	return e.carryOut(p)
 }
 
@@ -275,9 +303,10 @@ func summarize(p plan, scanWasFull bool) scanSummary {
 	scanTooShort := scanWasFull && (setAside > 0 || p.room.rows > 0)
 	statementFull := len(p.claim) == sqldb.MaxIDs
 	return scanSummary{
-		setAside: setAside,
-		wait:     p.wait,
-		moreDue:  scanTooShort || statementFull,
+		setAside:      setAside,
+		keysAreScarce: setAside > len(p.claim),
+		wait:          p.wait,
+		moreDue:       scanTooShort || statementFull,
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 
 // withNewHeads is for keys that have an order, of which only the first row may run. freedKeys have just lost their
 // first rows, so the parked rows that now come first are added to those that are due. It also returns the first row of each key.
-func withNewHeads(tx store.Reader, due []store.Row, freedKeys map[string]bool) ([]store.Row, map[string]int64, error) {
+func withNewHeads(tx store.Reader, due []store.Row, freedKeys map[string]bool) ([]store.Row, map[string]store.Head, error) {
 	if len(freedKeys) > 0 {
 		// Where keys are many it is usual for nothing to be parked, and one read then spares a lookup of each key.
 		anyParked, err := tx.AnyParked()
@@ -28,9 +28,7 @@ func withNewHeads(tx store.Reader, due []store.Row, freedKeys map[string]bool) (
 
 	keys := map[string]bool{}
 	maps.Copy(keys, freedKeys)
-	scanned := map[int64]bool{}
 	for _, row := range due {
-		scanned[row.Seq] = true
 		if row.Key != "" {
 			keys[row.Key] = true
 		}
@@ -40,13 +38,14 @@ func withNewHeads(tx store.Reader, due []store.Row, freedKeys map[string]bool) (
 		return nil, nil, err
 	}
 
-	var unread sqldb.IDs
+	// These rows need no lock. Until this transaction commits, every other sees an earlier row of their key.
+	var parkedHeads sqldb.IDs
 	for key := range freedKeys {
-		if head, ok := heads[key]; ok && !scanned[head] {
-			unread = append(unread, head)
+		if heads[key].Parked {
+			parkedHeads = append(parkedHeads, heads[key].Seq)
 		}
 	}
-	newHeads, err := tx.Read(unread)
+	newHeads, err := tx.Read(parkedHeads)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -60,6 +59,35 @@ func withNewHeads(tx store.Reader, due []store.Row, freedKeys map[string]bool) (
 		return cmp.Or(cmp.Compare(a.Due, b.Due), cmp.Compare(a.Seq, b.Seq))
 	})
 	return due, heads, nil
+}
+
+// safeToPark is for keys that have an order. It returns those of the rows that can be parked with no risk of being forgotten.
+//
+// Another transaction may be deleting a row's last predecessor, and it would not see that the row has been parked. So a row is
+// parked only while this transaction has an earlier row of its key locked. Whoever deletes that one must wait, and then sees it.
+// The rows in due are locked already. If a key's head cannot be locked, the first of its rows stays ready, and serves in its place.
+func safeToPark(tx store.Reader, rows, due []store.Row, heads map[string]store.Head) ([]store.Row, error) {
+	firstLocked := map[string]int64{}
+	for _, row := range due {
+		if first, ok := firstLocked[row.Key]; !ok || row.Seq < first {
+			firstLocked[row.Key] = row.Seq
+		}
+	}
+
+	var headsToLock sqldb.IDs
+	for _, row := range rows {
+		if row.Seq == firstLocked[row.Key] {
+			headsToLock = append(headsToLock, heads[row.Key].Seq)
+		}
+	}
+	lockedHeads, _, err := tx.TryLock(headsToLock)
+	if err != nil {
+		return nil, err
+	}
+	for _, head := range lockedHeads {
+		firstLocked[head.Key] = head.Seq
+	}
+	return slices.DeleteFunc(rows, func(row store.Row) bool { return row.Seq <= firstLocked[row.Key] }), nil
 }
 
 // parkedBehind is for keys that have no order. It returns the parked rows that may run once these results are recorded.

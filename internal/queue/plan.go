@@ -38,7 +38,7 @@ type plan struct {
 
 // makePlan goes through the rows that are due, in the order in which they are to be served.
 // heads has the first row of each key, and is nil where keys have no order.
-func makePlan(due []store.Row, heads map[string]int64, limits fetchLimits) plan {
+func makePlan(due []store.Row, heads map[string]store.Head, limits fetchLimits) plan {
 	p := plan{room: limits}
 	claimedPerKey := map[string]int{}
 	postponedKeys := map[string]bool{}
@@ -50,7 +50,7 @@ func makePlan(due []store.Row, heads map[string]int64, limits fetchLimits) plan 
 		switch {
 		case row.Key == "":
 		case heads != nil:
-			keyBusy = heads[row.Key] != row.Seq
+			keyBusy = heads[row.Key].Seq != row.Seq
 		default:
 			keyBusy = heldOfKey >= limits.perKey
 		}

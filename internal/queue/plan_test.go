@@ -13,8 +13,8 @@ import (
 )
 
 // drawDueRows returns rows of up to three keys. A key's head is either the first of its rows here, or a row elsewhere.
-func drawDueRows(t *rapid.T) (due []store.Row, heads map[string]int64) {
-	heads = map[string]int64{}
+func drawDueRows(t *rapid.T) (due []store.Row, heads map[string]store.Head) {
+	heads = map[string]store.Head{}
 	for i := range rapid.IntRange(0, 12).Draw(t, "rows") {
 		row := store.Row{
 			Seq:  int64(i + 1),
@@ -22,8 +22,8 @@ func drawDueRows(t *rapid.T) (due []store.Row, heads map[string]int64) {
 			Size: rapid.Int64Range(0, 9).Draw(t, "size"),
 		}
 		row.Crashes = rapid.SampledFrom([]int64{0, 0, 0, 1}).Draw(t, "crashes")
-		if row.Key != "" && heads[row.Key] == 0 {
-			heads[row.Key] = rapid.SampledFrom([]int64{row.Seq, -1}).Draw(t, "head")
+		if row.Key != "" && heads[row.Key].Seq == 0 {
+			heads[row.Key] = store.Head{Seq: rapid.SampledFrom([]int64{row.Seq, -1}).Draw(t, "head")}
 			row.State = rapid.SampledFrom([]store.State{store.Ready, store.Parked}).Draw(t, "state")
 		}
 		due = append(due, row)
@@ -43,7 +43,7 @@ func TestAPlanClaimsOnlyHeadsAndLeavesNoneParked(t *testing.T) {
 		var size int64
 		for _, row := range p.claim {
 			size += row.Size
-			require.True(t, row.Key == "" || heads[row.Key] == row.Seq)
+			require.True(t, row.Key == "" || heads[row.Key].Seq == row.Seq)
 			runsAlone := idle && len(p.claim) == 1 && row.Solo == store.Alone
 			require.True(t, row.Crashes == 0 || runsAlone || row.Solo == store.OnTrial)
 		}
@@ -51,7 +51,7 @@ func TestAPlanClaimsOnlyHeadsAndLeavesNoneParked(t *testing.T) {
 		require.LessOrEqual(t, size, int64(20))
 
 		for _, row := range due {
-			if row.Key == "" || heads[row.Key] != row.Seq {
+			if row.Key == "" || heads[row.Key].Seq != row.Seq {
 				continue
 			}
 			require.NotContains(t, p.park, row)

@@ -6,6 +6,7 @@
 // The decisions are pure, and do no I/O:
 //
 //   - scheduler.go decides when a worker goes to the database, and what it asks for. hanging.go and splitting.go adapt that to receivers in trouble.
+//   - gathering.go decides how many results and claims share an exchange.
 //   - plan.go decides which of the due rows to claim, and packing.go which of those share a call.
 //   - suspects.go decides how to find the row that has caused a crash.
 //   - policy.go decides what becomes of a row after an attempt.

@@ -10,12 +10,12 @@ import (
 const (
 	// heldBytes bounds the bodies that a worker holds at once.
 	heldBytes = 32 << 20
-	// quickCall is the longest that a call may take for rows to be prefetched on the strength of it.
-	quickCall = 50 * time.Millisecond
-	// longestPrefetch is how long a prefetched row is kept from other workers before it is released.
-	longestPrefetch = 250 * time.Millisecond
 	// recheckAfter is the wait before something is tried again that gives no sign when it is over, such as a lock on a row.
 	recheckAfter = 20 * time.Millisecond
+	// searchWhileBusy is how many rows an exchange that has results may read, in search of ordered keys that are free.
+	searchWhileBusy = 32
+	// longestSearchRest bounds the time between two steps of that search.
+	longestSearchRest = 250 * time.Millisecond
 	// forever is the wait of a worker that has nothing to do until it is woken.
 	forever = time.Hour
 )
@@ -38,12 +38,17 @@ type scheduler struct {
 	// held has every job whose result has not been recorded. unrecorded has the results of those that have ended.
 	held       map[*Job]struct{}
 	unrecorded []result
+	gathering  gathering
+	// exchangeTime is how long the last exchange took.
+	exchangeTime time.Duration
 
 	supply supply
 	// claimsInDoubt is set after an exchange that failed. That exchange may have committed
 	// all the same, so the next one releases the rows that carry the worker's number and that it does not hold.
 	claimsInDoubt bool
 	lastScan      scanSummary
+	// searchAt is when the search for free keys may next have an exchange of its own.
+	searchAt time.Time
 	// recheckAt is when to try again what the last exchange had to leave.
 	recheckAt time.Time
 
@@ -115,6 +120,7 @@ func (s *scheduler) observe(seen observation) step {
 		s.supply = mayHaveRows
 	}
 	for _, r := range seen.finished {
+		s.gathering.add(r, s.exchangeTime, seen.now)
 		s.learn(r, seen.now)
 	}
 
@@ -155,10 +161,14 @@ func (s *scheduler) learn(r result, now time.Time) {
 
 func (s *scheduler) reasonToExchange(seen observation, limits fetchLimits) reason {
 	switch {
-	case len(seen.finished) > 0:
-		return jobsEnded
 	case len(seen.goneHolders) > 0:
 		return holdersGone
+	case s.gathering.goesOn(seen):
+		return noReason
+	case !s.gathering.until.IsZero():
+		return jobsEnded
+	case s.searchRests(seen):
+		return noReason
 	case s.supply == mayHaveRows && limits.rows > 0:
 		return roomForRows
 	case s.lastScan.moreDue && s.lastScan.setAside > 0:
@@ -167,6 +177,13 @@ func (s *scheduler) reasonToExchange(seen observation, limits fetchLimits) reaso
 		return recheckDue
 	}
 	return noReason
+}
+
+// searchRests reports whether the worker is between two steps of a search through a backlog of busy keys. That search costs as much
+// as the backlog is long, and may find nothing. So while calls are running, it leaves the database to them for half of the time.
+func (s *scheduler) searchRests(seen observation) bool {
+	searching := s.lastScan.moreDue && s.lastScan.setAside > 0
+	return searching && seen.activeCalls > 0 && seen.now.Before(s.searchAt)
 }
 
 func (s *scheduler) needsRecheck(now time.Time) bool {
@@ -181,6 +198,10 @@ func (s *scheduler) owesWrites() bool {
 // wait returns how long the loop may sleep if nothing wakes it.
 func (s *scheduler) wait(seen observation) time.Duration {
 	switch {
+	case s.gathering.goesOn(seen):
+		return s.gathering.until.Sub(seen.now)
+	case s.searchRests(seen):
+		return s.searchAt.Sub(seen.now)
 	case s.needsRecheck(seen.now):
 		return s.recheckAt.Sub(seen.now)
 	case seen.anyWaiting: // prefetched rows must be released in time
@@ -196,6 +217,8 @@ func (s *scheduler) wait(seen observation) time.Duration {
 // exchanged takes in the reply to a request.
 func (s *scheduler) exchanged(asked request, answer reply, now time.Time) {
 	s.unrecorded = append(s.unrecorded[len(asked.results):], answer.deferred...)
+	s.gathering = gathering{}
+	s.exchangeTime = now.Sub(asked.madeAt)
 	s.claimsInDoubt = s.claimsInDoubt && answer.orphansLeft
 	for _, r := range answer.recorded {
 		delete(s.held, r.job)
@@ -209,6 +232,7 @@ func (s *scheduler) exchanged(asked request, answer reply, now time.Time) {
 		s.supply = mayHaveRows
 	}
 	s.lastScan = answer.scan
+	s.searchAt = now.Add(min(s.exchangeTime, longestSearchRest))
 	s.recheckAt = now.Add(recheckAfter)
 
 	if answer.trialRelaxed {
@@ -238,6 +262,7 @@ func (s *scheduler) noteSuspectsWait(asked request, wait suspectWait, now time.T
 
 // exchangeFailed takes in that an exchange has got no reply. Its results stay unrecorded.
 func (s *scheduler) exchangeFailed(now time.Time) {
+	s.gathering = gathering{}
 	s.claimsInDoubt = true
 	s.supply = mayHaveRows
 	s.lastScan = scanSummary{}
@@ -261,6 +286,7 @@ func (s *scheduler) observeStopped(seen observation) request {
 // request returns what the next exchange is to record, and how much it may claim.
 func (s *scheduler) request(seen observation) request {
 	req := request{
+		madeAt:      seen.now,
 		policy:      s.policy,
 		holder:      s.holder,
 		results:     slices.Clone(s.unrecorded[:min(len(s.unrecorded), sqldb.MaxIDs)]),
@@ -296,7 +322,7 @@ func (s *scheduler) request(seen observation) request {
 	if !s.trial.isLast() && !resting {
 		req.limits.rows = s.freeRows(seen)
 	}
-	req.scanRows = s.scanRows(req.limits.rows)
+	req.scanRows = s.scanRows(req)
 	return req
 }
 
@@ -347,24 +373,26 @@ func (s *scheduler) knownClaims() map[int64]int64 {
 // freeRows returns how many rows the worker has room for. It prefetches only as far as
 // the calls that have just ended say that the rows will soon be started.
 func (s *scheduler) freeRows(seen observation) int {
-	prefetch := 0
-	for _, r := range seen.finished {
-		if r.started && r.took < quickCall {
-			prefetch += 2
-		}
+	prefetch := min(s.gathering.prefetch, s.limits.Prefetch)
+	if s.lastScan.keysAreScarce { // a prefetched row would keep its key from a worker that has nothing to do
+		prefetch = 0
 	}
-	calls := s.limits.mostCalls(seen.slowCalls) + min(prefetch, s.limits.Prefetch)
+	calls := s.limits.mostCalls(seen.slowCalls) + prefetch
 	freeCalls := max(calls-seen.activeCalls, 0)
 	return min(freeCalls*s.limits.CallSize, sqldb.MaxIDs)
 }
 
-// scanRows returns how many due rows to read in order to claim so many.
-func (s *scheduler) scanRows(rows int) int {
+// scanRows returns how many due rows to read for a request.
+func (s *scheduler) scanRows(req request) int {
+	rows := req.limits.rows
 	if rows == 0 && s.lastScan.setAside == 0 {
 		return 0
 	}
 	// While rows are being parked, each scan reaches twice as far into the backlog as the last one did.
 	backlog := 2 * s.lastScan.setAside
+	if len(req.results) > 0 && s.limits.PerKey == 0 { // the next rows of these results' keys are waiting for this exchange
+		backlog = min(backlog, searchWhileBusy)
+	}
 	// Where keys only limit, the scan looks further, so that one key's backlog is parked before the others need the room.
 	lookAhead := 8 * min(s.limits.PerKey, 4)
 	return min(rows+backlog+lookAhead, sqldb.MaxIDs)

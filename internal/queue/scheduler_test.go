@@ -20,6 +20,8 @@ type schedulerRig struct {
 	now     time.Time
 	running []*Job
 	lastSeq int64
+	// latency is how long each exchange takes.
+	latency time.Duration
 }
 
 func newSchedulerRig(policy Policy, limits Limits) *schedulerRig {
@@ -40,6 +42,7 @@ func (r *schedulerRig) look(seen observation) step {
 
 // answer replies to a request: every result is recorded, and so many rows are claimed.
 func (r *schedulerRig) answer(req request, claimed int, scan scanSummary) {
+	r.now = r.now.Add(r.latency)
 	answer := reply{scan: scan}
 	for _, result := range req.results {
 		answer.recorded = append(answer.recorded, recorded{result: result})
@@ -148,6 +151,34 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 				return r.endFirst(result{took: time.Second})
 			},
 			wantReason: jobsEnded, wantRows: 1,
+		},
+		{
+			name: "a result waits a moment for that of another call",
+			before: func(r *schedulerRig) observation {
+				r.latency = 3 * time.Millisecond
+				r.claim(2, scanSummary{})
+				return r.endFirst(result{took: time.Second})
+			},
+			wantRows: 1, wantWait: 3 * time.Millisecond,
+		},
+		{
+			name: "the last call's result does not wait",
+			before: func(r *schedulerRig) observation {
+				r.latency = 3 * time.Millisecond
+				r.claim(2, scanSummary{})
+				r.look(r.endFirst(result{took: time.Second}))
+				return r.endFirst(result{took: time.Second})
+			},
+			wantReason: jobsEnded, wantRows: 2,
+		},
+		{
+			name: "a database that is slow for its calls has rows prefetched",
+			before: func(r *schedulerRig) observation {
+				r.latency = 30 * time.Millisecond
+				r.claim(1, scanSummary{})
+				return r.endFirst(result{took: 60 * time.Millisecond})
+			},
+			wantReason: jobsEnded, wantRows: 4,
 		},
 		{
 			name: "prefetched rows are looked after",

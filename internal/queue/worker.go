@@ -175,7 +175,9 @@ func (w *worker) serve(ctx context.Context, s session) error {
 		} else if err := w.pacer.BackOff(ctx, &backoff, w.config.Name, failure); err != nil {
 			return err
 		}
-		if len(jobs) > 0 || next.reason == jobsEnded {
+		// A worker that may have rows to claim goes back for them by itself, and needs no poll.
+		hadWork := len(jobs) > 0 || next.reason == jobsEnded
+		if hadWork && w.scheduler.supply == drained {
 			w.watch.Expect(BusyPoll)
 		}
 	}
@@ -197,7 +199,7 @@ func (w *worker) observe(staleBefore time.Time) observation {
 // exchange runs one queue transaction. It records the results of finished jobs, and returns the jobs that it has claimed.
 func (w *worker) exchange(ctx context.Context, req request) ([]*Job, error) {
 	queues := w.client.Store
-	answer, err := store.WithQueueLock(ctx, queues, w.config.Queue, func(tx store.Tx) (reply, error) {
+	answer, err := store.WithQueueLock(ctx, queues, w.config.Queue, req.lockMode(), func(tx store.Tx) (reply, error) {
 		return runExchange(tx, queues.Tables, req)
 	})
 	if err != nil {

@@ -34,6 +34,7 @@ func inspectGalera(s *Session) error {
 	}
 
 	db := s.db
+	db.mysql.inCluster = true
 	if db.mysql.mariaDB {
 		db.identity.expression = galeraIdentity
 	}
@@ -74,6 +75,7 @@ func inspectGroupReplication(s *Session) error {
 	}
 
 	db := s.db
+	db.mysql.inCluster = true
 	db.identity.expression = groupReplicationIdentity
 
 	if !isOn(settings["group_replication_single_primary_mode"]) {

@@ -14,6 +14,8 @@ type mysqlState struct {
 	mariaDB bool
 	// logsStatements is set under binlog_format=STATEMENT.
 	logsStatements bool
+	// inCluster is set on a node of Galera or of Group Replication.
+	inCluster bool
 
 	// literalsOnly is set if no value may be sent as an argument, however large it is.
 	literalsOnly atomic.Bool

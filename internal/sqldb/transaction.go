@@ -53,6 +53,13 @@ func (db *DB) ReadCommitted(ctx context.Context, fn func(*Session) error) error 
 	}
 }
 
+// RowLocksSuffice reports whether transactions of [DB.ReadCommitted] can run side by side, kept apart only by locks on rows.
+// They cannot in a MySQL cluster, whose nodes do not see each other's locks. Nor can they on a server that logs statements,
+// where all of a transaction's reads have one snapshot.
+func (db *DB) RowLocksSuffice() bool {
+	return db.sqliteFile == nil && !db.mysql.inCluster && !db.mysql.logsStatements
+}
+
 // transactOnServer runs a transaction on Postgres or MySQL, again and again while another transaction is in its way.
 func (db *DB) transactOnServer(ctx context.Context, level sql.IsolationLevel, fn func(*Session) error) error {
 	backoff := retry.Backoff{Next: time.Millisecond, Max: 50 * time.Millisecond}

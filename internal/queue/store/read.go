@@ -11,7 +11,7 @@ import (
 // Rows are found by state and time, and never by a cursor over seq, since rows commit out of that order.
 const (
 	selectDue = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {ready} AND due <= (SELECT {time})
-		AND crashes <= ? ORDER BY due, {seq} LIMIT ? {skip_locked_by_users}`
+		AND crashes <= ? ORDER BY due, {seq} LIMIT ? {skip_locked}`
 	selectRunning = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {running}`
 	selectLatest  = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = ? ORDER BY due DESC LIMIT ?`
 	selectParked  = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {parked} ORDER BY due DESC LIMIT 1`
@@ -23,23 +23,23 @@ const (
 
 // backlogQueries read a key's backlog. The index by_key leaves out rows without a key, so each query repeats that condition.
 type backlogQueries struct {
-	// head is the selection for a list c of keys.
+	// head is the selection for a list c of keys. It negates the seq of a row that is parked.
 	head  string
 	after string
 }
 
 var (
 	orderedBacklog = backlogQueries{
-		head: `c.wanted, (SELECT seq FROM {work_by_key} WHERE queue = ? AND work_key = c.wanted AND length(work_key) > 0
-			ORDER BY queue, work_key, {seq} LIMIT 1)`,
+		head: `c.wanted, (SELECT CASE state WHEN {parked} THEN -seq ELSE seq END FROM {work_by_key}
+			WHERE queue = ? AND work_key = c.wanted AND length(work_key) > 0 ORDER BY queue, work_key, {seq} LIMIT 1)`,
 		after: `SELECT {row} FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 AND {seq} > ?
-			ORDER BY queue, work_key, {seq} LIMIT ? {skip_locked_by_users}`,
+			ORDER BY queue, work_key, {seq} LIMIT ?`,
 	}
 	parkedBacklog = backlogQueries{
-		head: `c.wanted, (SELECT seq FROM {work_by_key} WHERE queue = ? AND work_key = c.wanted AND length(work_key) > 0
+		head: `c.wanted, (SELECT -seq FROM {work_by_key} WHERE queue = ? AND work_key = c.wanted AND length(work_key) > 0
 			AND state = {parked} ORDER BY queue, work_key, state, {seq} LIMIT 1)`,
 		after: `SELECT {row} FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 AND {seq} > ?
-			AND state = {parked} ORDER BY queue, work_key, state, {seq} LIMIT ? {skip_locked_by_users}`,
+			AND state = {parked} ORDER BY queue, work_key, state, {seq} LIMIT ? {skip_locked}`,
 	}
 )
 
@@ -120,8 +120,8 @@ func (t Tx) TryLock(seqs sqldb.IDs) (map[int64]Row, map[int64]bool, error) {
 }
 
 // Heads implements [Reader].
-func (t Tx) Heads(keys []string) (map[string]int64, error) {
-	heads := map[string]int64{}
+func (t Tx) Heads(keys []string) (map[string]Head, error) {
+	heads := map[string]Head{}
 	scanHead := func(rows *sql.Rows) error {
 		var key string
 		var head sql.NullInt64
@@ -129,7 +129,7 @@ func (t Tx) Heads(keys []string) (map[string]int64, error) {
 			return err
 		}
 		if head.Valid {
-			heads[key] = head.Int64
+			heads[key] = Head{Seq: max(head.Int64, -head.Int64), Parked: head.Int64 < 0}
 		}
 		return nil
 	}
@@ -147,7 +147,29 @@ func (t Tx) Heads(keys []string) (map[string]int64, error) {
 
 // Backlog implements [Reader].
 func (t Tx) Backlog(key string, after int64, limit int) ([]Row, error) {
-	return t.rows(t.backlogQueries().after, t.queue, []byte(key), after, int64(limit))
+	rows, err := t.rows(t.backlogQueries().after, t.queue, []byte(key), after, int64(limit))
+	if err != nil || !t.store.Ordered || t.mode == Exclusive {
+		return rows, err
+	}
+	return t.lockWithoutGap(Seqs(rows))
+}
+
+// lockWithoutGap locks rows, and returns them up to the first that it could not lock.
+// A query that skips locked rows would not show where it had left one out.
+func (t Tx) lockWithoutGap(seqs sqldb.IDs) ([]Row, error) {
+	locked, _, err := t.TryLock(seqs)
+	if err != nil {
+		return nil, err
+	}
+	var rows []Row
+	for _, seq := range seqs {
+		row, ok := locked[seq]
+		if !ok {
+			break
+		}
+		rows = append(rows, row)
+	}
+	return rows, nil
 }
 
 // ID implements [Reader].

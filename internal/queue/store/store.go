@@ -18,7 +18,7 @@ import (
 
 // A Reader reads one queue's rows in a transaction. No operation waits for a row that another transaction has locked.
 type Reader interface {
-	// Due returns the first rows that are ready and due, in the order in which they are to be served.
+	// Due locks and returns the first rows that are ready and due, in the order in which they are to be served.
 	Due(scan Scan) ([]Row, error)
 	// Running returns every row that has a holder.
 	Running() ([]Row, error)
@@ -30,15 +30,21 @@ type Reader interface {
 	// AnyParked reports whether the queue has a parked row.
 	AnyParked() (bool, error)
 
-	// Heads returns the seq of the first row in each key's backlog, for the keys that have one.
+	// Heads returns the first row in each key's backlog, for the keys that have one.
 	// Where keys are ordered, a backlog is all of a key's rows. Elsewhere it is the parked ones.
-	Heads(keys []string) (map[string]int64, error)
-	// Backlog returns the rows of a key's backlog that come after a seq.
-	// Like Due, it leaves out the rows that an application's transaction has locked under [Tables.UniqueKey].
+	Heads(keys []string) (map[string]Head, error)
+	// Backlog returns the rows of a key's backlog that come after a seq, and keeps other transactions from changing them.
+	// Where keys are ordered, it stops at the first row that another transaction has locked. Elsewhere it leaves such rows out.
 	Backlog(key string, after int64, limit int) ([]Row, error)
 
 	// ID returns the id that the user knows a row by.
 	ID(seq int64) (string, error)
+}
+
+// A Head is the first row in a key's backlog.
+type Head struct {
+	Seq    int64
+	Parked bool
 }
 
 // A Scan says which of the due rows to read.
@@ -116,6 +122,8 @@ func New(db *sqldb.DB, tables Tables) *Store {
 
 // A dialect has the SQL in which the engines differ.
 type dialect interface {
+	// lockQueue takes a transaction's queue lock in its mode, and reports whether the queue exists.
+	lockQueue(Tx) (bool, error)
 	// indexedSeq returns the column seq as the secondary indexes have it.
 	indexedSeq() string
 	// updateTarget and deleteTarget return what follows the word UPDATE or DELETE, for rows that are found by an index hint.

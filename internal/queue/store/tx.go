@@ -8,13 +8,25 @@ import (
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// A Tx is a queue transaction: one that holds a queue's lock, so that no other overlaps it.
+// A LockMode says how a transaction holds a queue's lock.
+type LockMode int
+
+const (
+	// Exclusive overlaps no other queue transaction.
+	Exclusive LockMode = iota
+	// Shared may overlap other transactions that are shared. So it may change a row only if it has locked that row,
+	// or if it can tell that no other wants it.
+	Shared
+)
+
+// A Tx is a queue transaction: one that holds a queue's lock.
 type Tx struct {
 	// Session is for a package's statements on its other tables.
 	Session *sqldb.Session
 
 	store *Store
 	queue int64
+	mode  LockMode
 }
 
 var _ ReadWriter = Tx{}
@@ -23,20 +35,25 @@ var _ ReadWriter = Tx{}
 var ErrNoQueue = sqldb.BadSetup(fmt.Errorf("%w: there is no such subscription", errs.ErrNotFound))
 
 const (
-	// lockQueue writes the row, rather than only locking it, so that two nodes of a cluster cannot both have the lock.
-	lockQueue = `UPDATE {queues} SET turns = turns + 1 WHERE id = ?`
-	addQueue  = `{insert_new} INTO {queues} (id) VALUES (?) {if_absent}`
+	// writeQueue takes a queue's lock by writing its row. Two nodes of a cluster then cannot both have the lock.
+	// It is also how an older release takes the lock for every queue transaction, so each other way must conflict with it.
+	writeQueue = `UPDATE {queues} SET turns = turns + 1 WHERE id = ?`
+	addQueue   = `{insert_new} INTO {queues} (id) VALUES (?) {if_absent}`
 )
 
 // WithQueueLock runs fn in a queue transaction, and commits unless fn fails. It does not retry after an outage.
 //
 // fn is run again if the database asks for that, and may still be running after a timeout.
 // So fn must hand over its results only by returning them.
-func WithQueueLock[T any](ctx context.Context, s *Store, queue int64, fn func(Tx) (T, error)) (T, error) {
+func WithQueueLock[T any](ctx context.Context, s *Store, queue int64, mode LockMode, fn func(Tx) (T, error)) (T, error) {
+	if !s.db.RowLocksSuffice() {
+		mode = Exclusive
+	}
 	return sqldb.CallWithTimeout(ctx, sqldb.Timeout, func(ctx context.Context) (T, error) {
 		var value T
 		err := s.db.ReadCommitted(ctx, func(session *sqldb.Session) error {
-			tx, err := s.lock(session, queue)
+			tx := Tx{Session: session, store: s, queue: queue, mode: mode}
+			err := tx.lock()
 			if err != nil {
 				return err
 			}
@@ -47,33 +64,37 @@ func WithQueueLock[T any](ctx context.Context, s *Store, queue int64, fn func(Tx
 	})
 }
 
-// RetryWithQueueLock is [WithQueueLock] for work that is safe to repeat. It retries as [sqldb.RetryWithTimeout] does.
+// RetryWithQueueLock is [WithQueueLock] for work that is exclusive, and safe to repeat. It retries as [sqldb.RetryWithTimeout] does.
 func RetryWithQueueLock[T any](ctx context.Context, s *Store, queue int64, fn func(Tx) (T, error)) (T, error) {
 	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (T, error) {
-		return WithQueueLock(ctx, s, queue, fn)
+		return WithQueueLock(ctx, s, queue, Exclusive, fn)
 	})
 }
 
-// AlsoLock takes another queue's lock in the same transaction.
+// AlsoLock takes another queue's lock in the same transaction, exclusively.
 func (t Tx) AlsoLock(queue int64) (Tx, error) {
-	return t.store.lock(t.Session, queue)
+	other := Tx{Session: t.Session, store: t.store, queue: queue, mode: Exclusive}
+	return other, other.lock()
 }
 
-func (s *Store) lock(session *sqldb.Session, queue int64) (Tx, error) {
-	locked, err := session.Exec(s.SQL(lockQueue), queue)
-	if err == nil && locked == 0 && s.RestoreQueues {
-		if _, err := session.Exec(s.SQL(addQueue), queue); err != nil {
-			return Tx{}, err
+func (t Tx) lock() error {
+	locked, err := t.store.dialect.lockQueue(t)
+	if err == nil && !locked && t.store.RestoreQueues {
+		if _, err := t.Session.Exec(t.store.SQL(addQueue), t.queue); err != nil {
+			return err
 		}
-		locked, err = session.Exec(s.SQL(lockQueue), queue)
+		locked, err = t.store.dialect.lockQueue(t)
 	}
-	if err != nil {
-		return Tx{}, err
+	if err == nil && !locked {
+		return ErrNoQueue
 	}
-	if locked == 0 {
-		return Tx{}, ErrNoQueue
-	}
-	return Tx{Session: session, store: s, queue: queue}, nil
+	return err
+}
+
+// lockByWriting takes the queue's lock exclusively, and reports whether the queue exists.
+func (t Tx) lockByWriting() (bool, error) {
+	changed, err := t.Session.Exec(t.store.SQL(writeQueue), t.queue)
+	return changed > 0, err
 }
 
 // AddQueue makes a queue's row unless it exists. It is for a table of queues whose rows have only an id.
