@@ -43,6 +43,7 @@ func (b *Box) dispatchAll(ctx context.Context, topic string, afterPage func(topi
 				b.queues.Wake(group)
 			}
 		}
+		b.queues.Store.AdvanceHorizon(ctx)
 		if !done.more {
 			return total, nil
 		}
@@ -57,27 +58,28 @@ func fanOut(tx topicTx) (page, error) {
 	if err != nil || len(to.groups) == 0 {
 		return page{}, err
 	}
-	first, err := tx.firstMessages(pageLimit(len(to.groups)))
+	first, err := tx.FirstInflow(pageLimit(len(to.groups)))
 	if err != nil {
 		return page{}, err
 	}
-	seqs, more := cutPage(first, len(to.groups))
-	if err := moveMessages(tx, seqs, to); err != nil {
+	messages, more := cutPage(first, len(to.groups))
+	if err := moveMessages(tx, messages, to); err != nil {
 		return page{}, err
 	}
 	to, err = advanceJoins(tx, to)
 	if err != nil {
 		return page{}, err
 	}
-	return page{audience: to, messages: len(seqs), more: more || len(to.joins) > 0}, nil
+	return page{audience: to, messages: len(messages), more: more || len(to.joins) > 0}, nil
 }
 
-func moveMessages(tx topicTx, seqs sqldb.IDs, to audience) error {
-	if len(seqs) == 0 {
+func moveMessages(tx topicTx, messages []store.InflowRow, to audience) error {
+	if len(messages) == 0 {
 		return nil
 	}
+	seqs := store.InflowSeqs(messages)
 	for _, group := range to.groups {
-		if err := tx.copyMessagesToGroup(seqs, group); err != nil {
+		if err := tx.copyMessagesToGroup(messages, group); err != nil {
 			return err
 		}
 	}
@@ -95,14 +97,13 @@ func pageLimit(groups int) int {
 }
 
 // cutPage keeps the messages up to the first one that takes the page past pageBytes. It reports whether there may be more.
-func cutPage(messages []sizedRow, groups int) (seqs sqldb.IDs, more bool) {
+func cutPage(messages []store.InflowRow, groups int) (kept []store.InflowRow, more bool) {
 	var bytes int64
-	for _, message := range messages {
+	for i, message := range messages {
 		if bytes > pageBytes/int64(groups) {
-			return seqs, true
+			return messages[:i], true
 		}
-		seqs = append(seqs, message.seq)
-		bytes += message.size
+		bytes += message.Size
 	}
-	return seqs, len(seqs) == pageLimit(groups)
+	return messages, len(messages) == pageLimit(groups)
 }

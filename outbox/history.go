@@ -94,6 +94,6 @@ func copyHistoryPage(tx topicTx, to audience, j join) (more bool, err error) {
 	if err != nil || len(next) == 0 {
 		return false, err
 	}
-	seqs, more := cutPage(next, len(to.joins))
-	return more, tx.copyHistoryToGroup(seqs, j.group)
+	next, more = cutPage(next, len(to.joins))
+	return more, tx.copyHistoryToGroup(next, j.group)
 }

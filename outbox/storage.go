@@ -70,9 +70,6 @@ const (
 	selectGroup = `SELECT 1 FROM {outbox_groups} WHERE id = ?`
 	selectNames = `SELECT name FROM {outbox_groups} WHERE topic = ? AND length(name) > 0 ORDER BY name LIMIT 10`
 
-	selectTopicWithMessages = `SELECT 1 FROM {outbox_groups} q WHERE q.id = ? AND
-		(SELECT seq FROM {outbox} {index by_topic} WHERE queue = q.id ORDER BY queue, {seq} LIMIT 1) IS NOT NULL`
-
 	insertPurge = `INSERT INTO {outbox_purges} (id, expires) VALUES (?, {time} + ?)`
 	deletePurge = `DELETE FROM {outbox_purges} WHERE id = ?`
 )
@@ -94,19 +91,15 @@ func insertionOf(messages []encodedMessage) sqldb.Insertion {
 	return sqldb.Insertion{Table: "{outbox}", Rows: rows, TimestampColumns: []string{"created"}}
 }
 
-func (s storage) exists(ctx context.Context, template string, id int64) (bool, error) {
+func (s storage) isSubscribed(ctx context.Context, topic, group string) (bool, error) {
 	found, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]int64, error) {
-		return sqldb.Query(ctx, s.db, sqldb.Scalar[int64], s.queues.SQL(template), id)
+		return sqldb.Query(ctx, s.db, sqldb.Scalar[int64], s.queues.SQL(selectGroup), groupID(topic, group))
 	})
 	return len(found) > 0, err
 }
 
-func (s storage) isSubscribed(ctx context.Context, topic, group string) (bool, error) {
-	return s.exists(ctx, selectGroup, groupID(topic, group))
-}
-
 func (s storage) hasMessagesAndGroups(ctx context.Context, topic string) (bool, error) {
-	return s.exists(ctx, selectTopicWithMessages, topicID(topic))
+	return s.queues.HasInflow(ctx, topicID(topic))
 }
 
 // someGroups returns the names of a topic's first few groups.

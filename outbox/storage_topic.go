@@ -27,15 +27,14 @@ const (
 	selectAudience = `SELECT id, 0 AS expires, NULL AS copied, 0 AS live FROM {outbox_groups} WHERE topic = ? AND id <> ?
 		UNION ALL SELECT id, expires, copied, CASE WHEN expires > {time} THEN 1 ELSE 0 END FROM {outbox_joins}
 		WHERE queue = ? AND (expires > {time} OR copied IS NOT NULL)`
-	selectMessages = `SELECT seq, size FROM {outbox} {index by_topic} WHERE queue = ? ORDER BY {seq} LIMIT ?`
-	deleteGroups   = `DELETE FROM {outbox_groups} WHERE id {among}`
-	selectPurge    = `SELECT 1 FROM {outbox_purges} WHERE id = ? AND expires > {time}`
+	deleteGroups = `DELETE FROM {outbox_groups} WHERE id {among}`
+	selectPurge  = `SELECT 1 FROM {outbox_purges} WHERE id = ? AND expires > {time}`
 
 	insertHistory = `INSERT INTO {outbox_history} (queue, expires, delay, size, created, work_key, id, headers, payload)
 		SELECT queue, ?, delay, size, created, work_key, id, headers, payload
 		FROM {outbox} {index PRIMARY} WHERE seq {among} ORDER BY seq`
-	selectHistory = `SELECT seq, size FROM {outbox_history} {index by_expiry} WHERE expires = ? AND queue = ? AND {seq} > ?
-		ORDER BY {seq} LIMIT ?`
+	selectHistory = `SELECT ` + store.InflowColumns + ` FROM {outbox_history} {index by_expiry}
+		WHERE expires = ? AND queue = ? AND {seq} > ? ORDER BY {seq} LIMIT ?`
 
 	deleteJoins       = `DELETE FROM {outbox_joins} WHERE queue = ?`
 	insertFirstGroup  = `INSERT INTO {outbox_joins} (queue, id, expires, name) VALUES (?, ?, {time} + ?, ?)`
@@ -82,25 +81,8 @@ func (t topicTx) readAudience() (audience, error) {
 	return found, err
 }
 
-// A sizedRow is a message that is about to be copied.
-type sizedRow struct {
-	seq  int64
-	size int64
-}
-
-func scanSizedRow(rows *sql.Rows) (sizedRow, error) {
-	var row sizedRow
-	err := rows.Scan(&row.seq, &row.size)
-	return row, err
-}
-
-// firstMessages returns the topic's oldest messages that have not been dispatched.
-func (t topicTx) firstMessages(limit int) ([]sizedRow, error) {
-	return sqldb.All(t.Session, scanSizedRow, t.storage.queues.SQL(selectMessages), t.id, int64(limit))
-}
-
-func (t topicTx) copyMessagesToGroup(seqs sqldb.IDs, group int64) error {
-	return t.Enqueue(group, "{outbox}", seqs)
+func (t topicTx) copyMessagesToGroup(messages []store.InflowRow, group int64) error {
+	return t.Enqueue(group, "{outbox}", messages)
 }
 
 func (t topicTx) copyMessagesToHistory(seqs sqldb.IDs, historyEnd sqldb.Time) error {
@@ -148,16 +130,16 @@ func (t topicTx) beginJoin(group string, historyEnd sqldb.Time) error {
 }
 
 // historyAfter returns the messages of the history that come after a seq.
-func (t topicTx) historyAfter(seq int64, historyEnd sqldb.Time, limit int) ([]sizedRow, error) {
-	return sqldb.All(t.Session, scanSizedRow, t.storage.queues.SQL(selectHistory), int64(historyEnd), t.id, seq, int64(limit))
+func (t topicTx) historyAfter(seq int64, historyEnd sqldb.Time, limit int) ([]store.InflowRow, error) {
+	return sqldb.All(t.Session, store.ScanInflowRow, t.storage.queues.SQL(selectHistory), int64(historyEnd), t.id, seq, int64(limit))
 }
 
 // copyHistoryToGroup also notes how far the group's join has come.
-func (t topicTx) copyHistoryToGroup(seqs sqldb.IDs, group int64) error {
-	if err := t.Enqueue(group, "{outbox_history}", seqs); err != nil {
+func (t topicTx) copyHistoryToGroup(messages []store.InflowRow, group int64) error {
+	if err := t.Enqueue(group, "{outbox_history}", messages); err != nil {
 		return err
 	}
-	return t.exec(advanceJoin, seqs[len(seqs)-1], t.id, group)
+	return t.exec(advanceJoin, messages[len(messages)-1].Seq, t.id, group)
 }
 
 // finishJoin subscribes a group that has been joining.

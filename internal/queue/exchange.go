@@ -26,6 +26,7 @@ type request struct {
 	// scanRows is how many due rows to read, and limits say how many of them to claim.
 	scanRows int
 	limits   fetchLimits
+	floors   queueFloors
 	// callSize is the most jobs in one call, and retrySize the most of those that keep failing.
 	callSize  int
 	retrySize int
@@ -55,11 +56,14 @@ type reply struct {
 
 	jobs []*Job
 	scan scanSummary
+	// front and heads are what the queue's floors are to learn.
+	front front
+	heads map[string]store.Head
 }
 
 // A scanSummary is what an exchange has learned from the rows that were due.
 type scanSummary struct {
-	// setAside counts the rows that were parked or postponed, or that would have been but for another transaction's lock.
+	// setAside counts the rows that were parked or postponed, if the next scan is to reach further past such rows.
 	setAside int
 	// keysAreScarce is set if more rows were set aside than claimed.
 	keysAreScarce bool
@@ -246,37 +250,61 @@ func (e *exchange) relaxTrial() error {
 	return e.tx.SetSolo(seqs, store.OnTrial)
 }
 
-// finishedKeys returns the keys of the rows that this exchange has finished.
-func (e *exchange) finishedKeys() map[string]bool {
-	keys := map[string]bool{}
+// recordedAs returns the rows whose attempts this exchange has ended with an action.
+func (e *exchange) recordedAs(action store.Action) []store.Row {
+	var rows []store.Row
 	for _, r := range e.reply.recorded {
-		finished := r.change != nil && r.change.Action == store.Finish
-		if finished && r.job.Key != "" {
-			keys[r.job.Key] = true
+		if r.change != nil && r.change.Action == action {
+			rows = append(rows, r.job.Row)
 		}
 	}
-	return keys
+	return rows
+}
+
+// lowerFront takes in rows that have become ready in their old places, which may be below the queue's floor.
+func (e *exchange) lowerFront(readied []store.Row) {
+	for _, row := range readied {
+		if row.Position().Compare(e.reply.front.Position) < 0 {
+			e.reply.front.Position = row.Position()
+		}
+	}
+}
+
+// scan locks the rows that are due, and reports whether there may be more.
+func (e *exchange) scan() (due []store.Row, full bool, err error) {
+	e.reply.front = e.floors.front
+	e.lowerFront(e.recordedAs(store.Release))
+	if e.scanRows == 0 {
+		return nil, false, nil
+	}
+
+	scan := store.Scan{Limit: e.scanRows, Floor: e.reply.front.floor(), SkipCrashed: e.limits.suspects.trialUnderWay}
+	due, err = e.tx.Due(scan)
+	full = len(due) == e.scanRows
+	if !scan.SkipCrashed { // otherwise the front may be a suspect that the scan has left out
+		e.reply.front.backlog = full
+		if len(due) > 0 {
+			e.reply.front.Position = due[0].Position()
+		}
+	}
+	return due, full, err
 }
 
 // claim reads the rows that are due, plans what to do with them and with the unblocked ones, and does it.
 func (e *exchange) claim(unblocked []store.Row) error {
-	var due []store.Row
-	var err error
-	if e.scanRows > 0 {
-		due, err = e.tx.Due(store.Scan{Limit: e.scanRows, SkipCrashed: e.limits.suspects.trialUnderWay})
-		if err != nil {
-			return err
-		}
+	due, scanWasFull, err := e.scan()
+	if err != nil {
+		return err
 	}
-	scanWasFull := e.scanRows > 0 && len(due) == e.scanRows
 
 	due = append(due, unblocked...)
 	var heads map[string]store.Head
 	if e.tables.Ordered {
-		due, heads, err = withNewHeads(e.tx, due, e.finishedKeys())
+		due, heads, err = withNewHeads(e.tx, e.floors, due, e.recordedAs(store.Finish))
 		if err != nil {
 			return err
 		}
+		e.reply.heads = heads
 	}
 
 	p := makePlan(due, heads, e.limits)
@@ -285,8 +313,9 @@ func (e *exchange) claim(unblocked []store.Row) error {
 			return err
 		}
 	}
-	e.reply.scan = summarize(p, scanWasFull)
+	e.reply.scan = e.summarize(p, scanWasFull)
 	if e.tables.Ordered {
+		e.lowerFront(p.unpark)
 		p.park, err = safeToPark(e.tx, p.park, due, heads)
 		if err != nil {
 			return err
@@ -298,16 +327,18 @@ func (e *exchange) claim(unblocked []store.Row) error {
 	return e.carryOut(p)
 }
 
-func summarize(p plan, scanWasFull bool) scanSummary {
+func (e *exchange) summarize(p plan, scanWasFull bool) scanSummary {
 	setAside := len(p.park) + len(p.postpone)
-	scanTooShort := scanWasFull && (setAside > 0 || p.room.rows > 0)
-	statementFull := len(p.claim) == sqldb.MaxIDs
-	return scanSummary{
-		setAside:      setAside,
-		keysAreScarce: setAside > len(p.claim),
-		wait:          p.wait,
-		moreDue:       scanTooShort || statementFull,
+	summary := scanSummary{keysAreScarce: setAside > len(p.claim), wait: p.wait}
+
+	// Ordered keys are served oldest first, so a worker that is full gains nothing by a search for others.
+	if p.room.rows > 0 || !e.tables.Ordered {
+		summary.setAside = setAside
 	}
+	scanTooShort := scanWasFull && (summary.setAside > 0 || p.room.rows > 0)
+	statementFull := len(p.claim) == sqldb.MaxIDs
+	summary.moreDue = scanTooShort || statementFull
+	return summary
 }
 
 // fillCalls fills the room that is left with further rows of the keys that have a backlog. It shares that room among the keys.

@@ -19,8 +19,9 @@ const (
 type gathering struct {
 	// until is when the first of them stops waiting.
 	until time.Time
-	// prefetch is how many calls they justify claiming ahead.
-	prefetch int
+	// prefetchable counts those that justify claiming ahead, and took is the time of their calls together.
+	prefetchable int
+	took         time.Duration
 }
 
 // add takes in a result. exchangeTime is how long the worker's last exchange took.
@@ -29,11 +30,21 @@ func (g *gathering) add(r result, exchangeTime time.Duration, now time.Time) {
 		g.until = now.Add(min(exchangeTime, r.took/4, longestGather))
 	}
 
-	// A prefetched row must start before it has to be released.
-	databaseIsSlow := exchangeTime > r.took/4 && r.took < longestPrefetch/3
+	databaseIsSlow := exchangeTime > r.took/4
 	if r.started && (r.took < quickCall || databaseIsSlow) {
-		g.prefetch += 2
+		g.prefetchable++
+		g.took += r.took
 	}
+}
+
+// prefetch returns how many calls to claim ahead of so many workers. Those calls must start well before they would be released.
+func (g *gathering) prefetch(workers int) int {
+	if g.prefetchable == 0 {
+		return 0
+	}
+	callTime := max(g.took/time.Duration(g.prefetchable), time.Microsecond)
+	callsPerWorker := int(longestPrefetch / 2 / callTime)
+	return min(2*g.prefetchable, callsPerWorker*workers)
 }
 
 // goesOn reports whether more results are worth waiting for.

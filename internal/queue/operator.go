@@ -99,13 +99,7 @@ func (c *Client) remove(tx store.Tx, rows []store.Row) error {
 	if !c.Store.Ordered {
 		return nil
 	}
-	freedKeys := map[string]bool{}
-	for _, row := range rows {
-		if row.Key != "" {
-			freedKeys[row.Key] = true
-		}
-	}
-	newHeads, _, err := withNewHeads(tx, nil, freedKeys)
+	newHeads, _, err := withNewHeads(tx, queueFloors{}, nil, rows)
 	if err != nil {
 		return err
 	}

@@ -91,6 +91,7 @@ func (p *poller) run(ctx context.Context, rescheduled <-chan struct{}) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	wokenUp := pacer.Wakeups.Next()
+	var memory pollMemory
 	var nextIdlePoll time.Time
 	failing := false
 
@@ -103,6 +104,7 @@ func (p *poller) run(ctx context.Context, rescheduled <-chan struct{}) {
 		case <-wokenUp:
 			wokenUp = pacer.Wakeups.Next()
 			nextIdlePoll = time.Time{}
+			memory.fullPolls.next = time.Time{}
 		}
 
 		scope := busyQueues
@@ -114,7 +116,7 @@ func (p *poller) run(ctx context.Context, rescheduled <-chan struct{}) {
 		// During an outage only the idle polls are made, and only the first failure is logged.
 		if len(due) > 0 && (scope == allQueues || !failing) {
 			pacer.Underway.Add()
-			err := p.poll(ctx, due, scope)
+			err := p.poll(ctx, due, scope, &memory)
 			pacer.Underway.Done()
 			if err != nil && !failing && pacer.Halted(ctx) == nil {
 				pacer.Warn("dblock: the database failed, and will be tried again", "name", p.client.Store.Name, "error", err)
@@ -158,9 +160,65 @@ func (p *poller) nextRead(nextIdlePoll time.Time) time.Time {
 	return soonest
 }
 
+// pollMemory is what the poller's goroutine keeps from one full poll to the next.
+type pollMemory struct {
+	fullPolls fullPollSchedule
+	// holders are those that the last full poll has found alive.
+	holders []int64
+}
+
 // poll reads the watches' queues in one statement, and notifies those that have work.
-func (p *poller) poll(ctx context.Context, watches []*Watch, scope pollScope) error {
-	request := store.PollRequest{Holders: scope == allQueues}
+func (p *poller) poll(ctx context.Context, watches []*Watch, scope pollScope, memory *pollMemory) error {
+	floorsBefore := map[int64]queueFloors{}
+	for _, watch := range watches {
+		floorsBefore[watch.queue] = p.client.floors.of(watch.queue)
+	}
+	useFloors := floorsBefore[watches[0].queue].inUse()
+	if useFloors && scope == allQueues {
+		// Only a full poll can find the rows of a holder that has gone, so a crash brings the next one forward.
+		useFloors = time.Now().Before(memory.fullPolls.next) && len(p.goneAmong(ctx, memory.holders)) == 0
+	}
+	full := scope == allQueues && !useFloors
+
+	if useFloors { // reading is costly now, so it is only for those who wait to be told
+		watches = slices.DeleteFunc(watches, func(watch *Watch) bool { return watch.supplied.Load() })
+	}
+	if len(watches) == 0 {
+		return nil
+	}
+
+	request := pollRequest(watches, full)
+	if useFloors {
+		request.Floors = map[int64]sqldb.Time{}
+		for queue, floors := range floorsBefore {
+			request.Floors[queue] = floors.front.floor().Due
+		}
+	}
+	began := time.Now()
+	statuses, err := p.client.Store.Poll(ctx, request)
+	if err != nil {
+		p.pollFailed(watches, err)
+		return err
+	}
+	if full {
+		p.adaptFloors(memory, time.Since(began))
+	}
+
+	for _, watch := range watches {
+		status := statuses[watch.queue]
+		if status.AnyReady && status.DueIn <= 0 && !watch.inflow {
+			floorsBefore[watch.queue].learn(front{Position: store.Position{Due: status.FirstDue}}, nil)
+		}
+		p.notifyIfDue(watch, status)
+	}
+	if full {
+		memory.holders = p.notifyOfGoneHolders(ctx, watches, statuses)
+	}
+	return nil
+}
+
+func pollRequest(watches []*Watch, withHolders bool) store.PollRequest {
+	request := store.PollRequest{Holders: withHolders}
 	for _, watch := range watches {
 		if watch.inflow {
 			request.Inflows = append(request.Inflows, watch.queue)
@@ -168,22 +226,26 @@ func (p *poller) poll(ctx context.Context, watches []*Watch, scope pollScope) er
 			request.Queues = append(request.Queues, watch.queue)
 		}
 	}
-	statuses, err := p.client.Store.Poll(ctx, request)
+	return request
+}
+
+func (p *poller) pollFailed(watches []*Watch, err error) {
+	p.client.floors.use(false) // another server may take over, for which they do not hold
 	if sqldb.IsBadSetup(err) {
 		// A table or a grant is missing. Each worker is to meet that error itself, and return it.
 		for _, watch := range watches {
 			watch.notify(nil)
 		}
 	}
-	if err != nil {
-		return err
-	}
+}
 
-	for _, watch := range watches {
-		p.notifyIfDue(watch, statuses[watch.queue])
+// adaptFloors takes in the time that a full poll has taken.
+func (p *poller) adaptFloors(memory *pollMemory, took time.Duration) {
+	slow := memory.fullPolls.polled(took, time.Now())
+	p.client.floors.use(slow && p.client.Store.KeepsDeadEntries())
+	if !p.client.Store.Ordered {
+		p.client.floors.forgetKeys() // those floors are only guesses
 	}
-	p.notifyOfGoneHolders(ctx, watches, statuses)
-	return nil
 }
 
 func (p *poller) notifyIfDue(watch *Watch, status store.QueueStatus) {
@@ -199,19 +261,25 @@ func (p *poller) notifyIfDue(watch *Watch, status store.QueueStatus) {
 	}
 }
 
-// notifyOfGoneHolders is how a crash is noticed: a row is running, and its holder's lease has ended.
-func (p *poller) notifyOfGoneHolders(ctx context.Context, watches []*Watch, statuses map[int64]store.QueueStatus) {
-	holders := map[int64]bool{}
-	for _, status := range statuses {
-		for _, holder := range status.Holders {
-			holders[holder] = true
-		}
-	}
-
+// goneAmong returns the set of those holders whose leases are found to have ended.
+func (p *poller) goneAmong(ctx context.Context, holders []int64) map[int64]bool {
 	// A pool or a row that is blocked must not hold up the next poll for long. After an error, the next idle poll tries again.
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	isGone, _ := p.client.GoneHolders(ctx, slices.Collect(maps.Keys(holders)))
+	isGone, _ := p.client.GoneHolders(ctx, holders)
+	return isGone
+}
+
+// notifyOfGoneHolders is how a crash is noticed: a row is running, and its holder's lease has ended. It returns the other holders.
+func (p *poller) notifyOfGoneHolders(ctx context.Context, watches []*Watch, statuses map[int64]store.QueueStatus) (alive []int64) {
+	distinct := map[int64]bool{}
+	for _, status := range statuses {
+		for _, holder := range status.Holders {
+			distinct[holder] = true
+		}
+	}
+	holders := slices.Collect(maps.Keys(distinct))
+	isGone := p.goneAmong(ctx, holders)
 
 	for _, watch := range watches {
 		var gone []int64
@@ -224,4 +292,5 @@ func (p *poller) notifyOfGoneHolders(ctx context.Context, watches []*Watch, stat
 			watch.notify(gone)
 		}
 	}
+	return slices.DeleteFunc(holders, func(holder int64) bool { return isGone[holder] })
 }

@@ -9,6 +9,7 @@
 //   - gathering.go decides how many results and claims share an exchange.
 //   - plan.go decides which of the due rows to claim, and packing.go which of those share a call.
 //   - suspects.go decides how to find the row that has caused a crash.
+//   - floors.go decides where scans start while the database keeps finished rows.
 //   - policy.go decides what becomes of a row after an attempt.
 //
 // These carry them out:
@@ -36,6 +37,7 @@ type Client struct {
 	Leases *optin.WorkerLeases
 
 	poller      poller
+	floors      floors
 	goneHolders batch.Reader[int64, bool]
 	// trialWorker is the worker that has suspects on trial, if there is one. See suspects.go.
 	trialWorker atomic.Pointer[worker]

@@ -116,7 +116,7 @@ func (s *scheduler) beginSession(holder int64, now time.Time) {
 // observe takes in what has happened, and returns the next step.
 func (s *scheduler) observe(seen observation) step {
 	s.takeIn(seen)
-	if seen.notified || s.lastScan.moreDue {
+	if seen.notified {
 		s.supply = mayHaveRows
 	}
 	for _, r := range seen.finished {
@@ -228,7 +228,7 @@ func (s *scheduler) exchanged(asked request, answer reply, now time.Time) {
 	}
 
 	s.supply = drained
-	if asked.limits.rows == 0 || len(answer.jobs) == asked.limits.rows {
+	if asked.limits.rows == 0 || len(answer.jobs) == asked.limits.rows || answer.scan.moreDue {
 		s.supply = mayHaveRows
 	}
 	s.lastScan = answer.scan
@@ -373,7 +373,7 @@ func (s *scheduler) knownClaims() map[int64]int64 {
 // freeRows returns how many rows the worker has room for. It prefetches only as far as
 // the calls that have just ended say that the rows will soon be started.
 func (s *scheduler) freeRows(seen observation) int {
-	prefetch := min(s.gathering.prefetch, s.limits.Prefetch)
+	prefetch := min(s.gathering.prefetch(s.limits.Workers), s.limits.Prefetch)
 	if s.lastScan.keysAreScarce { // a prefetched row would keep its key from a worker that has nothing to do
 		prefetch = 0
 	}

@@ -1,6 +1,9 @@
 package queue
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 const (
 	// idlePoll is how often every watched queue is read, all in one statement.
@@ -19,6 +22,9 @@ type Watch struct {
 	inflow bool
 	// notify must not block.
 	notify func(goneHolders []int64)
+
+	// supplied is set while the watch's worker knows of rows to claim, and goes back for them by itself.
+	supplied atomic.Bool
 
 	// The poller's mutex guards the schedule.
 	schedule pollSchedule

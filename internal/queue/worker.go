@@ -175,9 +175,10 @@ func (w *worker) serve(ctx context.Context, s session) error {
 		} else if err := w.pacer.BackOff(ctx, &backoff, w.config.Name, failure); err != nil {
 			return err
 		}
-		// A worker that may have rows to claim goes back for them by itself, and needs no poll.
+		supplied := w.scheduler.supply == mayHaveRows
+		w.watch.supplied.Store(supplied)
 		hadWork := len(jobs) > 0 || next.reason == jobsEnded
-		if hadWork && w.scheduler.supply == drained {
+		if hadWork && !supplied {
 			w.watch.Expect(BusyPoll)
 		}
 	}
@@ -199,13 +200,16 @@ func (w *worker) observe(staleBefore time.Time) observation {
 // exchange runs one queue transaction. It records the results of finished jobs, and returns the jobs that it has claimed.
 func (w *worker) exchange(ctx context.Context, req request) ([]*Job, error) {
 	queues := w.client.Store
+	req.floors = w.client.floors.of(w.config.Queue)
 	answer, err := store.WithQueueLock(ctx, queues, w.config.Queue, req.lockMode(), func(tx store.Tx) (reply, error) {
 		return runExchange(tx, queues.Tables, req)
 	})
 	if err != nil {
+		w.client.floors.forgetKeys() // another server may have taken over, which lacks the last commits
 		w.scheduler.exchangeFailed(time.Now())
 		return nil, err
 	}
+	req.floors.learn(answer.front, answer.heads)
 	w.scheduler.exchanged(req, answer, time.Now())
 	w.report(answer.recorded)
 	return answer.jobs, nil

@@ -96,6 +96,11 @@ func (db *DB) SelectFromList(list List, selection string, args ...any) (string, 
 	return db.selectFromList(db, "SELECT "+selection+" FROM ", args, list)
 }
 
+// KeyAfter returns a template for the condition that some columns come after a key in their order, and the template's arguments.
+func (db *DB) KeyAfter(columns []string, key ...any) (string, []any) {
+	return db.keyAfter(columns, key)
+}
+
 // SkipLocked returns the clause with which a query in a transaction locks its rows, and skips those that another
 // transaction has locked. SQLite has one writer at a time, and needs no such clause.
 func (db *DB) SkipLocked() string {

@@ -1,5 +1,10 @@
 package store
 
+import (
+	"context"
+	"errors"
+)
+
 // mysql is also MariaDB. A write there locks every row that it reads, so a write to a list of rows names its index.
 type mysql struct{}
 
@@ -10,6 +15,17 @@ func (mysql) lockQueue(t Tx) (bool, error) {
 	const share = `SELECT 1 FROM {queues} WHERE id = ? LIMIT 1 LOCK IN SHARE MODE`
 	return t.Session.Row(t.store.SQL(share), []any{t.queue}, new(int64))
 }
+
+func (mysql) keepsDeadEntries() bool { return true }
+
+// inflowWriters would need the PROCESS privilege.
+func (mysql) inflowWriters(context.Context, *Store) (*writers, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (mysql) floorOnServer() string { return "(CASE ? WHEN 0 THEN ? END)" }
+
+func (mysql) wantedKey() string { return "c.wanted" }
 
 func (mysql) indexedSeq() string { return "seq" }
 

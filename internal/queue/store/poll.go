@@ -14,8 +14,11 @@ type PollRequest struct {
 	Queues sqldb.IDs
 	// Inflows are queues whose rows in [Tables.Inflow] are wanted.
 	Inflows sqldb.IDs
-	// Holders asks for the holders of the rows that are running in Queues.
+	// Holders asks for the holders of the rows that are running in Queues. A poll that has Floors leaves them out.
 	Holders bool
+	// Floors, unless it is nil, has the poll leave out the rows of each queue that were due before this time.
+	// Inflows are then read from their own floors.
+	Floors map[int64]sqldb.Time
 }
 
 // A QueueStatus is what a poll has found out about one queue or inflow.
@@ -25,34 +28,97 @@ type QueueStatus struct {
 	// AnyReady is set if a row is ready. DueIn is then the time until the first one is due, which may be negative.
 	AnyReady bool
 	DueIn    time.Duration
+	// FirstDue is when that is. It is 0 for an inflow.
+	FirstDue sqldb.Time
 	Holders  []int64
 }
 
-// A poll is the union of these queries. A row of its answer has either a holder, or the microseconds until work is due.
+// A row of a poll's answer has a queue, a holder or 0, the start of the queue's work, and the time.
+// That start is the first due time of a queue, or the first seq of an inflow. It is NULL if there is no work.
 const (
+	// A poll without floors is the union of these queries.
 	pollQueues = `SELECT q.id AS queue, 0 AS holder, (SELECT due FROM {work_by_due} WHERE queue = q.id AND state = {ready}
-		ORDER BY queue, state, due LIMIT 1) - {time} AS wait FROM {queues} q WHERE q.id {among}`
-	pollInflows = `SELECT q.id AS queue, 0 AS holder, (SELECT 0 FROM {inflow} t {index by_topic} WHERE queue = q.id
-		ORDER BY queue, {seq} LIMIT 1) AS wait FROM {queues} q WHERE q.id {among}`
-	pollHolders = `SELECT DISTINCT queue, holder, 0 FROM {work_by_due} WHERE queue {among} AND state = {running}`
+		ORDER BY queue, state, due LIMIT 1) AS begins, {time} AS read_at FROM {queues} q WHERE q.id {among}`
+	pollInflows = `SELECT q.id AS queue, 0 AS holder, (SELECT seq FROM {inflow} t {index by_topic} WHERE queue = q.id
+		ORDER BY queue, {seq} LIMIT 1) AS begins, 0 AS read_at FROM {queues} q WHERE q.id {among}`
+	pollHolders = `SELECT DISTINCT queue, holder, 0, 0 FROM {work_by_due} WHERE queue {among} AND state = {running}`
+
+	// A poll with floors selects from a list c. The queue is NULL if it does not exist.
+	firstDueFromFloor = `(SELECT due FROM {work_by_due} WHERE queue = c.id AND state = {ready} AND due >= c.lowest
+		ORDER BY queue, state, due LIMIT 1)`
+	firstSeqFromFloor = `(SELECT seq FROM {inflow} t {index by_topic} WHERE queue = c.id AND {seq} >= c.lowest
+		ORDER BY queue, {seq} LIMIT 1)`
+	existingQueue        = `(SELECT id FROM {queues} WHERE id = c.id) AS queue, 0 AS holder, `
+	pollQueuesFromFloors = existingQueue + firstDueFromFloor + ` AS begins, {time} AS read_at`
+	pollBothFromFloors   = existingQueue + `CASE c.inflow WHEN 0 THEN ` + firstDueFromFloor + ` ELSE ` + firstSeqFromFloor +
+		` END AS begins, {time} AS read_at`
 )
 
 type pollRow struct {
-	queue  int64
+	queue  sql.NullInt64
 	holder int64
-	wait   sql.NullInt64
+	begins sql.NullInt64
+	readAt sqldb.Time
 }
 
 func scanPollRow(rows *sql.Rows) (pollRow, error) {
 	var row pollRow
-	err := rows.Scan(&row.queue, &row.holder, &row.wait)
+	err := rows.Scan(&row.queue, &row.holder, &row.begins, &row.readAt)
 	return row, err
 }
 
 // Poll reads any number of queues in one statement, and returns the status of each by its id. It does not retry.
 func (s *Store) Poll(ctx context.Context, request PollRequest) (map[int64]QueueStatus, error) {
+	inflowScans := map[int64]inflowScan{}
+	for _, queue := range request.Inflows {
+		inflowScans[queue] = s.inflowFloors.beginScan(queue)
+	}
+	query, args := s.pollQuery(request, inflowScans)
+	rows, err := sqldb.CallWithTimeout(ctx, sqldb.Timeout, func(ctx context.Context) ([]pollRow, error) {
+		return sqldb.Query(ctx, s.db, scanPollRow, query, args...)
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	statuses := map[int64]QueueStatus{}
+	for _, row := range rows {
+		if !row.queue.Valid {
+			continue
+		}
+		status := statuses[row.queue.Int64]
+		scan, isInflow := inflowScans[row.queue.Int64]
+		switch {
+		case row.holder != 0:
+			status.Holders = append(status.Holders, row.holder)
+		case isInflow:
+			status.Exists = true
+			status.AnyReady = row.begins.Valid
+			s.inflowFloors.endScan(scan, row.firstSeq())
+		default:
+			status.Exists = true
+			status.AnyReady = row.begins.Valid
+			status.FirstDue = sqldb.Time(row.begins.Int64)
+			status.DueIn = status.FirstDue.Sub(row.readAt)
+		}
+		statuses[row.queue.Int64] = status
+	}
+	return statuses, nil
+}
+
+// firstSeq returns an inflow's first row, if it has one.
+func (r pollRow) firstSeq() sqldb.IDs {
+	if !r.begins.Valid {
+		return nil
+	}
+	return sqldb.IDs{r.begins.Int64}
+}
+
+func (s *Store) pollQuery(request PollRequest, inflowScans map[int64]inflowScan) (query string, args []any) {
+	if request.Floors != nil {
+		return s.pollQueryFromFloors(request, inflowScans)
+	}
 	var parts []string
-	var args []any
 	include := func(part string, queues sqldb.IDs) {
 		if len(queues) > 0 {
 			parts = append(parts, part)
@@ -64,28 +130,28 @@ func (s *Store) Poll(ctx context.Context, request PollRequest) (map[int64]QueueS
 	if request.Holders {
 		include(pollHolders, request.Queues)
 	}
+	return s.SQL(strings.Join(parts, ` UNION ALL `)), args
+}
 
-	query := s.SQL(strings.Join(parts, ` UNION ALL `))
-	rows, err := sqldb.CallWithTimeout(ctx, sqldb.Timeout, func(ctx context.Context) ([]pollRow, error) {
-		return sqldb.Query(ctx, s.db, scanPollRow, query, args...)
+func (s *Store) pollQueryFromFloors(request PollRequest, inflowScans map[int64]inflowScan) (query string, args []any) {
+	list := sqldb.ListOf(request.Queues, "id, lowest, inflow", func(queue int64) []any {
+		return []any{queue, int64(request.Floors[queue]), int64(0)}
 	})
-	if err != nil {
-		return nil, err
+	selection := pollQueuesFromFloors
+	for queue, scan := range inflowScans {
+		list.Rows = append(list.Rows, []any{queue, scan.floor, int64(1)})
+		selection = pollBothFromFloors
 	}
+	return s.db.SelectFromList(list, s.Expand(selection))
+}
 
-	statuses := map[int64]QueueStatus{}
-	for _, row := range rows {
-		status := statuses[row.queue]
-		if row.holder != 0 {
-			status.Holders = append(status.Holders, row.holder)
-		} else {
-			status.Exists = true
-			status.AnyReady = row.wait.Valid
-			status.DueIn = time.Duration(row.wait.Int64) * time.Microsecond
-		}
-		statuses[row.queue] = status
-	}
-	return statuses, nil
+// HasInflow reports whether a queue exists, and has rows in [Tables.Inflow].
+func (s *Store) HasInflow(ctx context.Context, queue int64) (bool, error) {
+	request := PollRequest{Inflows: sqldb.IDs{queue}, Floors: map[int64]sqldb.Time{}}
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (bool, error) {
+		statuses, err := s.Poll(ctx, request)
+		return statuses[queue].AnyReady, err
+	})
 }
 
 // Holders returns the holders of a queue's running rows.

@@ -1,8 +1,13 @@
 package store
 
 import (
+	"context"
+	"database/sql"
 	"math/rand/v2"
 	"strconv"
+	"strings"
+
+	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // postgres has no index hints. Its migrations steer the planner instead: only the primary key has the bare column seq,
@@ -31,6 +36,36 @@ func (postgres) lockQueue(t Tx) (bool, error) {
 	advisoryKey := QueueID(t.store.SQL(`{queues}`), strconv.FormatInt(t.queue, 10))
 	return t.Session.Row(t.store.SQL(template), []any{t.queue, advisoryKey}, new(int64))
 }
+
+func (postgres) keepsDeadEntries() bool { return true }
+
+const (
+	pgServer = `CAST(date_part('epoch', pg_postmaster_start_time()) * 1e6 AS bigint)`
+
+	// pgWriters goes by the lock that a statement takes on a table before it writes, and that lasts until its transaction ends.
+	// Transaction ids would not do, since an insert draws its seq before it has one. A prepared transaction has no pid.
+	pgWriters = `SELECT ` + pgServer + ` AS server, COALESCE(string_agg(virtualtransaction, ' '), '') AS ids,
+			COUNT(*) > COUNT(pid) AS any_prepared
+		FROM pg_locks WHERE locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation = convert_from(?, 'UTF8')::regclass
+			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
+)
+
+func (postgres) inflowWriters(ctx context.Context, s *Store) (*writers, error) {
+	scan := func(rows *sql.Rows) (*writers, error) {
+		var found writers
+		var ids string
+		err := rows.Scan(&found.server, &ids, &found.anyPrepared)
+		found.ids = strings.Fields(ids)
+		return &found, err
+	}
+	return sqldb.First(ctx, s.db, scan, s.SQL(pgWriters), []byte(s.SQL(`{inflow}`)))
+}
+
+func (postgres) floorOnServer() string {
+	return `(SELECT CASE WHEN ` + pgServer + ` = ? THEN ?::bigint ELSE 0 END)`
+}
+
+func (postgres) wantedKey() string { return "c.wanted" }
 
 func (postgres) indexedSeq() string { return "seq + 0" }
 

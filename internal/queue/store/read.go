@@ -2,6 +2,7 @@ package store
 
 import (
 	"database/sql"
+	"maps"
 	"math"
 	"slices"
 
@@ -10,8 +11,10 @@ import (
 
 // Rows are found by state and time, and never by a cursor over seq, since rows commit out of that order.
 const (
-	selectDue = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {ready} AND due <= (SELECT {time})
-		AND crashes <= ? ORDER BY due, {seq} LIMIT ? {skip_locked}`
+	// selectDue is followed by the condition for the floor, and then by firstDue.
+	selectDue = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {ready} AND due <= (SELECT {time}) AND crashes <= ? AND `
+	firstDue  = ` ORDER BY due, {seq} LIMIT ? {skip_locked}`
+
 	selectRunning = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {running}`
 	selectLatest  = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = ? ORDER BY due DESC LIMIT ?`
 	selectParked  = `SELECT {row} FROM {work_by_due} WHERE queue = ? AND state = {parked} ORDER BY due DESC LIMIT 1`
@@ -23,21 +26,23 @@ const (
 
 // backlogQueries read a key's backlog. The index by_key leaves out rows without a key, so each query repeats that condition.
 type backlogQueries struct {
-	// head is the selection for a list c of keys. It negates the seq of a row that is parked.
-	head  string
-	after string
+	// A head is selected for a list c of keys, and is negated if it is parked. A condition can be put between the two parts.
+	headStart, headEnd string
+	after              string
 }
 
 var (
 	orderedBacklog = backlogQueries{
-		head: `c.wanted, (SELECT CASE state WHEN {parked} THEN -seq ELSE seq END FROM {work_by_key}
-			WHERE queue = ? AND work_key = c.wanted AND length(work_key) > 0 ORDER BY queue, work_key, {seq} LIMIT 1)`,
+		headStart: `c.wanted, (SELECT CASE state WHEN {parked} THEN -seq ELSE seq END FROM {work_by_key}
+			WHERE queue = ? AND work_key = {wanted} AND length(work_key) > 0`,
+		headEnd: ` ORDER BY queue, work_key, {seq} LIMIT 1)`,
 		after: `SELECT {row} FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 AND {seq} > ?
 			ORDER BY queue, work_key, {seq} LIMIT ?`,
 	}
 	parkedBacklog = backlogQueries{
-		head: `c.wanted, (SELECT -seq FROM {work_by_key} WHERE queue = ? AND work_key = c.wanted AND length(work_key) > 0
-			AND state = {parked} ORDER BY queue, work_key, state, {seq} LIMIT 1)`,
+		headStart: `c.wanted, (SELECT -seq FROM {work_by_key}
+			WHERE queue = ? AND work_key = {wanted} AND length(work_key) > 0 AND state = {parked}`,
+		headEnd: ` ORDER BY queue, work_key, state, {seq} LIMIT 1)`,
 		after: `SELECT {row} FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 AND {seq} > ?
 			AND state = {parked} ORDER BY queue, work_key, state, {seq} LIMIT ? {skip_locked}`,
 	}
@@ -60,7 +65,9 @@ func (t Tx) Due(scan Scan) ([]Row, error) {
 	if scan.SkipCrashed {
 		mostCrashes = 0
 	}
-	return t.rows(selectDue, t.queue, mostCrashes, int64(scan.Limit))
+	fromFloor, floorArgs := t.store.db.KeyAfter([]string{"due", "{seq}"}, int64(scan.Floor.Due), scan.Floor.Seq-1)
+	args := slices.Concat([]any{t.queue, mostCrashes}, floorArgs, []any{int64(scan.Limit)})
+	return t.rows(selectDue+fromFloor+firstDue, args...)
 }
 
 // Running implements [Reader].
@@ -120,7 +127,7 @@ func (t Tx) TryLock(seqs sqldb.IDs) (map[int64]Row, map[int64]bool, error) {
 }
 
 // Heads implements [Reader].
-func (t Tx) Heads(keys []string) (map[string]Head, error) {
+func (t Tx) Heads(floors map[string]int64) (map[string]Head, error) {
 	heads := map[string]Head{}
 	scanHead := func(rows *sql.Rows) error {
 		var key string
@@ -134,15 +141,24 @@ func (t Tx) Heads(keys []string) (map[string]Head, error) {
 		return nil
 	}
 
-	selection := t.store.Expand(t.backlogQueries().head)
-	for page := range slices.Chunk(keys, sqldb.PageSize) {
-		wanted := sqldb.ListOf(page, "wanted", func(key string) []any { return []any{[]byte(key)} })
-		query, args := t.store.db.SelectFromList(wanted, selection, t.queue)
+	for keys := range slices.Chunk(slices.Collect(maps.Keys(floors)), sqldb.PageSize) {
+		query, args := t.headsQuery(keys, floors)
 		if err := t.Session.Each(query, args, scanHead); err != nil {
 			return nil, err
 		}
 	}
 	return heads, nil
+}
+
+// headsQuery sends floors only if there are any, since each value of a list has its cost.
+func (t Tx) headsQuery(keys []string, floors map[string]int64) (query string, args []any) {
+	queries := t.backlogQueries()
+	if !slices.ContainsFunc(keys, func(key string) bool { return floors[key] > 0 }) {
+		list := sqldb.ListOf(keys, "wanted", func(key string) []any { return []any{[]byte(key)} })
+		return t.store.db.SelectFromList(list, t.store.Expand(queries.headStart+queries.headEnd), t.queue)
+	}
+	list := sqldb.ListOf(keys, "wanted, lowest", func(key string) []any { return []any{[]byte(key), floors[key]} })
+	return t.store.db.SelectFromList(list, t.store.Expand(queries.headStart+` AND {seq} >= c.lowest`+queries.headEnd), t.queue)
 }
 
 // Backlog implements [Reader].

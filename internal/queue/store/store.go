@@ -6,11 +6,14 @@
 //   - row.go has a row's states, and header.go their transitions.
 //   - [Reader] and [Writer] are the operations of a queue transaction, which read.go and write.go implement.
 //   - direct.go builds the statements that run outside a queue transaction: adding rows, and a holder's writes to its own row.
+//   - inflow.go copies new rows into queues, and inflow_floors.go says from where to look for them.
 //   - poll.go finds out which queues have work.
 //   - template.go gives names to the states and the indexes in SQL, and sqlite.go, postgres.go and mysql.go have each engine's differences.
 package store
 
 import (
+	"cmp"
+	"context"
 	"time"
 
 	"github.com/dblock/dblock/internal/sqldb"
@@ -32,7 +35,8 @@ type Reader interface {
 
 	// Heads returns the first row in each key's backlog, for the keys that have one.
 	// Where keys are ordered, a backlog is all of a key's rows. Elsewhere it is the parked ones.
-	Heads(keys []string) (map[string]Head, error)
+	// Each key is given with its floor, and rows with a lower seq are not seen.
+	Heads(floors map[string]int64) (map[string]Head, error)
 	// Backlog returns the rows of a key's backlog that come after a seq, and keeps other transactions from changing them.
 	// Where keys are ordered, it stops at the first row that another transaction has locked. Elsewhere it leaves such rows out.
 	Backlog(key string, after int64, limit int) ([]Row, error)
@@ -47,9 +51,25 @@ type Head struct {
 	Parked bool
 }
 
+// A Position is a place in the order in which a queue's ready rows are served.
+type Position struct {
+	Due sqldb.Time
+	Seq int64
+}
+
+// Position returns the row's place while it is ready.
+func (r Row) Position() Position { return Position{Due: r.Due, Seq: r.Seq} }
+
+// Compare is negative if p comes before other, and positive if it comes after.
+func (p Position) Compare(other Position) int {
+	return cmp.Or(cmp.Compare(p.Due, other.Due), cmp.Compare(p.Seq, other.Seq))
+}
+
 // A Scan says which of the due rows to read.
 type Scan struct {
 	Limit int
+	// Floor leaves out the rows that come before it.
+	Floor Position
 	// SkipCrashed leaves out the rows whose last holder crashed.
 	SkipCrashed bool
 }
@@ -111,6 +131,8 @@ type Store struct {
 	db        *sqldb.DB
 	dialect   dialect
 	templates templates
+
+	inflowFloors inflowFloors
 }
 
 // New returns the store for these tables, which must exist.
@@ -120,10 +142,22 @@ func New(db *sqldb.DB, tables Tables) *Store {
 	return s
 }
 
+// KeepsDeadEntries reports whether scans can grow slow because the database keeps the index entries of finished rows.
+func (s *Store) KeepsDeadEntries() bool { return s.dialect.keepsDeadEntries() }
+
 // A dialect has the SQL in which the engines differ.
 type dialect interface {
 	// lockQueue takes a transaction's queue lock in its mode, and reports whether the queue exists.
 	lockQueue(Tx) (bool, error)
+	// keepsDeadEntries reports whether the index entries of finished rows can stay, for the sake of an old snapshot.
+	keepsDeadEntries() bool
+	// inflowWriters lists the transactions that may be adding rows to the table of inflow.
+	// It gives errors.ErrUnsupported where it cannot, and the floors of that table then stay at 0.
+	inflowWriters(context.Context, *Store) (*writers, error)
+	// floorOnServer returns an expression whose arguments are a [writers.server] and a floor. On any other server it is 0.
+	floorOnServer() string
+	// wantedKey returns the column wanted of the list c, in a form that an index can be searched and ordered by.
+	wantedKey() string
 	// indexedSeq returns the column seq as the secondary indexes have it.
 	indexedSeq() string
 	// updateTarget and deleteTarget return what follows the word UPDATE or DELETE, for rows that are found by an index hint.

@@ -72,6 +72,9 @@ func (s *Store) names() *strings.Replacer {
 		" {skip_locked}", s.db.SkipLocked(),
 		" {skip_locked_by_users}", skipLockedByUsers,
 
+		"{wanted}", s.dialect.wantedKey(),
+		"{floor_on_server}", s.dialect.floorOnServer(),
+
 		// These begin this package's own writes, which find their rows by seq.
 		"{update_work}", "UPDATE "+s.dialect.updateTarget(s.Work, seqHint),
 		"{delete_work}", "DELETE "+s.dialect.deleteTarget(s.Work, seqHint),
