@@ -2,19 +2,26 @@ package outbox
 
 import (
 	"context"
+	"slices"
 
 	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// pageBytes is about the most that one transaction copies, for all groups together.
-const pageBytes = 8 << 20
+const (
+	// pageBytes is about the most that one transaction copies, for all groups together.
+	pageBytes = 8 << 20
+	// wideBytes is the most that the copies of one message may add up to, for them all to be made in one transaction.
+	wideBytes = 4 * pageBytes
+)
 
 // A page is what one transaction has dispatched.
 type page struct {
 	// audience is as the transaction has left it.
 	audience
 	messages int
+	// supplied has the groups that have got something to deliver.
+	supplied []int64
 	// more is set if another transaction may have something to do.
 	more bool
 }
@@ -38,10 +45,8 @@ func (b *Box) dispatchAll(ctx context.Context, topic string, afterPage func(topi
 			return total, err
 		}
 		total += done.messages
-		if done.messages > 0 {
-			for _, group := range done.groups {
-				b.queues.Wake(group)
-			}
+		for _, group := range done.supplied {
+			b.queues.Wake(group)
 		}
 		b.queues.Store.AdvanceHorizon(ctx)
 		if !done.more {
@@ -70,25 +75,51 @@ func fanOut(tx topicTx) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	return page{audience: to, messages: len(messages), more: more || len(to.joins) > 0}, nil
+	supplied, moreToFill, err := tx.Fill(to.groups, pageBytes)
+	if err != nil {
+		return page{}, err
+	}
+	if slices.ContainsFunc(messages, func(message store.InflowRow) bool { return !isWide(message, to) }) {
+		supplied = to.groups
+	}
+	return page{audience: to, messages: len(messages), supplied: supplied, more: more || moreToFill || len(to.joins) > 0}, nil
+}
+
+// isWide reports whether a message's body is to be copied by later transactions. Such a message is always the last of its page.
+func isWide(message store.InflowRow, to audience) bool {
+	return message.Size*int64(len(to.groups)) > wideBytes
 }
 
 func moveMessages(tx topicTx, messages []store.InflowRow, to audience) error {
 	if len(messages) == 0 {
 		return nil
 	}
-	seqs := store.InflowSeqs(messages)
-	for _, group := range to.groups {
+	if to.historyEnd != 0 {
+		if err := tx.copyMessagesToHistory(store.InflowSeqs(messages), to.historyEnd); err != nil {
+			return err
+		}
+	}
+
+	last := len(messages) - 1
+	if !isWide(messages[last], to) {
+		return moveWholeMessages(tx, messages, to.groups)
+	}
+	if err := moveWholeMessages(tx, messages[:last], to.groups); err != nil {
+		return err
+	}
+	return tx.EnqueueWithoutBody(to.groups, messages[last].Seq)
+}
+
+func moveWholeMessages(tx topicTx, messages []store.InflowRow, groups []int64) error {
+	if len(messages) == 0 {
+		return nil
+	}
+	for _, group := range groups {
 		if err := tx.copyMessagesToGroup(messages, group); err != nil {
 			return err
 		}
 	}
-	if to.historyEnd != 0 {
-		if err := tx.copyMessagesToHistory(seqs, to.historyEnd); err != nil {
-			return err
-		}
-	}
-	return tx.deleteMessages(seqs)
+	return tx.deleteMessages(store.InflowSeqs(messages))
 }
 
 // pageLimit returns the most messages that one transaction copies to so many groups.

@@ -35,9 +35,10 @@ const (
 )
 
 // selectTallies is one statement, so that no message is counted twice as it is dispatched.
+// A row of {outbox} whose queue is negative has been dispatched, and stays only until its body has been copied.
 var selectTallies = `SELECT ` + subscription.sql() + ` AS kind, id, topic, name, 0 AS n, 0 AS oldest
 		FROM {outbox_groups} WHERE length(name) > 0
-	UNION ALL SELECT ` + undispatched.sql() + `, queue, topic, NULL, COUNT(*), 0 FROM {outbox} GROUP BY queue, topic
+	UNION ALL SELECT ` + undispatched.sql() + `, queue, topic, NULL, COUNT(*), 0 FROM {outbox} WHERE queue >= 0 GROUP BY queue, topic
 	UNION ALL SELECT CASE t.state WHEN {dead} THEN ` + dead.sql() + ` ELSE ` + pending.sql() + ` END,
 			t.queue, NULL, NULL, COUNT(*), COALESCE(MIN(` + firstDueOfTried + `), 0)
 		FROM {outbox_deliveries} t LEFT JOIN {outbox_delays} noted ON t.attempts > 0 AND noted.seq = t.seq
@@ -55,14 +56,16 @@ const firstDueOfTried = `CASE WHEN t.attempts = 0 THEN NULL WHEN t.attempts = 1 
 	ELSE COALESCE(noted.due, t.created) END`
 
 // untriedDueTimes is a query for the columns queue and due. It has the due times of the earliest messages
-// that have not been tried, from each of four places. A topic that has no group stands for itself.
+// that have not been tried, from each of five places. A topic that has no group stands for itself.
 var untriedDueTimes = readyDeliveries +
+	` UNION ALL ` + fillingDeliveries +
 	` UNION ALL ` + parkedDeliveries +
 	` UNION ALL ` + undispatchedWithoutKey +
 	` UNION ALL ` + undispatchedWithKey
 
 var (
-	readyDeliveries = `SELECT g.id AS queue, ` + earliestUntried("{ready}") + ` AS due FROM {outbox_groups} g WHERE length(g.name) > 0`
+	readyDeliveries   = `SELECT g.id AS queue, ` + earliestUntried("{ready}") + ` AS due FROM {outbox_groups} g WHERE length(g.name) > 0`
+	fillingDeliveries = `SELECT g.id, ` + earliestUntried("{filling}") + ` FROM {outbox_groups} g WHERE length(g.name) > 0`
 
 	// A parked delivery counts only in a group that has dead letters, since it otherwise waits for a pending one.
 	parkedDeliveries = `SELECT g.id, ` + earliestUntried("{parked}") + ` FROM {outbox_groups} g WHERE length(g.name) > 0
@@ -70,11 +73,11 @@ var (
 
 	undispatchedWithoutKey = `SELECT COALESCE(g.id, m.queue), MIN(m.created + m.delay) FROM {outbox} m
 		LEFT JOIN {outbox_groups} g ON g.topic = m.topic AND length(g.name) > 0
-		WHERE length(m.work_key) = 0 GROUP BY g.id, m.queue`
+		WHERE m.queue >= 0 AND length(m.work_key) = 0 GROUP BY g.id, m.queue`
 
 	// The first undispatched message of a key counts for the groups that have no pending delivery of that key.
 	undispatchedWithKey = `SELECT COALESCE(g.id, m.queue), MIN(m.created + m.delay)
-		FROM (SELECT MIN(seq) AS seq FROM {outbox} WHERE length(work_key) > 0 GROUP BY queue, work_key) heads
+		FROM (SELECT MIN(seq) AS seq FROM {outbox} WHERE queue >= 0 AND length(work_key) > 0 GROUP BY queue, work_key) heads
 		JOIN {outbox} m ON m.seq = heads.seq
 		LEFT JOIN {outbox_groups} g ON g.topic = m.topic AND length(g.name) > 0
 		WHERE g.id IS NULL OR ` + firstPending("g.id", "m.work_key") + ` IS NULL GROUP BY g.id, m.queue`

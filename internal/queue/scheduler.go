@@ -216,7 +216,7 @@ func (s *scheduler) wait(seen observation) time.Duration {
 
 // exchanged takes in the reply to a request.
 func (s *scheduler) exchanged(asked request, answer reply, now time.Time) {
-	s.unrecorded = append(s.unrecorded[len(asked.results):], answer.deferred...)
+	s.unrecorded = slices.Concat(s.unrecorded[len(asked.results):], answer.deferred) // the old array would keep the bodies alive
 	s.gathering = gathering{}
 	s.exchangeTime = now.Sub(asked.madeAt)
 	s.claimsInDoubt = s.claimsInDoubt && answer.orphansLeft

@@ -33,6 +33,8 @@ const (
 	Dead
 	// A Done row is remembered until it expires.
 	Done
+	// A Filling row has yet to be given its body, and is then ready: see filling.go.
+	Filling
 )
 
 // Solo says whether a row is to run apart from other rows. The numbers are stored.

@@ -7,6 +7,7 @@
 //   - [Reader] and [Writer] are the operations of a queue transaction, which read.go and write.go implement.
 //   - direct.go builds the statements that run outside a queue transaction: adding rows, and a holder's writes to its own row.
 //   - inflow.go copies new rows into queues, and inflow_floors.go says from where to look for them.
+//   - filling.go copies a row that is too large to give to all of its queues at once.
 //   - poll.go finds out which queues have work.
 //   - template.go gives names to the states and the indexes in SQL, and sqlite.go, postgres.go and mysql.go have each engine's differences.
 package store

@@ -17,7 +17,7 @@ var indexHint = regexp.MustCompile(` \{index (\w+)\}`)
 
 // Expand adds these names to the templates of [sqldb.DB.SQL], and returns a template without them:
 //
-//	{ready}, {running}, {parked}, {dead}, {done}  are the numbers of the states
+//	{ready}, {running}, {parked}, and so on       are the numbers of the states
 //	{work}, {queues}, {inflow}, {delays}          are the store's [Tables]
 //	{work_by_due}, {work_by_key}, {work_by_seq}   are {work} as t, to be read by that index
 //	{index name}                                  follows a table, and names the index to read it by
@@ -57,6 +57,7 @@ func (s *Store) names() *strings.Replacer {
 		"{parked}", number(Parked),
 		"{dead}", number(Dead),
 		"{done}", number(Done),
+		"{filling}", number(Filling),
 
 		"{work}", s.Work,
 		"{queues}", s.Queues,
