@@ -99,6 +99,30 @@ func TestLoadABatchDoesNotReadTheMessagesThatWait(t *testing.T) {
 	})
 }
 
+func TestLoadAKeysBacklogIsNotReadForEachOfItsMessages(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		meter := env.Database.Meter(env.T)
+		env.DB = meter.DB
+		box := open(env, env.StoreOn(meter.DB))
+
+		// cost returns how much the database reads to deliver 100 messages, once so many more of their key have come.
+		cost := func(more int) int64 {
+			env.NoError(box.Subscribe(env.Ctx, "t", "g"))
+			env.NoError(box.PublishNow(env.Ctx, messages(numbered(more, 1)...)...))
+			env.Until("they have been dispatched", func() bool { return env.CountRows("dblock_outbox") == 0 })
+			return meter.Cost(func() {
+				got := make(chan string, more+1000)
+				stop := consume(env, box, "g", idsTo(got))
+				harness.AwaitN(env, got, 100)
+				env.ErrorIs(stop(), context.Canceled)
+			})
+		}
+		short := cost(1000)
+		long := cost(20_000)
+		env.Less(long, 3*short)
+	})
+}
+
 func TestLoadMessagesBehindADeadOneAreMovedOutOfTheWay(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()

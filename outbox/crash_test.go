@@ -27,9 +27,7 @@ func numbered(count, keys int) []string {
 // leaveAsAfterACrash publishes messages to the group "g", and leaves them running, with a holder that has no lease.
 func leaveAsAfterACrash(env *harness.Env, box *outbox.Box, ids ...string) {
 	env.T.Helper()
-	env.NoError(box.Subscribe(env.Ctx, "t", "g"))
-	publish(env, box, ids...)
-	env.Until("they have been dispatched", func() bool { return env.CountRows("dblock_outbox_deliveries") == len(ids) })
+	publishAndDispatch(env, box, ids...)
 	env.Exec(`UPDATE dblock_outbox_deliveries SET state = 1, holder = 12345, claims = 1, attempts = 1`)
 }
 

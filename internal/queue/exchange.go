@@ -261,31 +261,18 @@ func (e *exchange) recordedAs(action store.Action) []store.Row {
 	return rows
 }
 
-// lowerFront takes in rows that have become ready in their old places, which may be below the queue's floor.
-func (e *exchange) lowerFront(readied []store.Row) {
-	for _, row := range readied {
-		if row.Position().Compare(e.reply.front.Position) < 0 {
-			e.reply.front.Position = row.Position()
-		}
-	}
-}
-
 // scan locks the rows that are due, and reports whether there may be more.
 func (e *exchange) scan() (due []store.Row, full bool, err error) {
-	e.reply.front = e.floors.front
-	e.lowerFront(e.recordedAs(store.Release))
+	e.reply.front = e.floors.front.including(e.recordedAs(store.Release))
 	if e.scanRows == 0 {
 		return nil, false, nil
 	}
 
-	scan := store.Scan{Limit: e.scanRows, Floor: e.reply.front.floor(), SkipCrashed: e.limits.suspects.trialUnderWay}
+	scan := store.Scan{Limit: e.scanRows, Floor: e.reply.front.floor(e.madeAt), SkipCrashed: e.limits.suspects.trialUnderWay}
 	due, err = e.tx.Due(scan)
 	full = len(due) == e.scanRows
 	if !scan.SkipCrashed { // otherwise the front may be a suspect that the scan has left out
-		e.reply.front.backlog = full
-		if len(due) > 0 {
-			e.reply.front.Position = due[0].Position()
-		}
+		e.reply.front = e.reply.front.afterScan(due, full, e.madeAt)
 	}
 	return due, full, err
 }
@@ -315,7 +302,7 @@ func (e *exchange) claim(unblocked []store.Row) error {
 	}
 	e.reply.scan = e.summarize(p, scanWasFull)
 	if e.tables.Ordered {
-		e.lowerFront(p.unpark)
+		e.reply.front = e.reply.front.including(p.unpark)
 		p.park, err = safeToPark(e.tx, p.park, due, heads)
 		if err != nil {
 			return err

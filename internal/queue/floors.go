@@ -26,7 +26,7 @@ const (
 	// While they are used, full polls take about one part in fullPollSpacing of the time. They come at least every longestFullPollGap.
 	fullPollSpacing    = 50
 	longestFullPollGap = 5 * time.Second
-	// lateCommitMargin is how far a queue's floor stays behind its front, for the sake of transactions that have yet to commit.
+	// lateCommitMargin is how far, and for how long, a queue's floor stays behind its front, for the sake of transactions that have yet to commit.
 	lateCommitMargin = 250 * time.Millisecond
 	// mostKeyFloors bounds the memory for keys' floors.
 	mostKeyFloors = 50_000
@@ -46,18 +46,48 @@ func (s *fullPollSchedule) polled(took time.Duration, now time.Time) (slow bool)
 	return cost > slowPoll
 }
 
-// A front is where a queue's due rows were last seen to begin. The zero value is the beginning of time.
+// A front is where a queue's due rows were last seen. The zero value is the beginning of time.
 type front struct {
-	store.Position
-	// backlog is set if more rows were due than the scan could read. A late commit then belongs behind those, and needs no margin.
-	backlog bool
+	// first and last are those of the rows that were read.
+	first, last store.Position
+	// lateUntil is how long rows are expected to commit that were due a little earlier than first.
+	lateUntil time.Time
 }
 
-func (f front) floor() store.Position {
-	if f.backlog {
-		return f.Position
+// newFront returns the front after a read that has come to the end of the due rows.
+func newFront(first, last store.Position, now time.Time) front {
+	return front{first: first, last: last, lateUntil: now.Add(lateCommitMargin)}
+}
+
+// afterScan returns the front after a scan from its floor. full is set if there were more rows than the scan could read.
+func (f front) afterScan(due []store.Row, full bool, now time.Time) front {
+	if len(due) == 0 {
+		f.first = f.last
+		return f
 	}
-	return store.Position{Due: max(f.Due.Add(-lateCommitMargin), 0)}
+	first := due[0].Position()
+	last := due[len(due)-1].Position()
+	if full { // a late commit belongs behind such a backlog, and needs no margin
+		return front{first: first, last: last}
+	}
+	return newFront(first, last, now)
+}
+
+// including returns the front once rows have become ready in their old places.
+func (f front) including(readied []store.Row) front {
+	for _, row := range readied {
+		if row.Position().Compare(f.first) < 0 {
+			f.first = row.Position()
+		}
+	}
+	return f
+}
+
+func (f front) floor(now time.Time) store.Position {
+	if now.Before(f.lateUntil) {
+		return store.Position{Due: max(f.first.Due.Add(-lateCommitMargin), 0)}
+	}
+	return f.first
 }
 
 // floors has a client's floors. It is safe for concurrent use, and its zero value has none.
@@ -123,7 +153,7 @@ func (q queueFloors) ofKey(key string) int64 {
 }
 
 // learn takes in what the read has found. If that read was in a transaction, the transaction must have committed.
-func (q queueFloors) learn(found front, heads map[string]store.Head) {
+func (q queueFloors) learn(found front, heads map[string]store.Head, now time.Time) {
 	if !q.inUse() {
 		return
 	}
@@ -136,7 +166,7 @@ func (q queueFloors) learn(found front, heads map[string]store.Head) {
 
 	// Another read may have lowered the floor meanwhile, for a row that this one has not seen.
 	current := f.fronts[q.queue]
-	if current == q.front || found.floor().Compare(current.floor()) < 0 {
+	if current == q.front || found.floor(now).Compare(current.floor(now)) < 0 {
 		f.fronts[q.queue] = found
 	}
 

@@ -129,7 +129,7 @@ func (e *exchange) parkedBehind(results []result) (toRecord []result, unblocked 
 }
 
 // firstParked returns a parked row for each of the results' keys that has one. Rows are not parked in the order
-// of their seq, so one may lie below its key's floor. That can wait, but only while a later one keeps the key going.
+// of their seq, so one may lie below its key's floor. That can wait, but only while another row will bring a transaction to the key.
 func (e *exchange) firstParked(results []result) (map[string]store.Head, error) {
 	floors := map[string]int64{}
 	for _, r := range results {
@@ -144,7 +144,9 @@ func (e *exchange) firstParked(results []result) (map[string]store.Head, error) 
 
 	fromTheStart := map[string]int64{}
 	for key, floor := range floors {
-		if _, found := heads[key]; !found && floor > 0 {
+		_, found := heads[key]
+		keptGoing := found || e.limits.heldPerKey[key] > 0
+		if !keptGoing && floor > 0 {
 			fromTheStart[key] = 0
 		}
 	}

@@ -191,7 +191,7 @@ func (p *poller) poll(ctx context.Context, watches []*Watch, scope pollScope, me
 	if useFloors {
 		request.Floors = map[int64]sqldb.Time{}
 		for queue, floors := range floorsBefore {
-			request.Floors[queue] = floors.front.floor().Due
+			request.Floors[queue] = floors.front.floor(time.Now()).Due
 		}
 	}
 	began := time.Now()
@@ -207,7 +207,8 @@ func (p *poller) poll(ctx context.Context, watches []*Watch, scope pollScope, me
 	for _, watch := range watches {
 		status := statuses[watch.queue]
 		if status.AnyReady && status.DueIn <= 0 && !watch.inflow {
-			floorsBefore[watch.queue].learn(front{Position: store.Position{Due: status.FirstDue}}, nil)
+			first := store.Position{Due: status.FirstDue}
+			floorsBefore[watch.queue].learn(newFront(first, first, time.Now()), nil, time.Now())
 		}
 		p.notifyIfDue(watch, status)
 	}

@@ -209,7 +209,7 @@ func (w *worker) exchange(ctx context.Context, req request) ([]*Job, error) {
 		w.scheduler.exchangeFailed(time.Now())
 		return nil, err
 	}
-	req.floors.learn(answer.front, answer.heads)
+	req.floors.learn(answer.front, answer.heads, time.Now())
 	w.scheduler.exchanged(req, answer, time.Now())
 	w.report(answer.recorded)
 	return answer.jobs, nil
