@@ -34,10 +34,10 @@ const (
 		weight = excluded.weight, capacity = excluded.capacity, owner = excluded.owner, note = excluded.note
 		WHERE l.expires <= excluded.since AND l.queued = 0 AND l.token <> excluded.token`
 
-	// raiseCounter finishes the insert that starts a draw on SQLite and Postgres, and returns the ticket.
-	// The key row stays locked until the ticket row is committed, so tickets are in commit order.
+	// raiseCounter finishes the insert that starts a draw on SQLite and Postgres. Its argument is the number of tickets, and it
+	// returns the last of them. The key row stays locked until the ticket rows are committed, so tickets are in commit order.
 	raiseCounter = ` ON CONFLICT (space, name, slot) DO UPDATE
-		SET counter = {greatest}(l.counter + 1, excluded.counter), queued = 1 RETURNING counter`
+		SET counter = {greatest}(l.counter + ?, excluded.counter), queued = 1 RETURNING counter`
 )
 
 func (db claims) List(ctx context.Context, space storage.Space, first, end string) ([]storage.Row, error) {

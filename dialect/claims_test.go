@@ -120,6 +120,80 @@ func TestRepeatsAndLateCopiesChangeNothing(t *testing.T) {
 	})
 }
 
+func TestTicketsThatAreDrawnTogetherKeepTheirOrder(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		claimStore := claimStorage(env)
+		holder := env.MustAcquire(env.A, "x")
+		draw := func(slots ...int64) {
+			var claims []storage.Claim
+			for _, slot := range slots {
+				claims = append(claims, storage.Claim{
+					Ref:   storage.Ref{Key: storage.Key{Name: storage.Name{Text: "x"}, Slot: slot}, Token: fmt.Sprint("token", slot)},
+					Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1, Owner: fmt.Sprint(slot)},
+					State: storage.Waiting,
+					Lease: time.Hour,
+				})
+			}
+			env.NoError(claimStore.Draw(env.Ctx, claims...))
+		}
+
+		// With the counter ahead of the clock, only the counter can keep the tickets apart.
+		env.NoError(claimStore.Pin(env.Ctx, storage.Name{Text: "x"}, time.Hour))
+		draw(9, 3, 7)
+		draw(1)
+		draw(8, 2)
+		draw(3, 5, 8) // two of these are repeats
+		draw(4)
+
+		claims := env.Claims("")
+		env.Equal(holder.Fence(), claims[0].Fence)
+		var owners []string
+		for i, claim := range claims[1:] {
+			env.Greater(claim.Fence, claims[i].Fence)
+			owners = append(owners, claim.Owner)
+		}
+		env.Equal([]string{"9", "3", "7", "1", "8", "2", "5", "4"}, owners)
+		env.NoError(holder.Renew(env.Ctx))
+	})
+}
+
+// With the counter ahead of the clock, only the lock on the key row keeps the tickets of two statements apart.
+func TestLoadDrawsThatRaceGetDistinctTicketsUnderAnySettings(t *testing.T) {
+	harness.Load(t, func(env *harness.Env) {
+		env.OpenStores()
+		for i, parameters := range env.Engine.UnusualSessions() {
+			name := storage.Name{Text: fmt.Sprint("name", i)}
+			env.MustAcquire(env.A, name.Text)
+			env.NoError(claimStorage(env).Pin(env.Ctx, name, time.Hour))
+			claimStore := claimStorage(harness.New(env.T, env.Database.WithParameters(parameters)))
+
+			const draws, together = 12, 3
+			env.NoError(harness.Concurrently(draws, func(draw int) error {
+				claims := make([]storage.Claim, together)
+				for n := range claims {
+					claims[n] = storage.Claim{
+						Ref:   storage.Ref{Key: storage.Key{Name: name, Slot: int64(1 + draw*together + n)}, Token: "token"},
+						Terms: storage.Terms{TTL: time.Hour, Weight: 1, Limit: 1},
+						State: storage.Waiting,
+						Lease: time.Hour,
+					}
+				}
+				return sqldb.Retry(env.Ctx, func() error { return claimStore.Draw(env.Ctx, claims...) })
+			}), parameters)
+
+			fences := map[int64]bool{}
+			for _, claim := range env.Claims("") {
+				if claim.Name == name.Text {
+					fences[claim.Fence] = true
+				}
+			}
+			env.Len(fences, 1+draws*together, parameters)
+		}
+	})
+}
+
 // A group's statement is not a lone request's, and a store forms groups only by
 // chance. So these tests hand the dialect whole lists, and the same requests singly.
 

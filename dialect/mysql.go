@@ -3,7 +3,6 @@ package dialect
 import (
 	"context"
 	"database/sql"
-	"slices"
 
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
@@ -28,7 +27,7 @@ func (mysql) Change(ctx context.Context, db storage.Querier, change storage.Chan
 
 func (mysql) StaleSnapshotEndsTx() bool { return true }
 
-// mysqlClaims has a file for each of Take, Extend, Release and Guard. These habits of MySQL and MariaDB shape its SQL:
+// mysqlClaims has a file for each of Take, Draw, Extend, Release and Guard. These habits of MySQL and MariaDB shape its SQL:
 //
 //   - An assignment in an UPDATE may or may not see the assignments before it. Each is written to be
 //     right either way, and that is why counters step by two.
@@ -40,35 +39,8 @@ func (mysql) StaleSnapshotEndsTx() bool { return true }
 //     locked rows, and reports their requests as Skipped. Those are then sent alone, and may wait.
 type mysqlClaims struct{ claims }
 
-const (
-	// mysqlRow matches a claim's row only while the row carries the claim's token.
-	mysqlRow = ` WHERE space = ? AND name = ? AND slot = ? AND token = ?`
-
-	// mysqlInsertTicket inserts a ticket row with no fence, which nobody heeds. It also inserts the key row if that is absent.
-	mysqlInsertTicket = `INSERT INTO {locks} (` + claimColumns + `, since, expires) VALUES
-			(?, ?, 0, x'', 0, 0, 0, 0, 0, 0, x'', x'', 0, {now}), (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now}, {now} + ?)
-			ON DUPLICATE KEY UPDATE slot = slot`
-	// mysqlNumberTicket raises the counter of the key row k, and gives the ticket row t its fence and its lease.
-	// Whichever value of the counter the assignment to t.fence sees, the fence is above every earlier one, and below every later.
-	mysqlNumberTicket = `UPDATE {locks} k FORCE INDEX (PRIMARY) STRAIGHT_JOIN {locks} t FORCE INDEX (PRIMARY)
-			SET k.counter = GREATEST(k.counter, {now}) + 2, k.queued = 1, t.fence = GREATEST(k.counter, {now}) + 1,
-				t.expires = {now} + ?
-			WHERE k.space = ? AND k.name = ? AND k.slot = 0` +
-		` AND t.space = ? AND t.name = ? AND t.slot = ? AND t.token = ? AND t.fence = 0`
-)
-
-// Draw takes two statements, and no transaction. Only the second gives the claim a place in the wait queue.
-func (db mysqlClaims) Draw(ctx context.Context, claim storage.Claim) error {
-	return db.RunStatements(ctx, func(session *sqldb.Session) error {
-		args := slices.Concat(nameValues(claim.Name), claimAndLeaseValues(claim))
-		if _, err := session.Exec(db.SQL(mysqlInsertTicket), args...); err != nil {
-			return err
-		}
-		args = slices.Concat([]any{micros(claim.Lease)}, nameValues(claim.Name), refValues(claim.Ref))
-		_, err := session.Exec(db.SQL(mysqlNumberTicket), args...)
-		return err
-	})
-}
+// mysqlRow matches a claim's row only while the row carries the claim's token.
+const mysqlRow = ` WHERE space = ? AND name = ? AND slot = ? AND token = ?`
 
 func (db mysqlClaims) WaitQueues(ctx context.Context, names []storage.Name, lastTicket int64) ([]storage.Row, error) {
 	const selectFrom = `SELECT ` + queueColumns + `, {now} FROM `

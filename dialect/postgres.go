@@ -44,11 +44,13 @@ const (
 	pgTakeOne = pgTake + `?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, now, now, now, now + ? FROM ` + pgClock + takeOver +
 		` RETURNING fence, expires`
 
-	// pgDraw raises the key row's counter, and inserts the ticket row with that number as its fence.
+	// pgDraw raises the key row's counter, and inserts the ticket rows with the last numbers up to it as their fences.
+	// The list of claims and pgDrawEnd follow it. A claim's column ahead_of says how many of them come after it.
 	pgDraw = `WITH key AS (
-			INSERT INTO {locks} AS l (space, name, slot, counter, queued) SELECT ?, ?, 0, now, 1 FROM ` + pgClock + raiseCounter + `)
+			INSERT INTO {locks} AS l (space, name, slot, counter, queued) SELECT ?, ?, 0, now + ?, 1 FROM ` + pgClock + raiseCounter + `)
 		INSERT INTO {locks} (` + claimColumns + `, fence, since, expires)
-		SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, counter, {now}, {now} + ? FROM key ON CONFLICT DO NOTHING`
+		SELECT ` + claimColumns + `, counter - ahead_of, {now}, {now} + lease FROM key, `
+	pgDrawEnd = ` ON CONFLICT DO NOTHING`
 
 	// pgRelease starts the upsert that releases rows, and pgMarkReleased ends it. If a row is
 	// absent, the upsert leaves a dead one, with no fence, for the reaper.
@@ -79,8 +81,19 @@ func (db postgresClaims) Take(ctx context.Context, claims []storage.Claim) ([]st
 	return db.upsertBatch(ctx, pgTake+claimColumns+`, now, now, now, now + lease`, requests, takeOver)
 }
 
-func (db postgresClaims) Draw(ctx context.Context, claim storage.Claim) error {
-	_, err := db.Exec(ctx, db.SQL(pgDraw), append(nameValues(claim.Name), claimAndLeaseValues(claim)...)...)
+func (db postgresClaims) Draw(ctx context.Context, claims ...storage.Claim) error {
+	count := int64(len(claims))
+	list := sqldb.ListOf(claims, claimColumns+", lease, ahead_of", claimAndLeaseValues)
+	for i := range list.Rows {
+		list.Rows[i] = append(list.Rows[i], count-1-int64(i))
+	}
+
+	source, arrays := list.Unnest()
+	// The counter becomes the last ticket. The first is no lower than the clock, and is above the old counter.
+	aboveClock := count - 1
+	aboveCounter := count
+	args := slices.Concat(nameValues(claims[0].Name), []any{aboveClock, aboveCounter}, arrays)
+	_, err := db.Exec(ctx, db.SQL(pgDraw+source+pgDrawEnd), args...)
 	return err
 }
 

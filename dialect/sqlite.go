@@ -105,19 +105,23 @@ func (db sqliteClaims) Take(ctx context.Context, claims []storage.Claim) ([]stor
 	return inOneCommit(ctx, db.DB, claims, write, takeWithFence, take)
 }
 
-func (db sqliteClaims) Draw(ctx context.Context, claim storage.Claim) error {
+func (db sqliteClaims) Draw(ctx context.Context, claims ...storage.Claim) error {
 	nextTicket := db.SQL(sqliteNextTicket)
 	insertTicket := db.SQL(sqliteInsertTicket)
 
-	draw := func(session *sqldb.Session) error {
-		var ticket int64
-		if _, err := session.Row(nextTicket, nameValues(claim.Name), &ticket); err != nil {
-			return err
+	drawEach := func(session *sqldb.Session) error {
+		for _, claim := range claims {
+			var ticket int64
+			if _, err := session.Row(nextTicket, append(nameValues(claim.Name), int64(1)), &ticket); err != nil {
+				return err
+			}
+			if _, err := session.Exec(insertTicket, append(claimAndLeaseValues(claim), ticket)...); err != nil {
+				return err
+			}
 		}
-		_, err := session.Exec(insertTicket, append(claimAndLeaseValues(claim), ticket)...)
-		return err
+		return nil
 	}
-	return db.Transact(ctx, draw, nextTicket, insertTicket)
+	return db.Transact(ctx, drawEach, nextTicket, insertTicket)
 }
 
 func (db sqliteClaims) Extend(ctx context.Context, extensions []storage.Extension) ([]storage.Result, error) {

@@ -19,11 +19,12 @@ const stallAfter = 20 * time.Millisecond
 // A Call is one request to a Sender and, once Done has been called, its answer.
 type Call[Q, R any] struct {
 	Request Q
-	// Key orders the calls of a batch. Two calls with the same key are never in flight together.
+	// Key orders the calls of a batch. Two statements for the same key are never in flight together.
 	Key storage.Key
 	// Timeout bounds the statement that carries the request.
 	Timeout time.Duration
 	// Alone keeps the call out of every batch. It is for a call that may block, and would hold the others up.
+	// A sender whose batches have one key ignores it.
 	Alone bool
 	// Done is called once, when the fields below are set. It must not block.
 	Done func()

@@ -44,3 +44,28 @@ func TestAStragglerIsLeftBehind(t *testing.T) {
 		require.Equal(t, 1, answers)
 	})
 }
+
+func TestABatchByKeyHasOneKeysCallsInOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sender batch.Sender[string, struct{}]
+		tasks := &batch.Group{Context: context.Background()}
+		var batches [][]string
+		sender.InitByKey(tasks, 10, 1, func(_ context.Context, requests []string) ([]struct{}, error) {
+			batches = append(batches, requests)
+			return make([]struct{}, len(requests)), nil
+		})
+
+		var calls []*batch.Call[string, struct{}]
+		for _, request := range []string{"a3", "b1", "a2", "a-hurried", "a1", "b0"} {
+			next := &batch.Call[string, struct{}]{Request: request, Timeout: time.Hour, Done: func() {}}
+			next.Key.Text = request[:1]
+			if request == "a-hurried" {
+				next.Timeout = time.Second
+			}
+			calls = append(calls, next)
+		}
+		sender.Submit(calls...)
+		<-tasks.Idle()
+		require.Equal(t, [][]string{{"a3", "a2"}, {"b1", "b0"}, {"a-hurried"}, {"a1"}}, batches)
+	})
+}

@@ -19,6 +19,8 @@ const (
 	// parallelRepeats is how many calls of a batch that was split may be in flight at once.
 	// One by one, a full batch on a slow link would keep other names waiting for seconds.
 	parallelRepeats = 4
+	// maxPassedOver is how many calls of other keys end the search for a batch of one key.
+	maxPassedOver = 256
 )
 
 // A Sender sends one kind of request, of type Q, in batches. Each request has a result of type R.
@@ -28,6 +30,8 @@ type Sender[Q, R any] struct {
 	parallel int
 	run      func(context.Context, []Q) ([]R, error)
 	skipped  func(R) (again, doubtful bool)
+	// byKey is set by [Sender.InitByKey].
+	byKey bool
 
 	mu    sync.Mutex
 	queue []*Call[Q, R]
@@ -60,6 +64,12 @@ func (s *Sender[Q, R]) Init(
 	s.run = run
 	s.skipped = skipped
 	s.busyKeys = map[storage.Key]struct{}{}
+}
+
+// InitByKey is Init for requests that all need their key's row. A batch then has the calls of one key, in the order in which they came.
+func (s *Sender[Q, R]) InitByKey(group *Group, maxBatch, parallel int, run func(context.Context, []Q) ([]R, error)) {
+	s.Init(group, maxBatch, parallel, run, nil)
+	s.byKey = true
 }
 
 // Submit queues calls, and does not wait for their answers.
@@ -104,6 +114,9 @@ func (s *Sender[Q, R]) takeBatch() batch[Q, R] {
 	var taken, passedOver []*Call[Q, R]
 	for _, call := range s.queue {
 		if !s.mayJoin(taken, call) {
+			if s.byKey && len(taken) > 0 && (call.Key == taken[0].Key || len(passedOver) > maxPassedOver) {
+				break // no call may pass an earlier one of its key, and a queue of many keys is not searched to its end
+			}
 			passedOver = append(passedOver, call)
 			continue
 		}
@@ -112,7 +125,7 @@ func (s *Sender[Q, R]) takeBatch() batch[Q, R] {
 			call.Sent = now
 		}
 		taken = append(taken, call)
-		if call.Alone || len(taken) == s.maxBatch {
+		if s.goesAlone(call) || len(taken) == s.maxBatch {
 			break
 		}
 	}
@@ -130,13 +143,23 @@ func (s *Sender[Q, R]) takeBatch() batch[Q, R] {
 
 // mayJoin reports whether a call may be sent now, in one batch with the calls that have been taken.
 func (s *Sender[Q, R]) mayJoin(taken []*Call[Q, R], call *Call[Q, R]) bool {
-	if _, busy := s.busyKeys[call.Key]; busy {
-		return false
-	}
+	_, keyIsBusy := s.busyKeys[call.Key]
 	if len(taken) == 0 {
-		return true
+		return !keyIsBusy
 	}
-	return !call.Alone && similarTimeouts(call.Timeout, taken[0].Timeout)
+	keyFits := !keyIsBusy
+	if s.byKey {
+		keyFits = call.Key == taken[0].Key
+	}
+	return keyFits && !s.goesAlone(call) && similarTimeouts(call.Timeout, taken[0].Timeout)
+}
+
+// goesAlone reports whether a call is kept out of every batch. Calls of one key all wait for the same row, so none can hold up the others.
+func (s *Sender[Q, R]) goesAlone(call *Call[Q, R]) bool {
+	if s.byKey {
+		return call.Repeated
+	}
+	return call.Alone
 }
 
 // similarTimeouts reports whether two calls may share the longer of their time limits. A much longer limit
@@ -193,7 +216,7 @@ func (s *Sender[Q, R]) work(current batch[Q, R]) {
 // statement on a goroutine of its own. To spare the usual case that cost, send runs the statement on
 // this goroutine, and only if the driver does not return does another goroutine carry on with the work.
 func (s *Sender[Q, R]) send(b batch[Q, R]) ([]R, error) {
-	slices.SortFunc(b.calls, func(x, y *Call[Q, R]) int { return x.Key.Compare(y.Key) })
+	slices.SortStableFunc(b.calls, func(x, y *Call[Q, R]) int { return x.Key.Compare(y.Key) })
 	requests := make([]Q, len(b.calls))
 	timeout := b.calls[0].Timeout
 	for i, call := range b.calls {
@@ -252,7 +275,7 @@ func (s *Sender[Q, R]) finish(b batch[Q, R], results []R, err error) batch[Q, R]
 func (s *Sender[Q, R]) answer(calls []*Call[Q, R], results []R, err error) (repeats []*Call[Q, R]) {
 	// One row can make a whole batch busy, or have it rejected. Any other failure would only be multiplied by a split.
 	kind := sqldb.KindOf(err)
-	oneRowMayBeToBlame := kind == sqldb.Busy || kind == sqldb.Rejected
+	oneRowMayBeToBlame := kind == sqldb.Rejected || (kind == sqldb.Busy && !s.byKey)
 	split := err != nil && len(calls) > 1 && oneRowMayBeToBlame
 
 	for i, call := range calls {

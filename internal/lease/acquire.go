@@ -82,9 +82,12 @@ func (c *Client) acquire(ctx context.Context, req *Request) (*Lease, error) {
 
 // attempt takes the key row if the name is free, and otherwise joins the wait queue.
 func (c *Client) attempt(ctx context.Context, req *Request) (*Lease, error) {
-	// If this client already has waiters for the name, the key row is not to be had.
-	if req.mayWait() && c.watcher.hasWaiters(req.Name) {
-		return c.acquireByTicket(ctx, req, readQueue)
+	if req.mayWait() {
+		contended, leave := c.contention.enter(req, time.Now())
+		defer leave()
+		if contended || c.watcher.hasWaiters(req.Name) {
+			return c.acquireByTicket(ctx, req, readQueue)
+		}
 	}
 
 	for range keyRowRounds {

@@ -14,7 +14,7 @@ import (
 const (
 	// maxBatch is the most claims, or names, in one statement.
 	maxBatch = 256
-	// parallelWrites is how many of the writes that are not batched may be in flight at once.
+	// parallelWrites is how many statements of draws, or of the writes that are not batched, may be in flight at once.
 	parallelWrites = 4
 )
 
@@ -32,14 +32,17 @@ type Client struct {
 	extends  batch.Sender[storage.Extension, storage.Result]
 	releases batch.Sender[storage.Release, storage.Result]
 	reads    batch.Sender[storage.Name, []storage.Row]
-	// writes are draws, evictions and pins. Those share no statement, and go one at a time for each name.
+	// draws share a statement only with others for the same name.
+	draws batch.Sender[storage.Claim, struct{}]
+	// writes are evictions and pins. Those share no statement, and go one at a time for each name.
 	writes batch.Sender[write, struct{}]
 
 	// manualLeases is the set of live leases that are not renewed automatically. Only Age needs it.
 	manualLeases sync.Map
 
-	renewer renewer
-	watcher watcher
+	contention contention
+	renewer    renewer
+	watcher    watcher
 }
 
 // A write is a request that has statements of its own, and no result.
@@ -53,6 +56,7 @@ func New(db *sqldb.DB, table storage.Claims) *Client {
 	c.extends.Init(&c.background, maxBatch, 1, c.extendUrgently, wasSkipped)
 	c.releases.Init(&c.background, maxBatch, 1, table.Release, wasSkipped)
 	c.reads.Init(&c.background, maxBatch, 1, c.readWaitQueues, nil)
+	c.draws.InitByKey(&c.background, maxBatch, parallelWrites, c.drawTickets)
 	c.writes.Init(&c.background, 1, parallelWrites, runWrite, nil)
 	c.renewer.client = c
 	c.watcher.client = c
@@ -77,6 +81,10 @@ func wasSkipped(result storage.Result) (again, doubtful bool) {
 // extendUrgently goes ahead of the store's other statements, since a renewal that waits can cost a lock.
 func (c *Client) extendUrgently(ctx context.Context, extensions []storage.Extension) ([]storage.Result, error) {
 	return c.table.Extend(sqldb.Urgent(ctx), extensions)
+}
+
+func (c *Client) drawTickets(ctx context.Context, claims []storage.Claim) ([]struct{}, error) {
+	return make([]struct{}, len(claims)), c.table.Draw(ctx, claims...)
 }
 
 // runWrite runs a batch of one write.

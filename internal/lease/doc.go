@@ -14,7 +14,7 @@
 //
 // The files follow that picture:
 //
-//   - acquire.go takes the key row, and ticket.go draws a ticket, waits and is promoted.
+//   - acquire.go takes the key row, and ticket.go draws a ticket, waits and is promoted. contention.go says which to try first.
 //   - watcher.go and watch.go read the wait queues, and tell a waiter when nothing is in its way.
 //   - lease.go has the holder's deadline, and ends the lease when that passes.
 //   - renew.go and renewer.go move the deadline.

@@ -13,8 +13,7 @@ const (
 	// nextWaiterPoll is the longest that the next waiter goes without a read, if the database will not notify
 	// it. That time stretches to maxPoll as the wait queue goes from 10 to 50 seconds without moving.
 	nextWaiterPoll = 20 * time.Millisecond
-	// handOverTime is about the least time in which a lock passes from one store to another. It is
-	// a constant and is not measured, because waiters that oversleep would slow the pace that they measure.
+	// handOverTime is about the least time in which a lock passes from one store to another.
 	handOverTime = 2500 * time.Microsecond
 	// listenAfterWaiting is how long the next waiter polls before notifications are worth a connection.
 	listenAfterWaiting = 20 * time.Millisecond
@@ -34,6 +33,9 @@ type pollSchedule struct {
 	behind    int
 	// lastMoved is when the wait queue last moved, as that waiter saw it.
 	lastMoved time.Time
+	// firstSeen is when the measuring of the wait queue's pace began, and firstBehind is how far behind that waiter was then.
+	firstSeen   time.Time
+	firstBehind int
 }
 
 func (p *pollSchedule) readNow() { p.due = time.Time{} }
@@ -60,6 +62,12 @@ func (p *pollSchedule) backOff() {
 
 // moved records that the wait queue has moved, and where the first waiter now stands.
 func (p *pollSchedule) moved(first *waitqueue.Place, now time.Time) {
+	// A long hold says nothing of the pace after it.
+	stoodStill := now.Sub(p.lastMoved) > 2*maxPoll
+	if first.Row.Slot != p.firstSlot || stoodStill {
+		p.firstSeen = now
+		p.firstBehind = first.Behind
+	}
 	p.firstSlot = first.Row.Slot
 	p.behind = first.Behind
 	p.lastMoved = now
@@ -75,6 +83,16 @@ func (p *pollSchedule) wantsNotifications(now time.Time) bool {
 	return p.behind == 1 && now.Sub(p.lastMoved) > listenAfterWaiting
 }
 
+// soonestAdmission returns how long the first waiter is sure enough to go on waiting. It allows for the wait queue to move
+// half again as fast as it has so far. Otherwise waiters would oversleep, and so keep up a slow pace that they had once measured.
+func (p *pollSchedule) soonestAdmission() time.Duration {
+	pace := handOverTime
+	if places := p.firstBehind - p.behind; places > 0 {
+		pace = max(pace, p.lastMoved.Sub(p.firstSeen)/time.Duration(places)*2/3)
+	}
+	return pace * time.Duration(p.behind-1)
+}
+
 // scheduleAfterRead aims the next read at the earliest time at which the
 // first waiter could be let in, and backs off while the wait queue does not move.
 func (p *pollSchedule) scheduleAfterRead(first *waitqueue.Place, now time.Time) {
@@ -88,7 +106,7 @@ func (p *pollSchedule) scheduleAfterRead(first *waitqueue.Place, now time.Time) 
 	if p.behind == 1 && !p.notified {
 		longest = min(max(nextWaiterPoll, still/500), maxPoll)
 	}
-	soonestAdmission := handOverTime * time.Duration(p.behind-1)
+	soonestAdmission := p.soonestAdmission()
 	p.interval = min(max(soonestAdmission, still/4, minPoll), longest)
 	p.readBy(now.Add(p.interval))
 }

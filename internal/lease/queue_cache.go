@@ -6,8 +6,8 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// pollWindow is how many of the rows ahead of a waiter are read by key, in a wait queue
-// that is longer than that. So many claims take longer than maxPoll to hold and leave.
+// pollWindow is how many of the rows ahead of a waiter are read by key at most.
+// So many claims take longer than maxPoll to hold and leave.
 const pollWindow = 64
 
 // A queueCache is a wait queue in order, with each row as it was last read.

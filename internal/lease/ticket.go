@@ -44,7 +44,7 @@ func (c *Client) acquireByTicket(ctx context.Context, req *Request, check firstC
 		}
 	}()
 
-	sent, err = c.sendWrite(ctx, req.Name, claim.Lease, func(ctx context.Context) error { return c.table.Draw(ctx, claim) })
+	_, sent, err = send(ctx, &c.draws, storage.Key{Name: req.Name}, claim.Lease, claim)
 	if err != nil {
 		return nil, err
 	}
@@ -106,5 +106,8 @@ func (c *Client) awaitAdmission(ctx context.Context, self *waiter, lease time.Du
 		}
 	}
 	result := c.watcher.await(ctx, self)
+	if result.hadToWait {
+		c.contention.noteWait(self.ref.Name, time.Now())
+	}
 	return result.ticket, result.err
 }

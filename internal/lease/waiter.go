@@ -25,16 +25,25 @@ type waiter struct {
 	// expected is set when a read begins after the waiter's draw. If that read is
 	// of the whole wait queue and does not show the waiter's row, the row has lapsed.
 	expected bool
+	// blocked is set once a read has found another claim in the waiter's way.
+	blocked bool
 }
 
 // A waitResult ends a wait. It has the waiter's ticket if the waiter may be promoted, and otherwise an error.
 type waitResult struct {
 	ticket int64
-	err    error
+	// hadToWait is set if a read had found another claim in the waiter's way.
+	hadToWait bool
+	err       error
 }
 
 func newWaiter(ref storage.Ref, until time.Time) *waiter {
 	return &waiter{ref: ref, until: until, result: make(chan waitResult, 1)}
+}
+
+// admitted returns the result for a waiter that may be promoted.
+func (w *waiter) admitted(ticket int64) waitResult {
+	return waitResult{ticket: ticket, hadToWait: w.blocked}
 }
 
 // tell gives the waiter its result. Only the first one counts.

@@ -41,7 +41,7 @@ type readScope int
 const (
 	// wholeQueue covers every row up to the last waiter. It is for a short wait queue.
 	wholeQueue readScope = iota
-	// nearFirstWaiter covers, by key, only the rows just ahead of the first waiter. It is for a long wait queue.
+	// nearFirstWaiter covers, by key, only the rows just ahead of the first waiter. It is for a longer wait queue.
 	nearFirstWaiter
 	// upToFirstWaiter covers every row ahead of the first waiter. It is used
 	// once, when a read near that waiter suggests that the rest of the cache is stale.
@@ -57,10 +57,11 @@ func newWatch(name storage.Name) *watch {
 }
 
 // join adds a waiter. If another of this client's is still waiting, the new one is behind it and needs no read of its
-// own. A client's draws for a name go one at a time, so the new one is rarely ahead, and then a later read finds it.
+// own. But waiters that have drawn together come in any order, so one that has been read already may be ahead.
 func (w *watch) join(joined *waiter) {
 	w.waiters[joined.ref.Slot] = joined
-	if w.waiters[w.firstSlot] == nil {
+	wasRead := slices.ContainsFunc(w.cache, func(row *storage.Row) bool { return row.Slot == joined.ref.Slot })
+	if w.waiters[w.firstSlot] == nil || wasRead {
 		w.readNow()
 	}
 	w.readBy(joined.until)
@@ -90,7 +91,7 @@ func (w *watch) admitFromCache() (first *waitqueue.Place, admitted int) {
 		if place.Verdict != waitqueue.Holds {
 			return new(place), admitted
 		}
-		w.finish(waiting, waitResult{ticket: place.Row.Fence})
+		w.finish(waiting, waiting.admitted(place.Row.Fence))
 		admitted++
 	}
 	return nil, admitted
@@ -221,7 +222,7 @@ func (w *watch) applyWholeRead(rows []storage.Row, now time.Time) (first *waitqu
 
 		switch {
 		case place.Verdict == waitqueue.Holds:
-			w.finish(waiting, waitResult{ticket: place.Row.Fence})
+			w.finish(waiting, waiting.admitted(place.Row.Fence))
 			continue
 		case waiting.givesUp(place.Verdict, now):
 			w.finish(waiting, waitResult{err: errs.ErrHeld})
@@ -233,6 +234,7 @@ func (w *watch) applyWholeRead(rows []storage.Row, now time.Time) (first *waitqu
 			w.readBy(waiting.until)
 		}
 
+		waiting.blocked = true
 		obstructed = obstructed || place.Verdict == waitqueue.Obstructed
 		if first == nil {
 			first = &place
@@ -247,8 +249,12 @@ func (w *watch) applyWholeRead(rows []storage.Row, now time.Time) (first *waitqu
 	return first, obstructed
 }
 
+// shortQueue is the longest wait queue that is read whole each time. It is low because
+// such a read also steps over the rows that have lately left, which a read by key does not.
+const shortQueue = 4
+
 func scopeFor(queueLength int) readScope {
-	if queueLength > pollWindow {
+	if queueLength > shortQueue {
 		return nearFirstWaiter
 	}
 	return wholeQueue

@@ -18,9 +18,9 @@ type Claims interface {
 	// is refused too. The caller therefore looks for its token in the wait queue. Nor does
 	// Refused prove that the row exists, so the caller tries again if the wait queue is empty.
 	Take(ctx context.Context, claims []Claim) ([]Result, error)
-	// Draw adds a ticket row at the end of the wait queue. The caller reads the ticket
-	// from the wait queue, and draws again with a new Ref if the row is missing.
-	Draw(ctx context.Context, claim Claim) error
+	// Draw adds ticket rows at the end of one name's wait queue, in the order given, which need not be that of their keys.
+	// The caller reads each ticket from the wait queue, and draws again with a new Ref if the row is missing.
+	Draw(ctx context.Context, claims ...Claim) error
 	// Extend renews claims, and promotes waiters to holders. It refuses a claim that has expired or been released.
 	Extend(ctx context.Context, extensions []Extension) ([]Result, error)
 	// Release ends claims. If its error is Busy or Rejected, it has changed nothing.
