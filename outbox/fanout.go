@@ -20,8 +20,8 @@ type page struct {
 	// audience is as the transaction has left it.
 	audience
 	messages int
-	// supplied has the groups that have got something to deliver.
-	supplied []int64
+	// toWake has the groups that have got something to deliver.
+	toWake []int64
 	// more is set if another transaction may have something to do.
 	more bool
 }
@@ -45,7 +45,7 @@ func (b *Box) dispatchAll(ctx context.Context, topic string, afterPage func(topi
 			return total, err
 		}
 		total += done.messages
-		for _, group := range done.supplied {
+		for _, group := range done.toWake {
 			b.queues.Wake(group)
 		}
 		b.queues.Store.AdvanceHorizon(ctx)
@@ -75,14 +75,14 @@ func fanOut(tx topicTx) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	supplied, moreToFill, err := tx.Fill(to.groups, pageBytes)
+	toWake, moreToFill, err := tx.Fill(to.groups, pageBytes)
 	if err != nil {
 		return page{}, err
 	}
 	if slices.ContainsFunc(messages, func(message store.InflowRow) bool { return !isWide(message, to) }) {
-		supplied = to.groups
+		toWake = to.groups
 	}
-	return page{audience: to, messages: len(messages), supplied: supplied, more: more || moreToFill || len(to.joins) > 0}, nil
+	return page{audience: to, messages: len(messages), toWake: toWake, more: more || moreToFill || len(to.joins) > 0}, nil
 }
 
 // isWide reports whether a message's body is to be copied by later transactions. Such a message is always the last of its page.

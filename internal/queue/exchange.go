@@ -153,8 +153,11 @@ func (e *exchange) withOrphans(results []result) ([]result, error) {
 func (e *exchange) putOff(r result) {
 	if r.orphaned {
 		e.reply.orphansLeft = true
-	} else {
-		e.reply.deferred = append(e.reply.deferred, r)
+		return
+	}
+	e.reply.deferred = append(e.reply.deferred, r)
+	if r.job.Solo == store.Alone { // its row still says that nothing runs beside it
+		e.limits.rows = 0
 	}
 }
 
@@ -180,8 +183,9 @@ func (e *exchange) record(results []result) error {
 }
 
 // isPlainSuccess reports whether a result's row can be deleted without being read. Since the handler has succeeded, nothing
-// that came between matters. Nor can anybody else have the row locked: a job that has called Complete never counts
-// as succeeded, and the application's inserts lock existing rows only in a table that has a unique key.
+// that came between matters. Nor can the application have the row locked: a job that has called Complete never counts
+// as succeeded, and inserts lock existing rows only in a table that has a unique key.
+// Another exchange may have it locked for a moment. The deletion then waits, and [safeToPark] relies on that.
 func (e *exchange) isPlainSuccess(r result) bool {
 	stillHeld := e.knownClaims == nil && r.job.Holder == e.holder
 	return r.ending == succeeded && stillHeld && !e.tables.UniqueKey

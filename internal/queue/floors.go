@@ -62,7 +62,7 @@ func newFront(first, last store.Position, now time.Time) front {
 // afterScan returns the front after a scan from its floor. full is set if there were more rows than the scan could read.
 func (f front) afterScan(due []store.Row, full bool, now time.Time) front {
 	if len(due) == 0 {
-		f.first = f.last
+		f.first = f.last // the rows that were seen before have all left, or are being claimed
 		return f
 	}
 	first := due[0].Position()

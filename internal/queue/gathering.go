@@ -24,9 +24,11 @@ type gathering struct {
 	took         time.Duration
 }
 
+func (g *gathering) hasResults() bool { return !g.until.IsZero() }
+
 // add takes in a result. exchangeTime is how long the worker's last exchange took.
 func (g *gathering) add(r result, exchangeTime time.Duration, now time.Time) {
-	if g.until.IsZero() {
+	if !g.hasResults() {
 		g.until = now.Add(min(exchangeTime, r.took/4, longestGather))
 	}
 

@@ -82,7 +82,8 @@ func safeToPark(tx store.Reader, rows, due []store.Row, heads map[string]store.H
 
 	var headsToLock sqldb.IDs
 	for _, row := range rows {
-		if row.Seq == firstLocked[row.Key] {
+		noEarlierRowIsLocked := row.Seq == firstLocked[row.Key]
+		if noEarlierRowIsLocked {
 			headsToLock = append(headsToLock, heads[row.Key].Seq)
 		}
 	}

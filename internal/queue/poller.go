@@ -163,7 +163,7 @@ func (p *poller) nextRead(nextIdlePoll time.Time) time.Time {
 // pollMemory is what the poller's goroutine keeps from one full poll to the next.
 type pollMemory struct {
 	fullPolls fullPollSchedule
-	// holders are those that the last full poll has found alive.
+	// holders are those that the last full poll has found. One that has gone is listed until its rows have been recovered.
 	holders []int64
 }
 
@@ -271,8 +271,8 @@ func (p *poller) goneAmong(ctx context.Context, holders []int64) map[int64]bool 
 	return isGone
 }
 
-// notifyOfGoneHolders is how a crash is noticed: a row is running, and its holder's lease has ended. It returns the other holders.
-func (p *poller) notifyOfGoneHolders(ctx context.Context, watches []*Watch, statuses map[int64]store.QueueStatus) (alive []int64) {
+// notifyOfGoneHolders is how a crash is noticed: a row is running, and its holder's lease has ended. It returns all of the holders.
+func (p *poller) notifyOfGoneHolders(ctx context.Context, watches []*Watch, statuses map[int64]store.QueueStatus) []int64 {
 	distinct := map[int64]bool{}
 	for _, status := range statuses {
 		for _, holder := range status.Holders {
@@ -293,5 +293,5 @@ func (p *poller) notifyOfGoneHolders(ctx context.Context, watches []*Watch, stat
 			watch.notify(gone)
 		}
 	}
-	return slices.DeleteFunc(holders, func(holder int64) bool { return isGone[holder] })
+	return holders
 }

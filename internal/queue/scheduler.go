@@ -165,7 +165,7 @@ func (s *scheduler) reasonToExchange(seen observation, limits fetchLimits) reaso
 		return holdersGone
 	case s.gathering.goesOn(seen):
 		return noReason
-	case !s.gathering.until.IsZero():
+	case s.gathering.hasResults():
 		return jobsEnded
 	case s.searchRests(seen):
 		return noReason
@@ -255,7 +255,7 @@ func (s *scheduler) noteSuspectsWait(asked request, wait suspectWait, now time.T
 		// The exchange could not have claimed a suspect, so it says nothing about one.
 	case wait == suspectOverdue:
 		// The wait stays overdue for the next suspect.
-	default:
+	case wait == noSuspectWaits:
 		s.suspectWaitingSince = time.Time{}
 	}
 }
@@ -322,7 +322,7 @@ func (s *scheduler) request(seen observation) request {
 	if !s.trial.isLast() && !resting {
 		req.limits.rows = s.freeRows(seen)
 	}
-	req.scanRows = s.scanRows(req)
+	req.scanRows = s.scanRows(req.limits.rows)
 	return req
 }
 
@@ -382,15 +382,14 @@ func (s *scheduler) freeRows(seen observation) int {
 	return min(freeCalls*s.limits.CallSize, sqldb.MaxIDs)
 }
 
-// scanRows returns how many due rows to read for a request.
-func (s *scheduler) scanRows(req request) int {
-	rows := req.limits.rows
+// scanRows returns how many due rows to read in order to claim so many.
+func (s *scheduler) scanRows(rows int) int {
 	if rows == 0 && s.lastScan.setAside == 0 {
 		return 0
 	}
 	// While rows are being parked, each scan reaches twice as far into the backlog as the last one did.
 	backlog := 2 * s.lastScan.setAside
-	if len(req.results) > 0 && s.limits.PerKey == 0 { // the next rows of these results' keys are waiting for this exchange
+	if s.gathering.hasResults() && s.limits.PerKey == 0 { // the next rows of these results' keys are waiting for this exchange
 		backlog = min(backlog, searchWhileBusy)
 	}
 	// Where keys only limit, the scan looks further, so that one key's backlog is parked before the others need the room.

@@ -30,6 +30,7 @@ type worker struct {
 	// slowCalls and slowBytes count the calls that only wait for their receivers.
 	slowCalls atomic.Int64
 	slowBytes atomic.Int64
+	ended     atomic.Bool
 }
 
 // A session is a worker's time under one lease.
@@ -51,7 +52,7 @@ func (c *Client) Work(ctx context.Context, config Config) error {
 	w := c.newWorker(config)
 	w.inbox.notify(nil)
 	defer w.inbox.close()
-	defer w.releaseTrial()
+	defer w.end()
 
 	if err := w.prepare(ctx); err != nil {
 		return err
@@ -76,8 +77,17 @@ func (c *Client) newWorker(config Config) *worker {
 	return w
 }
 
+func (w *worker) end() {
+	w.ended.Store(true)
+	w.releaseTrial()
+}
+
 func (w *worker) reserveTrial() bool {
-	return w.client.trialWorker.CompareAndSwap(nil, w) || w.client.trialWorker.Load() == w
+	w.client.trialWorker.CompareAndSwap(nil, w)
+	if w.ended.Load() { // the caller is an exchange that has timed out, and has outlived its worker
+		w.releaseTrial()
+	}
+	return w.client.trialWorker.Load() == w
 }
 
 func (w *worker) releaseTrial() {

@@ -24,8 +24,9 @@ const (
 )
 
 // sharersPerGap is about how many shared transactions come between two that take the lock exclusively. An older release
-// waits for the row with no advisory lock, and gets it in the gap that such a transaction makes.
-const sharersPerGap = 256
+// waits for the row with no advisory lock, and gets it in the gap that such a transaction makes. When it stops, it waits
+// only two seconds. Sharers leave no gap of their own only if there are hundreds a second, and that makes several.
+const sharersPerGap = 32
 
 func (postgres) lockQueue(t Tx) (bool, error) {
 	template := pgOwnQueue

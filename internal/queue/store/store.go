@@ -75,7 +75,7 @@ type Scan struct {
 	SkipCrashed bool
 }
 
-// A Writer changes rows that the same transaction has read.
+// A Writer changes rows that the same transaction has locked, or that no other transaction can want.
 type Writer interface {
 	// Claim makes rows the holder's, and returns them as they now are.
 	Claim(rows []Row, holder int64) ([]Claimed, error)
