@@ -82,11 +82,16 @@ func TestTheCheckerCatchesDeliberateBreaksOfTheServices(t *testing.T) {
 // newServiceSoak returns a soak of a broken build, with only the workload and the faults that the break names.
 func newServiceSoak(t *testing.T, broken deliberateBreak) *soak {
 	var s *soak
-	if broken.workload == protocol.XA {
+	switch {
+	case broken.workload == protocol.XA:
 		testdb.Postgres.Need(t)
 		s = newSoak(t, buildWorker(t, broken.edits...))
 		s.useBanks(testdb.Postgres.New(t), testdb.Postgres.New(t), testdb.Postgres.New(t))
-	} else {
+	case broken.onPostgres:
+		testdb.Postgres.Need(t)
+		s = newSoak(t, buildWorker(t, broken.edits...))
+		s.useProxies(testdb.Postgres.New(t))
+	default:
 		testdb.SQLite.Need(t)
 		s = newSoak(t, buildWorker(t, broken.edits...))
 		s.useSQLite()

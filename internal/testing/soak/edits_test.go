@@ -31,6 +31,23 @@ var shortTimers = []edit{
 		old:  "Timeout = 10 * time.Second",
 		new:  "Timeout = 900 * time.Millisecond",
 	},
+	// A soak finishes too few rows to need floors. These have it use them all the same, on the servers.
+	{
+		file: "internal/queue/floors.go",
+		old:  "slowPoll = 2 * time.Millisecond",
+		new:  "slowPoll = 100 * time.Microsecond",
+	},
+	{
+		file: "internal/queue/store/inflow_floors.go",
+		old:  "horizonLag = 1000",
+		new:  "horizonLag = 2",
+	},
+	// Full polls must come as often, for the soak's short TTL, as they do for the default.
+	{
+		file: "internal/queue/floors.go",
+		old:  "longestFullPollGap = 5 * time.Second",
+		new:  "longestFullPollGap = time.Second",
+	},
 }
 
 // A deliberateBreak is a bug that is put in on purpose, and that the checker must catch.
@@ -48,6 +65,8 @@ type deliberateBreak struct {
 	faults   []string
 	// needsDrain is set if the bug shows only once the work has been drained.
 	needsDrain bool
+	// onPostgres is set if the bug cannot show on SQLite, which has one writer and needs no floors.
+	onPostgres bool
 }
 
 // A breakGroup says which test looks for a break.
@@ -184,6 +203,79 @@ var deliberateBreaks = []deliberateBreak{
 			file: "internal/queue/store/inflow.go",
 			old:  "{among} ORDER BY seq`",
 			new:  "{among} ORDER BY seq DESC`",
+		}},
+	},
+
+	// Workers claim side by side, so each locks the rows that it reads before it claims them.
+	{
+		name:       "a claim of rows that are not locked",
+		group:      ofServices,
+		violation:  "two handlers",
+		workload:   protocol.Messages,
+		onPostgres: true,
+		edits: []edit{{
+			file: "internal/queue/store/read.go",
+			old:  "ORDER BY due, {seq} LIMIT ? {skip_locked}`",
+			new:  "ORDER BY due, {seq} LIMIT ?`",
+		}},
+	},
+
+	// A row's place in its key is judged by all of the key's rows, and not only by those that no other worker has locked.
+	{
+		name:       "a claim that overlooks a locked row of its key",
+		group:      ofServices,
+		violation:  "out of order",
+		workload:   protocol.Messages,
+		onPostgres: true,
+		edits: []edit{{
+			file: "internal/queue/store/read.go",
+			old:  "` ORDER BY queue, work_key, {seq} LIMIT 1)`",
+			new:  "` ORDER BY queue, work_key, {seq} LIMIT 1 {skip_locked})`",
+		}},
+	},
+
+	// A topic's floor passes a seq only once every transaction that may have drawn it has ended.
+	{
+		name:       "a topic's floor that passes an open transaction",
+		group:      ofServices,
+		violation:  "out of order",
+		workload:   protocol.Messages,
+		faults:     []string{oldSnapshot, protocol.LateCommit},
+		onPostgres: true,
+		edits: []edit{{
+			file: "internal/queue/store/inflow_floors.go",
+			old:  "if !stillWriting &&",
+			new:  "if (true || !stillWriting) &&",
+		}},
+	},
+
+	// A key's floor stays at its first row until that row is seen to have gone.
+	{
+		name:       "a key's floor that passes its first row",
+		group:      ofServices,
+		violation:  "out of order",
+		workload:   protocol.Messages,
+		faults:     []string{oldSnapshot, protocol.LateCommit},
+		onPostgres: true,
+		edits: []edit{{
+			file: "internal/queue/floors.go",
+			old:  "] = head.Seq",
+			new:  "] = head.Seq + 1",
+		}},
+	},
+
+	// A queue's floor is only a guess, so a full poll comes now and then, and finds the rows that lie below it.
+	{
+		name:       "a queue's floor that is never checked",
+		group:      ofServices,
+		violation:  "passed over",
+		workload:   protocol.Messages,
+		faults:     []string{oldSnapshot, protocol.LateCommit},
+		onPostgres: true,
+		edits: []edit{{
+			file: "internal/queue/poller.go",
+			old:  "if useFloors && scope == allQueues {",
+			new:  "if false {",
 		}},
 	},
 

@@ -28,6 +28,7 @@ func (s *soak) processFaults() []fault {
 var orderedFaultLengths = map[string]time.Duration{
 	protocol.Latency:    ttl,
 	protocol.FileFull:   ttl / 2,
+	protocol.LateCommit: ttl,
 	protocol.PoolUsedUp: ttl * 3 / 2,
 }
 

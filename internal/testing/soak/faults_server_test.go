@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"context"
 	"database/sql"
 	"sync"
 	"testing"
@@ -48,6 +49,14 @@ func (s *soak) makeReadOnly(admin testdb.Database) bool {
 	makeWritable := func() bool { return admin.Exec(admin.Engine.ReadOnly(false)...) == nil }
 	assert.Eventually(s.t, makeWritable, time.Minute, 10*time.Millisecond)
 	return err == nil
+}
+
+// keepSnapshot opens a transaction that keeps the server from clearing finished rows, for up to ten TTLs. Other faults go on meanwhile.
+func (s *soak) keepSnapshot(_ *instance, severity float64) bool {
+	ctx, cancel := context.WithTimeout(s.t.Context(), ttl+scale(9*ttl, severity))
+	context.AfterFunc(ctx, cancel)
+	tx, err := s.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead}) // it is rolled back when ctx ends
+	return err == nil && tx.QueryRowContext(ctx, `SELECT COUNT(*) FROM turns`).Scan(new(int)) == nil
 }
 
 // useUpConnections cuts the workers' connections, and then opens its own until the server refuses one.

@@ -30,6 +30,7 @@ const (
 	workerStopped = "worker stopped"
 	serverKilled  = "server killed"
 	partition     = "partition"
+	oldSnapshot   = "old snapshot"
 )
 
 // scale returns a fraction of a duration.

@@ -77,6 +77,9 @@ type target struct {
 
 // runAndCheck works until the target is reached, drains the work, and fails the test if the history breaks a promise.
 func (s *soak) runAndCheck(want target) {
+	if !s.hasWorkload(protocol.Messages) {
+		s.faults = slices.DeleteFunc(s.faults, func(f fault) bool { return f.name == protocol.LateCommit })
+	}
 	began := time.Now()
 	s.workToTarget(want)
 	took := time.Since(began)
@@ -172,7 +175,9 @@ func (s *soak) requireEveryWorkloadRan(eventCounts map[history.Kind]int) {
 
 func (s *soak) logSummary(took time.Duration, eventCounts map[history.Kind]int) {
 	fullPools := s.reportedEvents(history.FullPool)
-	s.t.Logf("%d of %d full pools met another fault, and cost a lock", history.LocksLost(fullPools), len(fullPools))
+	s.t.Logf("%d of %d full pools met another fault, and cost a lock", history.CountRefused(fullPools), len(fullPools))
+	late := s.reportedEvents(history.LateMessage)
+	s.t.Logf("%d of %d late messages met another fault, and were passed over", history.CountRefused(late), len(late))
 
 	total := s.progress()
 	s.t.Logf("seed %d, %v: %d grants, %d guarded writes, %d jobs, %d messages, %d transfers, %d faults %v",

@@ -37,7 +37,7 @@ func (s *soak) useSQLite() {
 	)
 }
 
-// useProxies puts each instance behind a proxy of its own, and adds the faults of the network.
+// useProxies puts each instance behind a proxy of its own, and adds the faults of the network and of long transactions.
 func (s *soak) useProxies(database testdb.Database) {
 	s.useDatabase(database)
 	for i := range s.instances {
@@ -48,6 +48,10 @@ func (s *soak) useProxies(database testdb.Database) {
 
 	storeProxy := func(in *instance) *faults.Proxy { return in.proxy }
 	s.faults = append(s.faults, networkFaults("", storeProxy)...)
+	s.faults = append(s.faults,
+		fault{name: oldSnapshot, weight: 4, inflict: s.keepSnapshot},
+		orderedFault(protocol.LateCommit, 8), // on SQLite an open transaction keeps every other writer out
+	)
 }
 
 // useServer is useProxies for a server that the soak may break, and adds the faults of the server itself.
@@ -126,7 +130,7 @@ func (s *soak) createTables() {
 		// A transaction raises a counter in "turns" to learn its place in the commit order of a lock's name, or of a message's key.
 		`CREATE TABLE turns (name VARCHAR(9) PRIMARY KEY, n BIGINT)`,
 		`INSERT INTO turns VALUES ('mixed0', 0), ('mixed1', 0), ('mixed2', 0), ('mixed3', 0), ('mixed4', 0), ('mixed5', 0),
-			('key0', 0), ('key1', 0), ('key2', 0), ('key3', 0), ('key4', 0)`,
+			('key0', 0), ('key1', 0), ('key2', 0), ('key3', 0), ('key4', 0), ('late', 0)`,
 
 		// Each of these is an eventTable.
 		`CREATE TABLE published (name VARCHAR(9), n BIGINT, message VARCHAR(40)`+primaryKey+`)`,

@@ -36,6 +36,7 @@ var constantPromises = []promise{
 	{messageKinds, keyIsInOrder},
 	{transferKinds, sagaEndsOnce},
 	{[]Kind{CutShort}, stopsFailNoRun},
+	{[]Kind{LateMessage}, lateMessagesAreFound},
 	{[]Kind{FullPool}, fullPoolsCostNoLock},
 }
 

@@ -22,6 +22,8 @@ const (
 	CutShort Kind = "cut short"
 	// FullPool says that a worker has kept its pool full for over a TTL, under a lock. Refused is set if that has cost it the lock.
 	FullPool Kind = "full pool"
+	// LateMessage is a message that was committed long after it was published. Refused is set if many later ones have passed it.
+	LateMessage Kind = "late message"
 )
 
 // The events of records. Name is the record's key, and the call lasted from From to To.

@@ -31,6 +31,8 @@ const (
 	FileFull = "file full"
 	// PoolUsedUp takes every connection of the pool for longer than a TTL.
 	PoolUsedUp = "pool used up"
+	// LateCommit keeps a transaction that has published open for most of a TTL, while later messages are delivered.
+	LateCommit = "late commit"
 	// GracefulStop shuts the store down, or closes it. The worker does nothing more after that.
 	GracefulStop = "graceful stop"
 )

@@ -31,6 +31,8 @@ func (w *worker) inflict(fault string) {
 		keepFilesFromGrowing()
 	case protocol.PoolUsedUp:
 		w.fillPool()
+	case protocol.LateCommit:
+		w.commitLate()
 	case protocol.GracefulStop:
 		w.stopGracefully()
 	default:

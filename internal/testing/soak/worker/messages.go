@@ -36,6 +36,8 @@ func (w *worker) openMessages(ctx context.Context) (workload, error) {
 		return workload{}, err
 	}
 
+	w.box = box
+
 	// There are so many retries that no message becomes a dead letter.
 	retryDelays := slices.Repeat([]time.Duration{20 * time.Millisecond}, 1000)
 	options := []outbox.Option{outbox.Workers(3), outbox.BatchSize(10), outbox.Backoff(retryDelays...)}

@@ -20,6 +20,7 @@ import (
 	"github.com/dblock/dblock/internal/testing/faults"
 	"github.com/dblock/dblock/internal/testing/soak/protocol"
 	"github.com/dblock/dblock/internal/testing/testdb"
+	"github.com/dblock/dblock/outbox"
 )
 
 const ttl = protocol.TTL
@@ -29,6 +30,8 @@ type worker struct {
 	engine testdb.Engine
 	db     *sql.DB
 	store  *dblock.Store
+	// box is nil unless the workloads include messages.
+	box *outbox.Box
 	// tap is set on SQLite, which has no network to break.
 	tap *faults.Tap
 
