@@ -59,8 +59,10 @@ func fleetRate(ctx context.Context, database testdb.Database, stores, keys int) 
 	}
 
 	var handled atomic.Int64
-	handle := func(context.Context, *outbox.Delivery) error {
-		time.Sleep(fleetHandlerTime)
+	handle := func(ctx context.Context, _ *outbox.Delivery) error {
+		if !async.Sleep(ctx, fleetHandlerTime) {
+			return ctx.Err()
+		}
 		handled.Add(1)
 		return nil
 	}
