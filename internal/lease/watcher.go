@@ -12,8 +12,8 @@ import (
 	"github.com/dblock/dblock/internal/storage"
 )
 
-// maxQueuesByKey is the most wait queues that one statement reads by key, which keeps it within SQLite's limit on arguments.
-const maxQueuesByKey = 64
+// maxKeysPerRead is the most rows that one statement reads by key, which keeps it within SQLite's limit on arguments.
+const maxKeysPerRead = 4096
 
 // The watcher reads the wait queues in which this client has waiters. One goroutine does so for all
 // of them, and runs only while there are waiters. Each name's watch decides what to read, and when.
@@ -189,12 +189,15 @@ func (w *watcher) read(queues []*watch) {
 	w.mu.Unlock()
 
 	table := w.client.table
-	for some := range slices.Chunk(byKey, maxQueuesByKey) {
+	for len(byKey) > 0 {
 		var keys []storage.Key
-		for _, queue := range some {
-			keys = append(keys, keysOf[queue]...)
+		count := 0
+		for count < len(byKey) && len(keys)+len(keysOf[byKey[count]]) <= maxKeysPerRead {
+			keys = append(keys, keysOf[byKey[count]]...)
+			count++
 		}
-		w.fetch(some, func(ctx context.Context) ([]storage.Row, error) { return table.Rows(ctx, keys) })
+		w.fetch(byKey[:count], func(ctx context.Context) ([]storage.Row, error) { return table.Rows(ctx, keys) })
+		byKey = byKey[count:]
 	}
 	if len(byName) > 0 {
 		w.fetch(byName, func(ctx context.Context) ([]storage.Row, error) { return table.WaitQueues(ctx, names, lastTicket) })
