@@ -16,7 +16,7 @@ import (
 )
 
 const allParts = "rates,handover,line,crowd,readers,duplicates,history,jobs,hold,table,steady," +
-	"messages,hotkey,publishing,fleet,crash,fanout,snapshot,sagas,xa"
+	"messages,hotkey,publishing,fleet,crash,fanout,snapshot,hotname,sagas,xa"
 
 var (
 	partNames     = flag.String("only", allParts, "the parts to run")
@@ -49,6 +49,7 @@ var parts = map[string]part{
 	"crash":      measureCrash,
 	"fanout":     measureFanOut,
 	"snapshot":   measureOldSnapshot,
+	"hotname":    measureHotNameUnderSnapshot,
 	"sagas":      measureSagas,
 	"xa":         measureTwoPhaseCommit,
 }

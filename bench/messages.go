@@ -146,20 +146,31 @@ func measureHotKey(ctx context.Context, l *lab) (table, error) {
 	return l.rowPerDatabase(ctx, header, hotKeyRow)
 }
 
-func hotKeyRow(ctx context.Context, l *lab, database testdb.Database) ([]string, error) {
-	var rates []float64
-	for _, waiting := range []int{10_000, 100_000} {
-		box, err := l.openFilledBox(ctx, database, backlog{messages: waiting, keys: 1})
-		if err != nil {
-			return nil, err
+func hotKeyRow(ctx context.Context, _ *lab, database testdb.Database) ([]string, error) {
+	const few, many = 10_000, 100_000
+	ratesByBacklog := map[int][]float64{}
+	for range *rounds {
+		for _, waiting := range []int{few, many} {
+			rate, err := hotKeyRate(ctx, database, waiting)
+			if err != nil {
+				return nil, err
+			}
+			ratesByBacklog[waiting] = append(ratesByBacklog[waiting], rate)
 		}
-		rate, err := box.consumeRate(ctx, 1000)
-		if err != nil {
-			return nil, err
-		}
-		rates = append(rates, rate)
 	}
-	return []string{rounded(rates[0]), ratio(rates[1], rates[0])}, nil
+	withFew := median(ratesByBacklog[few])
+	return []string{rounded(withFew), ratio(median(ratesByBacklog[many]), withFew)}, nil
+}
+
+func hotKeyRate(ctx context.Context, database testdb.Database, waiting int) (float64, error) {
+	l := &lab{}
+	defer l.close()
+
+	box, err := l.openFilledBox(ctx, database, backlog{messages: waiting, keys: 1})
+	if err != nil {
+		return 0, err
+	}
+	return box.consumeRate(ctx, 1000)
 }
 
 func (b subscribedBox) publishBacklog(ctx context.Context, waiting backlog) error {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/testing/testdb"
 	"github.com/dblock/dblock/outbox"
 	"github.com/dblock/dblock/saga"
@@ -99,6 +100,39 @@ func ratesAroundSnapshot(
 		return err
 	})
 	return before, after, err
+}
+
+// measureHotNameUnderSnapshot has twenty callers in ten stores take one name on Postgres. It compares
+// their rate before a snapshot is opened with that after ten seconds under it, and after a minute.
+func measureHotNameUnderSnapshot(ctx context.Context, l *lab) (table, error) {
+	result := table{{"before, grants/s", "after 10 s under the snapshot, ×", "after 60 s, ×"}}
+	postgres, ok := l.postgres()
+	if !ok {
+		return result, nil
+	}
+	stores, err := l.openStores(ctx, postgres, 10)
+	if err != nil {
+		return nil, err
+	}
+
+	callers := &crowd{stores: stores, name: "hot", size: 20}
+	length := *roundLength * time.Duration(*rounds)
+	var cells []string
+	err = whileRunning(ctx, callers.run, func(ctx context.Context) error {
+		async.Sleep(ctx, time.Second) // to warm up
+		before := callers.rateDuring(ctx, length)
+		cells = append(cells, rounded(before))
+		if err := l.keepSnapshot(ctx, postgres); err != nil {
+			return err
+		}
+		opened := time.Now()
+		for _, age := range []time.Duration{10 * time.Second, time.Minute} {
+			async.Sleep(ctx, time.Until(opened.Add(age)))
+			cells = append(cells, ratio(callers.rateDuring(ctx, length), before))
+		}
+		return ctx.Err()
+	})
+	return append(result, cells), err
 }
 
 // keepSnapshot opens a transaction that stays until ctx ends, as that of pg_dump does.
