@@ -296,8 +296,8 @@ func newCalendar(env *harness.Env) *calendar {
 
 func (c *calendar) hour(n int) time.Time { return c.midnight.Add(time.Duration(n) * time.Hour) }
 
-// goTo moves to half past an hour.
-func (c *calendar) goTo(hour int) { c.moveTo(c.hour(hour).Add(30 * time.Minute)) }
+// goTo moves to half past an hour. It goes a millisecond further, since SQLite's clock rounds down to those.
+func (c *calendar) goTo(hour int) { c.moveTo(c.hour(hour).Add(30*time.Minute + time.Millisecond)) }
 
 func (c *calendar) moveTo(at time.Time) {
 	d := time.Until(at) - c.ahead
