@@ -27,6 +27,10 @@ func (mysql) floorOnServer() string { return "(CASE ? WHEN 0 THEN ? END)" }
 
 func (mysql) wantedKey() string { return "c.wanted" }
 
+// noReadAhead mentions a BLOB column, since InnoDB then reads one row at a time. Otherwise it reads up to a hundred
+// rows of the key despite LIMIT 1, and the most when the table has grown since its statistics were taken.
+func (mysql) noReadAhead() string { return " AND length(headers) >= 0" }
+
 func (mysql) indexedSeq() string { return "seq" }
 
 func (mysql) updateTarget(table, hint string) string { return table + " t" + hint }

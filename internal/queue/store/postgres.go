@@ -68,6 +68,8 @@ func (postgres) floorOnServer() string {
 
 func (postgres) wantedKey() string { return "c.wanted" }
 
+func (postgres) noReadAhead() string { return "" }
+
 func (postgres) indexedSeq() string { return "seq + 0" }
 
 func (postgres) updateTarget(table, _ string) string { return table + " t" }

@@ -34,7 +34,7 @@ type backlogQueries struct {
 var (
 	orderedBacklog = backlogQueries{
 		headStart: `c.wanted, (SELECT CASE state WHEN {parked} THEN -seq ELSE seq END FROM {work_by_key}
-			WHERE queue = ? AND work_key = {wanted} AND length(work_key) > 0`,
+			WHERE queue = ? AND work_key = {wanted} AND length(work_key) > 0 {no_read_ahead}`,
 		headEnd: ` ORDER BY queue, work_key, {seq} LIMIT 1)`,
 		after: `SELECT {row} FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 AND {seq} > ?
 			ORDER BY queue, work_key, {seq} LIMIT ?`,

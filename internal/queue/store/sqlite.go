@@ -21,6 +21,8 @@ func (sqlite) floorOnServer() string { return "(CASE ? WHEN 0 THEN ? END)" }
 // wantedKey has a plus sign, without which SQLite reads all of a key's rows and sorts them.
 func (sqlite) wantedKey() string { return "+c.wanted" }
 
+func (sqlite) noReadAhead() string { return "" }
+
 func (sqlite) indexedSeq() string { return "seq" }
 
 func (sqlite) updateTarget(table, _ string) string { return table }

@@ -159,6 +159,8 @@ type dialect interface {
 	floorOnServer() string
 	// wantedKey returns the column wanted of the list c, in a form that an index can be searched and ordered by.
 	wantedKey() string
+	// noReadAhead returns a further condition, always true, for a lookup that wants only the first row of an ordered key.
+	noReadAhead() string
 	// indexedSeq returns the column seq as the secondary indexes have it.
 	indexedSeq() string
 	// updateTarget and deleteTarget return what follows the word UPDATE or DELETE, for rows that are found by an index hint.

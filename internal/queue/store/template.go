@@ -74,6 +74,7 @@ func (s *Store) names() *strings.Replacer {
 		" {skip_locked_by_users}", skipLockedByUsers,
 
 		"{wanted}", s.dialect.wantedKey(),
+		" {no_read_ahead}", s.dialect.noReadAhead(),
 		"{floor_on_server}", s.dialect.floorOnServer(),
 
 		// These begin this package's own writes, which find their rows by seq.
