@@ -67,14 +67,20 @@ func (l *lab) openCrashedBox(ctx context.Context, database testdb.Database, mess
 		<-ctx.Done()
 		return ctx.Err()
 	}
+	var crashed atomic.Bool
 	relay := func(ctx context.Context) error {
-		return victim.Relay(ctx, topic, consumerGroup, hold, outbox.TTL(time.Second))
+		err := victim.Relay(ctx, topic, consumerGroup, hold, outbox.TTL(time.Second))
+		if crashed.Load() { // the error is that of the closed pool
+			return nil
+		}
+		return err
 	}
 	// Without its pool the relay can hand nothing back, and its lease expires.
 	return box, whileRunning(ctx, relay, func(ctx context.Context) error {
 		if err := awaitValues(ctx, held, inCrash); err != nil {
 			return err
 		}
+		crashed.Store(true)
 		return victim.db.Close()
 	})
 }
