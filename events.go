@@ -29,8 +29,9 @@ const (
 	EventDelivery EventKind = "delivery"
 	// EventNotice is the same for a webhook's notice. Name is the endpoint.
 	EventNotice EventKind = "notice"
-	// EventStep is a call of a saga's step that has ended. Name is the saga's name, and Run its id. It
-	// has Step, Action, Attempt, State, Duration and Err. [RunFailed] means that the saga now rolls back.
+	// EventStep is a call of a saga's step that has ended, or of one of its branches. Name is the saga's name, and Run its id.
+	// It has Step, Item, Action, Attempt, State, Duration and Err, and Group if the step is in a parallel group.
+	// [RunFailed] means that the saga now rolls back, or goes on without an optional step.
 	EventStep EventKind = "step"
 	// EventSaga is a saga that is done ([RunSucceeded]), has been rolled back ([RunFailed]) or has become stuck
 	// ([RunRetrying]). It has Name, Run and Err, and if it has ended, the Duration since its start.
@@ -50,12 +51,12 @@ type Event struct {
 	// Run and State are the run, and how the attempt left it.
 	Run   string
 	State RunState
-	// Group is the outbox's group. Attempt counts from 1. Lag is how long the work had been due when it was taken.
+	// Group is the outbox's group, or a step's. Attempt counts from 1. Lag is how long the work had been due when it was taken.
 	Group   string
 	Attempt int
 	Lag     time.Duration
-	// Step is a saga's step, and Action is "do", "undo" or "confirm".
-	Step, Action string
+	// Step is a saga's step, Item is the branch's item under ForEach, and Action is "do", "undo" or "confirm".
+	Step, Item, Action string
 	// Held is the number of locks that the store holds after this event.
 	Held int
 }

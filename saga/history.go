@@ -1,6 +1,7 @@
 package saga
 
 import (
+	"slices"
 	"time"
 
 	"github.com/dblock/dblock/internal/sagas/progress"
@@ -11,6 +12,7 @@ type Action string
 
 // The actions.
 const (
+	Sleep   Action = "sleep"
 	Await   Action = "await"
 	Do      Action = "do"
 	Undo    Action = "undo"
@@ -27,6 +29,9 @@ const (
 	Refused   Outcome = "refused"
 	// Interrupted is a call that was cut short, or whose process died before or after it was made.
 	Interrupted Outcome = "interrupted"
+	// Skipped is a step whose If was false, or that had no items. GivenUp is an optional step or branch that the saga goes on without.
+	Skipped Outcome = "skipped"
+	GivenUp Outcome = "given up"
 	// MarkedDone and Retried record what an operator has done.
 	MarkedDone Outcome = "marked done"
 	Retried    Outcome = "retried"
@@ -37,8 +42,9 @@ const (
 
 // An Entry is one line of a saga's history.
 type Entry struct {
-	// Step and Action are empty if the entry is about the whole saga.
+	// Step and Action are empty if the entry is about the whole saga. Item is set if it is about an item's branch.
 	Step    string
+	Item    string
 	Action  Action
 	Outcome Outcome
 	// Attempts in a row that ended alike share an entry, as do all of a call's failures from its fifth entry on.
@@ -49,19 +55,43 @@ type Entry struct {
 	Detail string
 }
 
+// historyOf merges the saga's own history with those of its items, by time.
 func historyOf(p progress.Progress) []Entry {
-	entries := make([]Entry, len(p.History))
-	for i, stored := range p.History {
-		entries[i] = Entry{
-			Action:   Action(stored.Action),
-			Outcome:  Outcome(stored.Outcome),
-			Attempts: stored.Attempts,
-			Time:     stored.Time.UTC(),
-			Detail:   stored.Detail,
-		}
-		if stored.Step > 0 {
-			entries[i].Step = p.Steps[stored.Step-1].Name
+	var ofItems []Entry
+	for index, step := range p.Steps {
+		for _, branch := range p.Stage(index).Branches {
+			for _, stored := range branch.History {
+				ofItems = append(ofItems, entryOf(stored, step.Name, branch.Item))
+			}
 		}
 	}
-	return entries
+	slices.SortStableFunc(ofItems, func(a, b Entry) int { return a.Time.Compare(b.Time) })
+
+	entries := make([]Entry, 0, len(p.History)+len(ofItems))
+	for _, stored := range p.History {
+		var step string
+		if stored.Step > 0 {
+			step = p.Steps[stored.Step-1].Name
+		}
+		entry := entryOf(stored, step, "")
+		// An item's entry goes first if the times are equal, since the saga's next entry follows from it.
+		for len(ofItems) > 0 && !ofItems[0].Time.After(entry.Time) {
+			entries = append(entries, ofItems[0])
+			ofItems = ofItems[1:]
+		}
+		entries = append(entries, entry)
+	}
+	return append(entries, ofItems...)
+}
+
+func entryOf(stored progress.Entry, step, item string) Entry {
+	return Entry{
+		Step:     step,
+		Item:     item,
+		Action:   Action(stored.Action),
+		Outcome:  Outcome(stored.Outcome),
+		Attempts: stored.Attempts,
+		Time:     stored.Time.UTC(),
+		Detail:   stored.Detail,
+	}
 }

@@ -23,7 +23,7 @@ const (
 	// The saga is still tried. It is also stuck once it has been due for 15 minutes with no process taking it,
 	// or once one call has lasted that long and is past any Timeout.
 	Stuck Standing = "stuck"
-	// Running is going forward, or is waiting to retry a call. Waiting means that a step awaits its signal.
+	// Running is going forward, or is waiting to retry a call. Waiting means that a step sleeps, or awaits its signal.
 	Running Standing = "running"
 	Waiting Standing = "waiting"
 	Undoing Standing = "undoing"
@@ -65,6 +65,7 @@ type Info struct {
 	Name, ID string
 	Standing Standing
 	// Step and Action are the call that is next, or under way. Attempts counts those that have ended.
+	// Of several branches they show one, and a stuck one if there is any: see [Inspector.Steps].
 	Step     string
 	Action   Action
 	Attempts int
@@ -73,6 +74,8 @@ type Info struct {
 	Started time.Time
 	// Next is when the saga falls due, if no process has it and it waits for nothing but time.
 	Next time.Time
+	// Wakes is when a sleeping step wakes. Next is sooner if the saga's deadline is.
+	Wakes time.Time
 	// Holder is the owner of the store whose process has the saga, and is empty if that process has died.
 	// Since is when its call began, to within a minute. Neither is set while no process has the saga.
 	Holder string
@@ -81,20 +84,17 @@ type Info struct {
 
 func infoOf(status sagas.Status) Info {
 	row := status.Row
+	outline := row.Progress.Outline()
 	info := Info{
 		Name:     row.Name,
 		ID:       row.ID,
 		Standing: standings[status.Standing],
+		Step:     outline.Step,
+		Action:   Action(outline.Action),
+		Attempts: outline.Attempts,
+		Wakes:    outline.Wake.UTC(),
 		Error:    status.Trouble,
 		Started:  row.Started.UTC(),
-	}
-	if row.Progress.InStep() {
-		info.Step = row.Progress.Current().Name
-		info.Action = Action(row.Progress.Action())
-		info.Attempts = row.Progress.Calls
-	}
-	if row.Progress.Awaiting() {
-		info.Action = Await
 	}
 
 	switch row.State {
@@ -178,15 +178,18 @@ func (i *Inspector) Abort(ctx context.Context, name, id string) error {
 	return i.client.Abort(ctx, name, id)
 }
 
-// Retry ends a saga's retry delay, so that its next call is made now. It gives [dblock.ErrConflict] if the saga has ended, or
+// Retry ends a saga's retry delays, so that its next calls are made now. It does not end a sleep.
+// It gives [dblock.ErrConflict] if the saga has ended, or
 // if its Local step has committed its own transaction, and [dblock.ErrHeld] if it is stuck in a call that has not returned.
 func (i *Inspector) Retry(ctx context.Context, name, id string) error {
-	return i.client.Retry(ctx, name, id)
+	return i.client.Retry(ctx, name, id, nil)
 }
 
 // MarkDone records that a person has done by hand what the saga's next call is for, so that it goes on as if that had succeeded.
 // The history says so, with the store's owner. It gives [dblock.ErrConflict] unless that call is
 // the given action of the given step, and [dblock.ErrHeld] while a process has the saga.
+//
+// Marking the Do of a step whose If, NotBefore or ForEach keeps failing skips that step.
 func (i *Inspector) MarkDone(ctx context.Context, name, id, step string, action Action) error {
-	return i.client.MarkDone(ctx, name, id, step, progress.Action(action))
+	return i.MarkBranchDone(ctx, name, id, step, "", action)
 }

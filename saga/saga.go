@@ -2,7 +2,10 @@
 //
 // A saga is a list of steps and a state, which is stored after each. It ends in one of two ways: every Do and
 // then every Confirm has succeeded, or every step that may have had an effect has been undone, last first.
-// No saga has both a Confirm and an Undo called. With Confirm, this is Try-Confirm-Cancel.
+// No step has both a Confirm and an Undo called. With Confirm, this is Try-Confirm-Cancel.
+//
+// Steps can also run side by side, once for each item of a list, under a condition, or not before a given time.
+// A step that is optional is undone by itself if it fails, and the saga goes on. See [Step].
 //
 // An error is an unknown outcome. The call is tried again, and when the retries run out, or the error is
 // [dblock.Permanent], the saga rolls back, this step included. [Refuse] is a definite no.
@@ -17,66 +20,14 @@
 package saga
 
 import (
-	"cmp"
 	"context"
-	"database/sql"
-	"errors"
-	"time"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/sagas"
+	"github.com/dblock/dblock/internal/sagas/sagastore"
 )
-
-// A Step is one part of a saga whose state is an S.
-type Step[S any] struct {
-	Name string
-	// Do is required. Undo is its compensation, and must cope with a Do that never happened.
-	// Confirm is called once every Do has succeeded.
-	Do, Undo, Confirm func(context.Context, *Call[S]) error
-	// Local means that the step's functions write only through Call.Tx.
-	// So each has its effect exactly once, and the step is undone only if its Do has committed.
-	Local bool
-	// Pivot means that the step cannot be undone. From its first call the saga goes only forward,
-	// unless the step is refused. Its participant must make a refusal final.
-	Pivot bool
-	// Await has Do start only when a signal for this step has come.
-	Await bool
-	// AwaitTimeout bounds that wait, after which the saga rolls back. 0 is no bound.
-	AwaitTimeout time.Duration
-	// Timeout ends the context of one call. 0 is no bound, but a call that takes over 15 minutes then shows as stuck.
-	Timeout time.Duration
-	// Backoff lists the delays between attempts. If it is nil,
-	// they double from a second to two minutes, and add up to about ten minutes.
-	Backoff []time.Duration
-}
-
-// A Call is one attempt at a step's Do, Undo or Confirm.
-type Call[S any] struct {
-	// ID is the saga's.
-	ID string
-	// Key is for the participant's barrier. It is up to 64 ASCII bytes, is unique to
-	// this step of this start of the saga, and is the same in Do, Undo and Confirm.
-	Key string
-	// Attempt counts from 1. A call that a stop of its process cuts short is made again with the same number.
-	Attempt int
-	// State is decoded afresh for each attempt. If the function returns nil it is stored, as up to 1 MiB of JSON.
-	// Stored fields that S lacks are kept. A value that JSON loses, as in an unexported field, is logged as a warning.
-	State *S
-	// Tx is set under Local, and commits together with the saga's progress.
-	// A function that commits it leaves the saga stuck, and is not called again.
-	Tx *sql.Tx
-	// Signal is the payload of the signal that an Await step has had.
-	Signal []byte
-}
-
-// Refuse marks a Do's error as a definite no, such as a declined card. The saga rolls back at once, and this step
-// is undone only if the outcome of an earlier attempt is unknown. Once the saga can only go forward,
-// a refusal counts as any other error. The result matches err, and is a refusal even if that is nil.
-func Refuse(err error) error {
-	return sagas.Refuse(cmp.Or(err, errors.New("refused")))
-}
 
 // ErrAborted means that a saga has been rolled back, and every Undo has finished. The error has the text of the cause.
 var ErrAborted = sagas.ErrAborted
@@ -85,14 +36,19 @@ var ErrAborted = sagas.ErrAborted
 // The first payload stands, and the saga goes on with it.
 var ErrSignalDiffers = sagas.ErrSignalDiffers
 
+// ErrSkipped means that a signal has come for a step which the saga has gone on without. The step's
+// If was false, or the step is optional and has been given up. The saga is not rolling back.
+var ErrSkipped = sagas.ErrSkipped
+
 // A Saga is the definition of one kind of saga, on one store. It is safe for concurrent use, and ends with the store.
 type Saga[S any] struct {
 	name   string
 	runner *sagas.Runner
 }
 
-// Open defines a saga of up to 100 steps. It creates or upgrades the tables if they need it, and under [dblock.WithoutMigrations]
-// gives [dblock.ErrSchema] instead. A definition that makes no sense is [dblock.ErrInvalid], and the error names the step.
+// Open defines a saga of up to 100 steps, counting the children of groups. It creates or upgrades the tables if they
+// need it, and under [dblock.WithoutMigrations] gives [dblock.ErrSchema] instead.
+// A definition that cannot work is [dblock.ErrInvalid], and the error names the step and the field.
 //
 // A saga keeps the names and flags of the steps that it started with.
 // A process that lacks one of them leaves it to others, and shows it as stuck.
@@ -168,15 +124,37 @@ func (s *Saga[S]) Wait(ctx context.Context, id string) (S, error) {
 	return finalState[S](s.runner.Wait(ctx, id))
 }
 
-// Signal lets an Await step start, with a payload of up to 1 MiB. One that comes early is kept, and an exact repeat is ignored. It gives
-// [ErrSignalDiffers] if the step has had another payload, [dblock.ErrNotFound] for an unknown saga, [dblock.ErrInvalid] for a step that awaits
-// nothing, and [dblock.ErrConflict] if the saga has begun to roll back without it.
-func (s *Saga[S]) Signal(ctx context.Context, id, step string, payload []byte) error {
-	return s.runner.Signal(ctx, s.name, id, step, payload)
+// Get returns a saga's last stored state and where it stands, at any time and without waiting. It gives [dblock.ErrNotFound] if there is none.
+func (s *Saga[S]) Get(ctx context.Context, id string) (S, Info, error) {
+	status, err := s.runner.Summary(ctx, s.name, id)
+	if err != nil {
+		var none S
+		return none, Info{}, err
+	}
+	state, err := decode[S](status.Row.StateJSON)
+	return *state, infoOf(status), err
 }
 
-// Abort has a saga roll back. It ends the context of a Do that is under way, in whichever process, within about a second.
-// The rollback starts once that call has returned, and Abort does not wait for that. On SQLite, Abort itself waits for a Local step.
+// Signal lets an Await step start, with a payload of up to 1 MiB. One that comes early is kept, and an exact repeat is ignored.
+// If the saga's [Saga.Start] has yet to commit, Signal waits for that transaction.
+//
+// It gives [ErrSignalDiffers] if the step has had another payload, [dblock.ErrConflict] if the saga has begun to roll
+// back without the signal, [ErrSkipped] if the saga has gone on without the step, and [dblock.ErrNotFound] for an unknown saga.
+// It gives [dblock.ErrInvalid] for a step that awaits nothing, and to a Local step of the same saga.
+func (s *Saga[S]) Signal(ctx context.Context, id, step string, payload []byte) error {
+	return s.runner.Signal(ctx, sagastore.Signal{Name: s.name, ID: id, Step: step, Payload: payload})
+}
+
+// SignalTx is [Saga.Signal] in tx, which is on the store's database. The signal counts if tx commits,
+// and the saga can store no progress until tx has ended. On any error it rolls tx back.
+func (s *Saga[S]) SignalTx(ctx context.Context, tx dblock.Tx, id, step string, payload []byte) error {
+	return optin.RollbackOnError(tx, func() error {
+		return s.runner.SignalIn(ctx, tx, sagastore.Signal{Name: s.name, ID: id, Step: step, Payload: payload})
+	})
+}
+
+// Abort has a saga roll back. It ends the context of each Do that is under way, in whichever process, within about a second.
+// The rollback starts once those calls have returned, and Abort does not wait for that. On SQLite, Abort itself waits for a Local step.
 //
 // It gives [dblock.ErrConflict] once a pivot or a Confirm may have been called, or the saga is done,
 // [dblock.ErrHeld] if the saga is stuck in an Undo that has not returned, and [dblock.ErrNotFound] for an unknown one.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/dblock/dblock/internal/check"
@@ -12,6 +13,7 @@ import (
 	"github.com/dblock/dblock/internal/sagas"
 	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sagas/sagastore"
+	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // This file turns a user's state into the JSON that is stored, and back.
@@ -48,35 +50,109 @@ func decode[S any](stateJSON []byte) (*S, error) {
 	return state, nil
 }
 
+var errChangedDirectly = errors.New("a branch has changed Call.State directly, which other branches share: change it through Call.Update")
+
 // onJSON returns fn as a function of a state in JSON.
 func onJSON[S any](fn func(context.Context, *Call[S]) error) sagas.Function {
 	if fn == nil {
 		return nil
 	}
-	return func(ctx context.Context, stored sagas.Call) ([]byte, *roundtrip.Loss, error) {
-		state, document, err := roundtrip.Decode[S](stored.StateJSON)
-		if err != nil {
-			return nil, nil, errUnreadable(err)
-		}
+	return func(ctx context.Context, stored sagas.Call) (sagas.Change, error) {
 		call := &Call[S]{
-			ID:      stored.ID,
-			Key:     stored.Key,
-			Attempt: stored.Attempt,
-			State:   state,
-			Tx:      stored.Tx,
-			Signal:  bytes.Clone(stored.Signal),
+			ID:         stored.ID,
+			Saga:       stored.Saga,
+			Key:        stored.Key,
+			Item:       stored.Item,
+			Attempt:    stored.Attempt,
+			MustFinish: stored.MustFinish,
+			Tx:         stored.Tx,
+			Signal:     bytes.Clone(stored.Signal),
 		}
-		if err := fn(ctx, call); err != nil {
-			return nil, nil, err
+		if stored.SharesState {
+			return callBranch(ctx, fn, call, stored.StateJSON)
 		}
-
-		// The step may have replaced the pointer, even with nil.
-		encoded, loss, err := document.Update(cmp.Or(call.State, state), check.MaxValue)
-		if err != nil {
-			return nil, nil, errs.Permanent(errUnstorable(err))
-		}
-		return encoded, loss, nil
+		return callAlone(ctx, fn, call, stored.StateJSON)
 	}
+}
+
+// callAlone makes a call that has the state to itself, so its change replaces the whole state.
+func callAlone[S any](ctx context.Context, fn func(context.Context, *Call[S]) error, call *Call[S], stateJSON []byte) (sagas.Change, error) {
+	changed, loss, err := editState(stateJSON, func(state *S) (*S, error) {
+		call.State = state
+		err := fn(ctx, call)
+		// The step may have replaced the pointer, even with nil.
+		return cmp.Or(call.State, state), err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func([]byte) ([]byte, *roundtrip.Loss, error) { return changed, loss, nil }, nil
+}
+
+// callBranch makes a call beside which others may run. Its change applies the call's updates to whatever the state is by then.
+func callBranch[S any](ctx context.Context, fn func(context.Context, *Call[S]) error, call *Call[S], stateJSON []byte) (sagas.Change, error) {
+	state, err := decode[S](stateJSON)
+	if err != nil {
+		return nil, err
+	}
+	pending := new(updates[S])
+	call.State = state
+	call.updates = pending
+	if err := fn(ctx, call); err != nil {
+		return nil, err
+	}
+	if !roundtrip.Unchanged(stateJSON, cmp.Or(call.State, state)) {
+		return nil, errs.Permanent(errChangedDirectly)
+	}
+
+	functions := pending.list()
+	if len(functions) == 0 {
+		return nil, nil
+	}
+	return func(latestJSON []byte) ([]byte, *roundtrip.Loss, error) {
+		return editState(latestJSON, func(latest *S) (*S, error) {
+			for _, update := range functions {
+				update(latest)
+			}
+			return latest, nil
+		})
+	}, nil
+}
+
+// editState returns the JSON of the state that edit makes of a stored one, and the first value that this JSON loses.
+func editState[S any](stateJSON []byte, edit func(*S) (*S, error)) ([]byte, *roundtrip.Loss, error) {
+	state, document, err := roundtrip.Decode[S](stateJSON)
+	if err != nil {
+		return nil, nil, errUnreadable(err)
+	}
+	edited, err := edit(state)
+	if err != nil {
+		return nil, nil, err
+	}
+	encoded, loss, err := document.Update(edited, check.MaxValue)
+	if err != nil {
+		return nil, nil, errs.Permanent(errUnstorable(err))
+	}
+	return encoded, loss, nil
+}
+
+// decide asks those of a step's If, NotBefore and ForEach that a saga has started with.
+func (s Step[S]) decide(stored progress.Step, stateJSON []byte) (progress.Decision, error) {
+	state, err := decode[S](stateJSON)
+	if err != nil {
+		return progress.Decision{}, err
+	}
+	if stored.If && !s.If(state) {
+		return progress.Decision{Skip: true}, nil
+	}
+	var decision progress.Decision
+	if stored.NotBefore {
+		decision.Wake = sqldb.TimeNotBefore(s.NotBefore(state))
+	}
+	if stored.ForEach {
+		decision.Items = s.ForEach(state)
+	}
+	return decision, nil
 }
 
 // finalState turns the end of a wait into what Run and Wait return.

@@ -14,7 +14,7 @@ func TestTheTablesOfEachPackage(t *testing.T) {
 		host.Equal(ownTables, host.database.Tables(host.t))
 
 		host.succeeds("migrate", "sagas")
-		host.Regexp(`\n +saga: +1 of 1\nwarnings: +none`, host.stdout("doctor"))
+		host.Regexp(`\n +saga: +2 of 2\nwarnings: +none`, host.stdout("doctor"))
 
 		// Tables that exist are upgraded even if their package is not named.
 		host.NoError(host.database.Exec(`DELETE FROM dblock_saga_migrations WHERE version_id = 1`))

@@ -19,7 +19,8 @@ func newSagasCommand(db *database) *cobra.Command {
 		Short:   "List sagas, with the stuck ones first, and steer them",
 		Example: `  dblock sagas --standing stuck
   dblock sagas show order 1042
-  dblock sagas done order 1042 undo charge`,
+  dblock sagas done order 1042 undo charge
+  dblock sagas retry trip 77 rooms 12b`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -70,15 +71,18 @@ type sagaAction struct {
 var sagaActions = []sagaAction{
 	{
 		use:   "show NAME ID",
-		short: "Show a saga's steps, attempts and errors",
+		short: "Show a saga's history, and a tree of its steps with their attempts and errors",
 		args:  cobra.ExactArgs(2),
 	},
 	{
-		use:   "retry NAME ID",
-		short: "End a saga's pause, so that its next call is made now",
-		args:  cobra.ExactArgs(2),
+		use:   "retry NAME ID [STEP [ITEM]]",
+		short: "End a saga's retry delays, or one branch's, so that the next call is made now",
+		args:  cobra.RangeArgs(2, 4),
 		apply: func(ctx context.Context, sagas admin.Sagas, args []string) error {
-			return sagas.Retry(ctx, args[0], args[1])
+			if len(args) == 2 {
+				return sagas.Retry(ctx, args[0], args[1])
+			}
+			return sagas.RetryBranch(ctx, args[0], args[1], args[2], optionalArg(args, 3))
 		},
 	},
 	{
@@ -90,15 +94,23 @@ var sagaActions = []sagaAction{
 		},
 	},
 	{
-		use:   "done NAME ID ACTION STEP",
-		short: "Mark a saga's next call as done by hand: ACTION is do, undo or confirm",
-		args:  cobra.ExactArgs(4),
+		use:   "done NAME ID ACTION STEP [ITEM]",
+		short: "Mark a step's or an item's next call as done by hand: ACTION is do, undo or confirm",
+		args:  cobra.RangeArgs(4, 5),
 		apply: func(ctx context.Context, sagas admin.Sagas, args []string) error {
 			action := saga.Action(strings.ToLower(args[2]))
 			step := args[3]
-			return sagas.MarkDone(ctx, args[0], args[1], step, action)
+			return sagas.MarkDone(ctx, args[0], args[1], step, optionalArg(args, 4), action)
 		},
 	},
+}
+
+// optionalArg returns "" for an argument that was left out.
+func optionalArg(args []string, index int) string {
+	if index >= len(args) {
+		return ""
+	}
+	return args[index]
 }
 
 // newSagaActionCommand returns a command that applies the action, and then prints the saga's timeline.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,7 @@ type sagaJSON struct {
 	Error    string        `json:"error,omitempty"`
 	Started  time.Time     `json:"started"`
 	Next     time.Time     `json:"next,omitzero"`
+	Wakes    time.Time     `json:"wakes,omitzero"`
 	Holder   string        `json:"holder,omitempty"`
 	Since    time.Time     `json:"since,omitzero"`
 }
@@ -28,6 +30,7 @@ type sagaJSON struct {
 // entryJSON has the fields of saga.Entry.
 type entryJSON struct {
 	Step     string       `json:"step,omitempty"`
+	Item     string       `json:"item,omitempty"`
 	Action   saga.Action  `json:"action,omitempty"`
 	Outcome  saga.Outcome `json:"outcome"`
 	Attempts int          `json:"attempts,omitempty"`
@@ -35,8 +38,41 @@ type entryJSON struct {
 	Detail   string       `json:"detail,omitempty"`
 }
 
+// stepJSON is a saga.StepInfo. Item is a pointer because the empty string is an item too.
+type stepJSON struct {
+	Step     string          `json:"step"`
+	Item     *string         `json:"item,omitempty"`
+	Status   saga.StepStatus `json:"status"`
+	Action   saga.Action     `json:"action,omitempty"`
+	Attempts int             `json:"attempts,omitempty"`
+	Error    string          `json:"error,omitempty"`
+	Next     time.Time       `json:"next,omitzero"`
+	Branches []stepJSON      `json:"branches,omitempty"`
+}
+
+func stepsJSON(steps []saga.StepInfo) []stepJSON {
+	values := []stepJSON{}
+	for _, step := range steps {
+		value := stepJSON{
+			Step:     step.Step,
+			Status:   step.Status,
+			Action:   step.Action,
+			Attempts: step.Attempts,
+			Error:    step.Error,
+			Next:     step.Next,
+			Branches: stepsJSON(step.Branches),
+		}
+		if step.IsItem {
+			value.Item = &step.Item
+		}
+		values = append(values, value)
+	}
+	return values
+}
+
 type timelineJSON struct {
 	sagaJSON
+	Steps   []stepJSON  `json:"steps"`
 	History []entryJSON `json:"history"`
 }
 
@@ -47,7 +83,7 @@ var sagaFormat = listFormat[admin.Saga]{
 			info.Name,
 			info.ID,
 			string(info.Standing),
-			formatCall(info.Action, info.Step),
+			formatNextCall(info),
 			strconv.Itoa(info.Attempts),
 			formatTime(info.Started),
 			formatHolder(info),
@@ -58,11 +94,39 @@ var sagaFormat = listFormat[admin.Saga]{
 }
 
 func timelineReport(timeline admin.Timeline) report {
-	value := timelineJSON{sagaJSON: sagaJSON(timeline.Saga), History: []entryJSON{}}
+	value := timelineJSON{sagaJSON: sagaJSON(timeline.Saga), Steps: stepsJSON(timeline.Steps), History: []entryJSON{}}
 	for _, entry := range timeline.History {
 		value.History = append(value.History, entryJSON(entry))
 	}
-	return report{table: timelineTable(timeline), json: value}
+	blankLine := [][]string{nil}
+	return report{table: slices.Concat(treeTable(timeline.Steps), blankLine, timelineTable(timeline)), json: value}
+}
+
+// treeTable has a row for each step, and under that a row for each of its branches.
+func treeTable(steps []saga.StepInfo) [][]string {
+	table := [][]string{{"STEP", "STATUS", "ATTEMPTS", "UNTIL", "LAST ERROR"}}
+	for _, step := range steps {
+		table = appendTree(table, step, "", "")
+	}
+	return table
+}
+
+// appendTree draws a step after the lines in lead, and its branches after those in indent.
+func appendTree(table [][]string, step saga.StepInfo, lead, indent string) [][]string {
+	label := step.Step
+	if step.IsItem {
+		label = step.Item
+	}
+	table = append(table, []string{lead + label, string(step.Status), blankIfZero(step.Attempts), formatTime(step.Next), step.Error})
+
+	for i, branch := range step.Branches {
+		if i < len(step.Branches)-1 {
+			table = appendTree(table, branch, indent+"├─ ", indent+"│  ")
+		} else {
+			table = appendTree(table, branch, indent+"└─ ", indent+"   ")
+		}
+	}
+	return table
 }
 
 // timelineTable has the saga's start, its history, the call that is under way, and the call that comes next.
@@ -73,12 +137,12 @@ func timelineTable(timeline admin.Timeline) [][]string {
 		{formatTime(info.Started), noValue, "started", "", ""},
 	}
 	for _, entry := range timeline.History {
-		call := formatCall(entry.Action, entry.Step)
+		call := formatCall(entry.Action, entry.Step+" "+entry.Item)
 		attempts := blankIfZero(entry.Attempts)
 		table = append(table, []string{formatTime(entry.Time), call, string(entry.Outcome), attempts, entry.Detail})
 	}
 
-	nextCall := formatCall(info.Action, info.Step)
+	nextCall := formatNextCall(info)
 	if info.Claimed() {
 		table = append(table, []string{formatTime(info.Since), nextCall, "under way", "", "held by " + formatHolder(info)})
 	}
@@ -92,6 +156,14 @@ func timelineTable(timeline admin.Timeline) [][]string {
 // formatCall names a call, as in "undo charge".
 func formatCall(action saga.Action, step string) string {
 	return orNoValue(strings.TrimSpace(string(action) + " " + step))
+}
+
+// formatNextCall also says when a sleeping saga wakes.
+func formatNextCall(info admin.Saga) string {
+	if info.Action == saga.Sleep {
+		return info.Step + " wakes at " + formatTime(info.Wakes)
+	}
+	return formatCall(info.Action, info.Step)
 }
 
 // formatHolder says which process has claimed a saga, and since when.

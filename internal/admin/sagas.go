@@ -95,6 +95,8 @@ func (s Sagas) checkName(ctx context.Context, name string) error {
 // A Timeline is one saga, and what has happened to it.
 type Timeline struct {
 	Saga Saga
+	// Steps is a tree, which has the branches.
+	Steps []saga.StepInfo
 	// History is oldest first.
 	History []saga.Entry
 }
@@ -105,7 +107,11 @@ func (s Sagas) Timeline(ctx context.Context, name, id string) (Timeline, error) 
 	if err != nil {
 		return Timeline{}, err
 	}
-	return Timeline{Saga: Saga(info), History: history}, nil
+	steps, err := s.inspector.Steps(ctx, name, id)
+	if err != nil {
+		return Timeline{}, err
+	}
+	return Timeline{Saga: Saga(info), Steps: steps, History: history}, nil
 }
 
 // Retry is [saga.Inspector.Retry].
@@ -118,7 +124,12 @@ func (s Sagas) Abort(ctx context.Context, name, id string) error {
 	return s.inspector.Abort(ctx, name, id)
 }
 
-// MarkDone is [saga.Inspector.MarkDone].
-func (s Sagas) MarkDone(ctx context.Context, name, id, step string, action saga.Action) error {
-	return s.inspector.MarkDone(ctx, name, id, step, action)
+// RetryBranch is [saga.Inspector.RetryBranch].
+func (s Sagas) RetryBranch(ctx context.Context, name, id, step, item string) error {
+	return s.inspector.RetryBranch(ctx, name, id, step, item)
+}
+
+// MarkDone is [saga.Inspector.MarkBranchDone].
+func (s Sagas) MarkDone(ctx context.Context, name, id, step, item string, action saga.Action) error {
+	return s.inspector.MarkBranchDone(ctx, name, id, step, item, action)
 }

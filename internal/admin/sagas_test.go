@@ -75,7 +75,7 @@ func TestAStuckSagaIsFoundAndMended(t *testing.T) {
 		env.False(stuck.Saga.Claimed())
 
 		env.NoError(sagas.Retry(env.Ctx, "order", "1"))
-		env.NoError(sagas.MarkDone(env.Ctx, "order", "1", stuck.Saga.Step, stuck.Saga.Action))
+		env.NoError(sagas.MarkDone(env.Ctx, "order", "1", stuck.Saga.Step, "", stuck.Saga.Action))
 		aborted := workUntilStanding(saga.Aborted)
 		env.True(aborted.Saga.Ended())
 		env.Greater(len(aborted.History), len(stuck.History))

@@ -50,6 +50,20 @@ func (d Document[T]) Update(value *T, limit int) ([]byte, *Loss, error) {
 	return result, cmp.Or(loss, merger.loss), nil
 }
 
+// Unchanged reports whether a value that was decoded from stored still has the same data.
+func Unchanged[T any](stored []byte, value *T) bool {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return false
+	}
+	if bytes.Equal(encoded, stored) {
+		return true
+	}
+	// The JSON may have fields that T lacks, or come from a marshaler whose output varies.
+	original, err := Unmarshal[T](stored)
+	return err == nil && equivalent(original, value)
+}
+
 // encodeMerged returns merged as JSON that decodes to the same T as updated does. kept are the unknown members in merged.
 //
 // A kept member could change the decoded value if T reads that member without writing it, as an unmarshaler

@@ -37,7 +37,11 @@ func (r *Runner) withAwaitTimeouts(saga sagastore.Record) []progress.Step {
 // returns 0 if anything may have moved that time since: a crash, an obstacle, or an amendment other than the signals of earlier steps.
 func impliedAwaitTimeout(saga sagastore.Record) time.Duration {
 	p := saga.Progress
-	if !p.Awaiting() || p.WaitingSince == 0 || saga.Due <= p.WaitingSince {
+	if !p.Awaiting() {
+		return 0
+	}
+	since := p.Stage(p.At).WaitingSince
+	if since == 0 || saga.Due <= since {
 		return 0
 	}
 	var earlierSignals int64
@@ -49,5 +53,5 @@ func impliedAwaitTimeout(saga sagastore.Record) time.Duration {
 	if saga.Crashes > 0 || saga.Blocked != 0 || saga.Amendments > earlierSignals {
 		return 0
 	}
-	return saga.Due.Sub(p.WaitingSince)
+	return saga.Due.Sub(since)
 }

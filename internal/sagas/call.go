@@ -12,28 +12,43 @@ import (
 
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
-	"github.com/dblock/dblock/internal/roundtrip"
 	"github.com/dblock/dblock/internal/sagas/progress"
+	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// An attempt is a call that is under way.
+// An attempt is one call of a branch. It has its own copy of all that the call needs, since the driver's row moves on meanwhile.
 type attempt struct {
 	// from is the progress that the call is made from.
-	from progress.Progress
-	ctx  context.Context
-	// cancel ends ctx. aborted is set first, if that is because the saga has been aborted.
-	cancel  context.CancelFunc
-	aborted atomic.Bool
+	from   progress.Progress
+	id     progress.BranchID
+	action progress.Action
+	code   Step
+	call   Call
+	began  sqldb.Time
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	// interrupted is set before ctx is cancelled, if the saga no longer wants the call.
+	interrupted atomic.Bool
+	// reported is set once the call has been reported as hanging.
+	reported atomic.Bool
+}
+
+func (a *attempt) interrupt() {
+	a.interrupted.Store(true)
+	a.cancel()
 }
 
 // A finishedCall is an attempt that has ended.
 type finishedCall struct {
+	*attempt
 	progress.Result
-	from progress.Progress
-	// stateJSON is the state that the call has left, if it has succeeded.
-	stateJSON []byte
-	took      time.Duration
-	err       error
+	// change is what the call does to the state, if it has succeeded. It is nil if the call leaves the state alone.
+	change Change
+	// halts is set if the result leaves the other branches nothing to do.
+	halts bool
+	took  time.Duration
+	err   error
 }
 
 type refusal struct{ error }
@@ -43,78 +58,103 @@ func (r refusal) Unwrap() error { return r.error }
 // Refuse marks a step's error as a definite no.
 func Refuse(err error) error { return refusal{err} }
 
-// call makes the call that p is at. It leaves the result in d.unsaved, unless the call's own transaction has stored it.
-func (d *driver) call(p progress.Progress, now optin.Now) error {
-	if p.Current().Local {
-		return d.callLocal(p, now)
+var errGoexit = errors.New("the step ended its goroutine")
+
+// beginCalls starts a goroutine for each of the calls that is not Local. It returns the one that is, if there is one.
+func (d *driver) beginCalls(ids []progress.BranchID, now optin.Now) (local progress.BranchID, hasLocal bool) {
+	for _, id := range ids {
+		if d.row.Progress.Steps[id.Step].Local {
+			local, hasLocal = id, true
+			continue
+		}
+		a := d.newAttempt(d.leaseCtx, id, now())
+		if !d.calls.add(a) {
+			a.cancel()
+			break
+		}
+		d.calls.goroutines.Go(func() { d.callRemote(a) })
 	}
-	a, end := d.beginAttempt(d.leaseCtx, p, now)
-	defer end()
-	d.unsaved = d.invoke(a, nil)
-	return nil
+	return local, hasLocal
 }
 
-// beginAttempt starts the timeout of an attempt, whose context derives from ctx. The caller calls end when the attempt is over.
-func (d *driver) beginAttempt(ctx context.Context, p progress.Progress, now optin.Now) (a *attempt, end func()) {
-	timeout := d.codeOf(p).Timeout
-	if p.Deadline > 0 && p.MayRollBack() {
-		untilDeadline := max(d.row.Started.Add(p.Deadline).Sub(now()), 0) + time.Millisecond
+// callRemote runs on the call's own goroutine.
+func (d *driver) callRemote(a *attempt) {
+	var call *finishedCall
+	defer func() {
+		if call == nil {
+			call = d.classify(a, errGoexit)
+		}
+		a.cancel()
+		if call.Outcome != progress.Succeeded {
+			call.halts = a.from.After(a.id, call.Result, a.code.Retry, a.began).Halting()
+		}
+		d.calls.finish(call)
+	}()
+	call = d.invoke(a, nil)
+}
+
+// newAttempt starts the timeout of an attempt, whose context derives from ctx. The caller cancels the attempt when it is over.
+func (d *driver) newAttempt(ctx context.Context, id progress.BranchID, now sqldb.Time) *attempt {
+	p := d.row.Progress
+	step := p.Steps[id.Step]
+	a := &attempt{from: p, id: id, action: p.NextAction(id), code: d.steps[step.Name], began: now}
+	a.call = Call{
+		ID:          d.row.ID,
+		Saga:        d.row.Nonce,
+		Key:         d.row.Nonce + "-" + p.Key(id),
+		Item:        p.Branch(id).Item,
+		Attempt:     p.Branch(id).Calls + 1,
+		MustFinish:  p.MustFinish(id),
+		SharesState: step.SharesState() && a.code.SharesState(),
+		StateJSON:   d.row.StateJSON,
+		Signal:      d.signals[step.Name],
+	}
+	if !step.Await {
+		a.call.Signal = d.signals[p.Steps[p.Top(id.Step)].Name]
+	}
+
+	timeout := a.code.Timeout
+	if p.Deadline > 0 && p.MayRollBack() && a.action == progress.Do {
+		untilDeadline := max(d.row.Started.Add(p.Deadline).Sub(now), 0) + time.Millisecond
 		timeout = min(cmp.Or(timeout, untilDeadline), untilDeadline)
 	}
-	a = &attempt{from: p}
 	a.ctx, a.cancel = optin.CallContext(ctx, timeout)
-	stopWatching := d.watch(a, now)
-	return a, func() {
-		stopWatching()
-		a.cancel()
-	}
+	return a
 }
 
 // invoke calls the step's function. tx is nil unless the step is Local.
-func (d *driver) invoke(a *attempt, tx *sql.Tx) (finished *finishedCall) {
-	p := a.from
-	step := d.codeOf(p)
+func (d *driver) invoke(a *attempt, tx *sql.Tx) *finishedCall {
 	began := time.Now()
-	defer func() {
-		if value := recover(); value != nil {
-			d.pacer.Warn("dblock: a saga's step panicked",
-				"name", d.def.Name, "step", step.Name, "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
-			finished = d.classify(a, fmt.Errorf("the step panicked: %v", value))
-		}
-		if finished != nil { // it is nil under runtime.Goexit
-			finished.took = time.Since(began)
-		}
-	}()
+	call := a.call
+	call.Tx = tx
 
-	stateJSON, loss, err := step.Functions[p.Action()](a.ctx, Call{
-		ID:        d.row.ID,
-		Key:       fmt.Sprint(d.row.Nonce, "-", p.At+1),
-		Attempt:   p.Calls + 1,
-		StateJSON: d.row.StateJSON,
-		Tx:        tx,
-		Signal:    d.signals[step.Name],
+	var change Change
+	err := d.catchPanic(a.code.Name, func() (err error) {
+		change, err = a.code.Functions[a.action](a.ctx, call)
+		return err
 	})
-	if loss != nil {
-		d.warnOfStepLoss(step.Name, loss)
-	}
-	finished = d.classify(a, err)
-	finished.stateJSON = stateJSON
+	finished := d.classify(a, err)
+	finished.change = change
+	finished.took = time.Since(began)
 	return finished
 }
 
-// warnOfStepLoss only logs. The step has had its effect, so a rollback would do more harm than the loss.
-func (d *driver) warnOfStepLoss(step string, loss *roundtrip.Loss) {
-	if d.warnedOf != nil && *d.warnedOf == loss.Path {
-		return
-	}
-	d.warnedOf = &loss.Path
-	d.pacer.Warn(lossWarning, "name", d.def.Name, "id", d.row.ID, "step", step, "error", loss.String())
+// catchPanic runs a user's code, and turns its panic into an error.
+func (r *Runner) catchPanic(step string, fn func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			r.pacer.Warn("dblock: a saga's step panicked",
+				"name", r.def.Name, "step", step, "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
+			err = fmt.Errorf("the step panicked: %v", value)
+		}
+	}()
+	return fn()
 }
 
 // classify says what a call's error means. Once the call has been cut short, its error says
 // nothing about the step, even if the step has marked it as permanent or as a refusal.
 func (d *driver) classify(a *attempt, err error) *finishedCall {
-	call := &finishedCall{from: a.from, err: err}
+	call := &finishedCall{attempt: a, err: err}
 	if err == nil {
 		call.Outcome = progress.Succeeded
 		return call
@@ -125,7 +165,7 @@ func (d *driver) classify(a *attempt, err error) *finishedCall {
 	case d.stoppedBy(err):
 		call.Outcome = progress.Interrupted
 		call.Stopped = true
-	case d.leaseCtx.Err() != nil, a.aborted.Load():
+	case d.leaseCtx.Err() != nil, a.interrupted.Load():
 		call.Outcome = progress.Interrupted
 	case errors.As(err, new(refusal)):
 		call.Outcome = progress.Refused

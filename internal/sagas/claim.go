@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 
+	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/sagas/sagastore"
+	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // A runResult is the end of a driver that has tried to claim its saga directly.
@@ -30,7 +32,7 @@ func (r *Runner) startDriver(callerCtx context.Context, saga sagastore.Record) <
 	done := make(chan runResult, 1)
 
 	r.pacer.Underway.Go(func() {
-		// This result stands if a step calls runtime.Goexit.
+		// This result stands if a Local step calls runtime.Goexit.
 		result := runResult{err: errors.New("a step ended its goroutine"), mayHaveWritten: true}
 		defer func() {
 			r.claimed.Delete(key)
@@ -64,22 +66,35 @@ func (r *Runner) claimAndRun(leaseCtx context.Context, holder int64, saga sagast
 	claimed.Header = saga.ClaimedBy(holder)
 	claim := sagastore.Replacing(saga, claimed)
 	if !saga.Exists {
-		claimed.Started = now()
-		claimed.Header = claimed.RunningSince(now())
-		claim = sagastore.Save{To: claimed}
-		d.codeFits = true
+		claimed = d.firstRow(claimed, now())
+		claim = sagastore.Adding(claimed)
 	}
 
 	d.row = claimed
 	d.row.Exists = false // until the row is known to be this driver's
 	err = d.save(claim)
-	if err == nil && claimed.Amendments > 0 {
-		err = d.reload() // for the signals
+	if err == nil && (claimed.Amendments > 0 || claimed.Progress.LacksItems()) {
+		err = d.reload() // for the signals and the items
 	}
 	if err == nil {
 		err = d.drive()
 	}
 	return runResult{row: d.row, err: err, mayHaveWritten: true}
+}
+
+// firstRow returns the row with which a new saga is added. If the saga begins with a call, that row spares the call a write of its own.
+func (d *driver) firstRow(claimed sagastore.Record, now sqldb.Time) sagastore.Record {
+	claimed.Started = now
+	claimed.Header = claimed.RunningSince(now)
+	d.row = claimed
+	d.codeFits = true
+
+	// A row that is not running would not show whose it was, if the insert got no answer.
+	planned, _ := d.plan(nil, now)
+	if planned.State != store.Running {
+		return claimed
+	}
+	return planned
 }
 
 // withValues is a context that also has the values of another.

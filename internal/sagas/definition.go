@@ -3,8 +3,6 @@ package sagas
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,7 +16,8 @@ import (
 
 // A Definition is this process's code and settings for the sagas of one name. It treats their state as JSON.
 type Definition struct {
-	Name  string
+	Name string
+	// Steps has each group followed by its children.
 	Steps []Step
 	// CheckState says why a stored state cannot be given to a step, if it cannot.
 	CheckState func(stateJSON []byte) error
@@ -35,21 +34,36 @@ type Step struct {
 	progress.Step
 	// Functions has nil for a function that the step lacks.
 	Functions map[progress.Action]Function
-	Timeout   time.Duration
-	Retry     retry.Policy
+	// Decide asks those of the step's If, NotBefore and ForEach that the saga has started with.
+	Decide  func(stored progress.Step, stateJSON []byte) (progress.Decision, error)
+	Width   int
+	Timeout time.Duration
+	Retry   retry.Policy
 }
 
-// A Function is a Do, an Undo or a Confirm. It returns the state that is to be stored, and the first value that storing it loses.
-type Function func(context.Context, Call) (stateJSON []byte, loss *roundtrip.Loss, err error)
+// DefaultWidth is the most branches of a step that run at once, unless the user says otherwise.
+const DefaultWidth = 10
+
+// A Function is a Do, an Undo or a Confirm. Its Change is nil if it leaves the state alone.
+type Function func(context.Context, Call) (Change, error)
+
+// A Change is what a call does to the latest state. It returns the state that is to be stored, and the first value that storing it loses.
+// It may be applied more than once.
+type Change func(latestJSON []byte) (stateJSON []byte, loss *roundtrip.Loss, err error)
 
 // A Call is one attempt at a Function. Package saga explains the fields.
 type Call struct {
-	ID        string
-	Key       string
-	Attempt   int
-	StateJSON []byte
-	Tx        *sql.Tx
-	Signal    []byte
+	ID         string
+	Saga       string
+	Key        string
+	Item       string
+	Attempt    int
+	MustFinish bool
+	// SharesState is set if other calls may run meanwhile, so that this one may change the state only through Update.
+	SharesState bool
+	StateJSON   []byte
+	Tx          *sql.Tx
+	Signal      []byte
 }
 
 // A Runner starts and drives the sagas of one definition. It is safe for concurrent use.
@@ -88,34 +102,4 @@ func (c *Client) NewRunner(def Definition) *Runner {
 
 func (r *Runner) refOf(id string) sagastore.Ref {
 	return sagastore.RefOf(r.def.Name, id)
-}
-
-// codeOf returns this process's code for the current step.
-func (r *Runner) codeOf(p progress.Progress) Step {
-	return r.steps[p.Current().Name]
-}
-
-// obstacleTo says why this process cannot drive a saga, if it cannot. The saga may have been started before a deploy, or after one.
-func (r *Runner) obstacleTo(saga sagastore.Record) (err error) {
-	if saga.Damage != nil {
-		return saga.Damage
-	}
-	for _, stored := range saga.Progress.Steps {
-		code, known := r.steps[stored.Name]
-		switch {
-		case !known:
-			return fmt.Errorf("a process does not have the step %q", stored.Name)
-		case stored.Undo && !code.Undo, stored.Confirm && !code.Confirm:
-			return fmt.Errorf("a process does not have the Undo or the Confirm of the step %q", stored.Name)
-		case stored.Local != code.Local:
-			return fmt.Errorf("a process has changed whether the step %q is Local", stored.Name)
-		}
-	}
-
-	defer func() {
-		if recover() != nil { // the state's type may have an UnmarshalJSON of its own
-			err = errors.New("decoding the saga's stored state panicked")
-		}
-	}()
-	return r.def.CheckState(saga.StateJSON)
 }

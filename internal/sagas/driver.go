@@ -3,7 +3,7 @@ package sagas
 import (
 	"context"
 	"errors"
-	"reflect"
+	"slices"
 	"time"
 
 	"github.com/dblock/dblock/internal/async"
@@ -17,21 +17,24 @@ import (
 
 // A driver takes one claimed saga as far as it can go for now. Two rules make that safe:
 //
-//   - It makes no call until the progress that leads to the call is stored. So its successor knows which call may have been made.
+//   - It makes no call until the progress that leads to the call is stored. So its successor knows which calls may have been made.
 //   - Each of its writes is conditional on the row being as it last saw it. So a driver that has been replaced stores
 //     nothing, and a signal or an abort that has come meanwhile is never overwritten.
+//
+// One goroutine does all of a driver's planning and writing, and makes its Local calls. Every other call has a goroutine of its own.
 type driver struct {
 	*Runner
 	// leaseCtx is the context of calls. writeCtx outlasts it a little, so that a driver that is stopped can store how far it came.
 	leaseCtx context.Context
 	writeCtx context.Context
+	calls    *runningCalls
 
 	// row is as it is stored. signals has at least the signals that the row's amendments count.
 	row     sagastore.Record
 	signals map[string][]byte
-	// unsaved is the last call, until its result has been stored.
-	unsaved *finishedCall
-	// crash is nil unless the last driver has died, and this one has yet to store that the current call may have been made.
+	// unsaved has the calls whose results have yet to be stored.
+	unsaved []*finishedCall
+	// crash is nil unless the last driver has died, and this one has yet to store which calls may have been made.
 	crash *progress.Crash
 
 	// codeFits is set once this process is known to have the code that the saga needs.
@@ -47,47 +50,78 @@ var errTakenOver = errors.New("another driver has the saga")
 
 func (r *Runner) newDriver(leaseCtx context.Context) (*driver, context.CancelFunc) {
 	writeCtx, cancel := async.Linger(leaseCtx, lastWriteTime)
-	return &driver{Runner: r, leaseCtx: leaseCtx, writeCtx: writeCtx}, cancel
+	return &driver{Runner: r, leaseCtx: leaseCtx, writeCtx: writeCtx, calls: newRunningCalls()}, cancel
 }
 
 // drive alternates between storing and calling. It returns nil once it has given the row up, for good or until the saga is next due.
 func (d *driver) drive() error {
+	defer d.calls.abandon()
 	if d.row.Crashes > 0 {
 		d.crash = &progress.Crash{Count: d.row.Crashes}
 	}
 	for d.row.State == store.Running {
-		now, err := retryOnOutage(d, func() (optin.Now, error) { return d.clock.Start(d.writeCtx) })
-		if err != nil {
-			return err
-		}
-		if d.crash != nil && d.row.Progress.InLocalStep() {
-			d.crash.Committed, err = d.markerCommitted(d.row.Progress)
-			if err != nil {
-				return err
-			}
-		}
-
-		// After a call, one pass of the loop stores its result. The next pass finds nothing new to store, and calls.
-		next := d.plan(d.unsaved, now())
-		if d.mayCall(next) {
-			err = d.call(next.Progress, now)
-		} else {
-			err = d.save(sagastore.Replacing(d.row, next))
-		}
-		if err != nil {
+		if err := d.driveOnce(); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// mayCall reports whether a call comes next, and the stored row already says all that it must before that call.
-func (d *driver) mayCall(next sagastore.Record) bool {
-	somethingToStore := d.unsaved != nil || d.crash != nil || d.row.Obstacle != ""
-	if next.State != store.Running || somethingToStore {
-		return false
+// driveOnce either stores something, or makes the calls that the stored row allows and waits for news.
+// So after a call, one pass stores its result. The next pass finds nothing new to store, and calls.
+func (d *driver) driveOnce() error {
+	wokenUp := d.pacer.Wakeups.Next()
+	now, err := retryOnOutage(d, func() (optin.Now, error) { return d.clock.Start(d.writeCtx) })
+	if err != nil {
+		return err
 	}
-	return next.Progress.SameCall(d.row.Progress) && d.row.TimesFit(next)
+	if d.crash != nil {
+		d.crash.Committed, err = d.committedBeforeCrash(now())
+		if err != nil {
+			return err
+		}
+	}
+
+	d.unsaved = append(d.unsaved, d.calls.takeFinished()...)
+	next, move := d.plan(d.unsaved, now())
+	if move.Interrupt {
+		d.calls.interrupt()
+	}
+	if d.mustSave(next) {
+		return d.save(sagastore.Replacing(d.row, next))
+	}
+	if local, ok := d.beginCalls(move.Calls, now); ok {
+		return d.callLocal(local, now)
+	}
+	return d.waitForNews(move.Until, now, wokenUp)
+}
+
+// mustSave reports whether the planned row says anything that the stored one does not.
+func (d *driver) mustSave(next sagastore.Record) bool {
+	somethingToStore := len(d.unsaved) > 0 || d.crash != nil || d.row.Obstacle != ""
+	if somethingToStore || next.State != store.Running {
+		return true
+	}
+	return !next.Progress.Same(d.row.Progress) || !d.row.TimesFit(next)
+}
+
+// waitForNews is for a driver that has calls under way. It returns once one of them has, the saga has been amended, or until has come.
+func (d *driver) waitForNews(until sqldb.Time, now optin.Now, wokenUp <-chan struct{}) error {
+	amended, stopWatching := d.watch(now)
+	defer stopWatching()
+	var due <-chan time.Time
+	if until != 0 {
+		due = time.After(until.Sub(now()) + time.Millisecond)
+	}
+
+	select {
+	case <-amended:
+		return d.reload()
+	case <-d.calls.returned:
+	case <-due:
+	case <-wokenUp:
+	}
+	return nil
 }
 
 // save writes the row. If the row has changed meanwhile, save takes in the row as it now is, and the driver plans again from there.
@@ -105,7 +139,7 @@ func (d *driver) save(save sagastore.Save) error {
 		if err != nil {
 			return err
 		}
-		if !isResultOf(stored, save) {
+		if !save.HasWritten(stored) {
 			return d.adopt(stored)
 		}
 	}
@@ -113,25 +147,15 @@ func (d *driver) save(save sagastore.Save) error {
 	return nil
 }
 
-// isResultOf reports whether a row is what a save has written. An earlier copy of the save may have applied, although it got no answer.
-//
-// The stamp alone does not tell, since a Local call that got no answer leaves the same stamp, with other progress.
-// Amendments that have come since are ignored here: they make the driver's next write fail, and are read then.
-func isResultOf(stored sagastore.Record, save sagastore.Save) bool {
-	sent := save.To.Stamp()
-	sent.Amendments = stored.Amendments
-	return stored.Stamp() == sent && stored.Nonce == save.To.Nonce && reflect.DeepEqual(stored.Progress, save.To.Progress)
-}
-
 // saved takes in a write that has applied.
 func (d *driver) saved(row sagastore.Record) {
 	before := d.row
-	call := d.unsaved
+	calls := d.unsaved
 	d.row = row
 	d.unsaved = nil
 	d.crash = nil
 
-	d.report(before, row, call)
+	d.report(before, row, calls)
 	if row.State != store.Running {
 		d.changes.notify(row.Ref())
 	}
@@ -149,7 +173,7 @@ func (d *driver) reload() error {
 // read returns the row as it is now. It also reads the signals, if there may be new ones.
 func (d *driver) read() (sagastore.Record, error) {
 	return retryOnOutage(d, func() (sagastore.Record, error) {
-		stored, err := d.store.Record(d.writeCtx, d.row.Ref())
+		stored, err := d.store.WholeRecord(d.writeCtx, d.row.Ref())
 		if err != nil || stored.Amendments == 0 {
 			return stored, err
 		}
@@ -165,8 +189,13 @@ func (d *driver) adopt(stored sagastore.Record) error {
 	if stored.Claim != d.row.Claim {
 		return errTakenOver
 	}
+	if stored.Damage != nil && d.codeFits {
+		return stored.Damage // there may be calls under way, whose branches can no longer be found
+	}
 	if stored.Version != d.row.Version { // a write has applied, although it got no answer
-		d.unsaved = nil
+		d.unsaved = slices.DeleteFunc(d.unsaved, func(call *finishedCall) bool {
+			return stored.Progress.HasTakenIn(call.id, call.from.Branch(call.id))
+		})
 		d.crash = nil
 	}
 	d.row = stored

@@ -5,11 +5,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/optin"
-	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sagas/sagastore"
 	"github.com/dblock/dblock/internal/sqldb"
@@ -44,33 +44,46 @@ type localResult struct {
 	err error
 }
 
-// callLocal is call for a Local step.
-func (d *driver) callLocal(p progress.Progress, now optin.Now) error {
-	ctx, cancel := optin.CallContext(d.leaseCtx, 0)
+// localCallKey is the key under which a Local call's context has its saga's Ref.
+type localCallKey struct{ client *Client }
+
+// callLocal makes a Local call on the driver's own goroutine, so the driver writes nothing else meanwhile. Such
+// a write might wait for the call's transaction, which may have SQLite's file or the pool's last connection.
+//
+// callLocal leaves the result in d.unsaved, unless the call's own transaction has stored it.
+func (d *driver) callLocal(id progress.BranchID, now optin.Now) error {
+	_, stopWatching := d.watch(now)
+	defer stopWatching()
+	ctx, cancel := optin.CallContext(context.WithValue(d.leaseCtx, localCallKey{client: d.Client}, d.row.Ref()), 0)
 	defer cancel()
+
 	// A stop ends the wait for the pool's permit, but not a call that has begun.
 	unhook := context.AfterFunc(d.pacer.Stopping, cancel)
 	permitted, releasePermit, err := d.host.DB().AcquireLongTxPermit(ctx)
 	unhook()
 	if err != nil {
 		if d.pacer.Halted(d.leaseCtx) == nil {
-			d.unsaved = d.classify(&attempt{from: p}, err)
+			a := d.newAttempt(ctx, id, now())
+			a.cancel()
+			d.unsaved = append(d.unsaved, d.classify(a, err))
 		}
 		return nil
 	}
 	defer releasePermit()
 
 	// The wait may have outlasted the saga's deadline, or the store may be stopping.
-	next := d.plan(nil, now())
-	if next.State != store.Running || !next.Progress.SameCall(p) {
+	if _, move := d.plan(nil, now()); !slices.Contains(move.Calls, id) {
 		return nil
 	}
+	a := d.newAttempt(permitted, id, now())
+	defer a.cancel()
+	if !d.calls.add(a) {
+		return nil
+	}
+	defer d.calls.remove(a)
 
-	a, end := d.beginAttempt(permitted, p, now)
-	defer end()
 	var result localResult
-	function := stepFunction{step: p.Current().Name, action: p.Action()}
-	d.levels.findFitting(function, func(level sql.IsolationLevel) bool {
+	d.levels.findFitting(stepFunction{step: a.code.Name, action: a.action}, func(level sql.IsolationLevel) bool {
 		result = d.transact(a, level, now)
 		wrongLevel := errors.Is(result.err, errStepFailed) && asksForAnotherLevel(result.call.err)
 		return !wrongLevel
@@ -78,9 +91,13 @@ func (d *driver) callLocal(p progress.Progress, now optin.Now) error {
 	releasePermit()
 
 	if result.err != nil {
-		return d.explainFailure(a, result)
+		failed, err := d.explainFailure(a, result)
+		if failed != nil {
+			d.unsaved = append(d.unsaved, failed)
+		}
+		return err
 	}
-	d.unsaved = result.call
+	d.unsaved = append(d.unsaved, result.call)
 	d.saved(result.row)
 	return nil
 }
@@ -90,7 +107,7 @@ func (d *driver) transact(a *attempt, level sql.IsolationLevel, now optin.Now) l
 	// The step may take as long as it likes, but not the statements around it.
 	watchdog := time.AfterFunc(sqldb.Timeout, a.cancel)
 	defer watchdog.Stop()
-	marker := sagastore.MarkerOf(d.row.Nonce, a.from)
+	marker := sagastore.MarkerOf(d.row.Nonce, a.from, a.id)
 
 	var result localResult
 	result.err = d.host.DB().TransactAt(a.ctx, level, func(session *sqldb.Session) error {
@@ -103,14 +120,19 @@ func (d *driver) transact(a *attempt, level sql.IsolationLevel, now optin.Now) l
 			return errMarkerExists
 		}
 
+		d.localTxs.Store(session.Tx(), d.row.Ref())
+		defer d.localTxs.Delete(session.Tx())
 		watchdog.Stop()
 		result.call = d.invoke(a, session.Tx())
 		watchdog.Reset(sqldb.Timeout)
+		if result.call.Outcome == progress.Succeeded {
+			result.row, _ = d.plan([]*finishedCall{result.call}, now())
+		}
+		// The plan fails a call whose change to the state cannot be made.
 		if result.call.Outcome != progress.Succeeded {
 			return errStepFailed
 		}
 
-		result.row = d.plan(result.call, now())
 		saved, err := d.store.SaveMarked(session, sagastore.Replacing(d.row, result.row), marker)
 		if err == nil && !saved {
 			return errNotSaved
@@ -120,53 +142,69 @@ func (d *driver) transact(a *attempt, level sql.IsolationLevel, now optin.Now) l
 	return result
 }
 
-// markerCommitted reports whether the attempt that p is at has committed its own transaction.
-func (d *driver) markerCommitted(p progress.Progress) (bool, error) {
-	marker := sagastore.MarkerOf(d.row.Nonce, p)
+// markerCommitted reports whether a branch's next attempt has committed its own transaction.
+func (d *driver) markerCommitted(p progress.Progress, id progress.BranchID) (bool, error) {
+	marker := sagastore.MarkerOf(d.row.Nonce, p, id)
 	return retryOnOutage(d, func() (bool, error) {
 		return d.store.MarkerCommitted(d.writeCtx, marker)
 	})
 }
 
-// explainFailure works out the result of an attempt whose transaction has failed, and leaves it in d.unsaved.
+// committedBeforeCrash returns the Local branches that had committed their own transactions when the last driver died.
+func (d *driver) committedBeforeCrash(now sqldb.Time) (map[progress.BranchID]bool, error) {
+	p := d.row.Progress
+	committed := map[progress.BranchID]bool{}
+	for _, id := range p.CallsInDoubt(d.world(d.row, nil, now)) {
+		if !p.Steps[id.Step].Local {
+			continue
+		}
+		var err error
+		committed[id], err = d.markerCommitted(p, id)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return committed, nil
+}
+
+// explainFailure works out the result of an attempt whose transaction has failed. That is nil if the attempt is simply to be made again.
 // If the transaction has stored the progress after all, the write of that result finds the row changed.
-func (d *driver) explainFailure(a *attempt, failed localResult) error {
+func (d *driver) explainFailure(a *attempt, failed localResult) (*finishedCall, error) {
 	cutShort := a.ctx.Err() // this comes first, since the timeout may pass during the read
-	committed, err := d.markerCommitted(a.from)
+	committed, err := d.markerCommitted(a.from, a.id)
 	if err != nil {
-		return err
+		return nil, err
 	}
 
 	commitRefused := sqldb.KindOf(failed.err) == sqldb.Rejected || errors.Is(cutShort, context.DeadlineExceeded)
 	switch {
 	case committed:
-		d.unsaved = &finishedCall{Result: progress.CommittedItself, from: a.from, err: errCommitted}
+		return &finishedCall{attempt: a, Result: progress.CommittedItself, err: errCommitted}, nil
 	case errors.Is(failed.err, errStepFailed):
-		d.unsaved = failed.call
+		return failed.call, nil
 	case errors.Is(failed.err, errNotSaved):
 		return d.explainUnsaved(a)
 	case errors.Is(failed.err, sql.ErrTxDone) && cutShort == nil:
 		result := progress.Result{Outcome: progress.Failed, Text: errRolledBack.Error(), TxEnd: progress.TxRolledBack}
-		d.unsaved = &finishedCall{Result: result, from: a.from, err: errRolledBack}
+		return &finishedCall{attempt: a, Result: result, err: errRolledBack}, nil
 	case failed.call != nil && commitRefused:
-		d.unsaved = d.classify(a, fmt.Errorf("committing the step: %w", failed.err))
+		return d.classify(a, fmt.Errorf("committing the step: %w", failed.err)), nil
 	default:
 		result := progress.Result{Outcome: progress.Interrupted, Text: optin.ErrorText(failed.err), Stopped: d.stoppedBy(failed.err)}
-		d.unsaved = &finishedCall{Result: result, from: a.from, err: failed.err}
 		async.Sleep(d.leaseCtx, interruptionDelay)
+		return &finishedCall{attempt: a, Result: result, err: failed.err}, nil
 	}
-	return nil
 }
 
 // explainUnsaved is for a step that has succeeded, but whose save did not apply. Either the row has changed, or the marker was gone.
-func (d *driver) explainUnsaved(a *attempt) error {
+func (d *driver) explainUnsaved(a *attempt) (*finishedCall, error) {
 	before := d.row.Stamp()
 	if err := d.reload(); err != nil {
-		return err
+		return nil, err
 	}
-	// After an amendment, the attempt is simply made again if the saga still wants it.
-	if d.row.Stamp() == before {
-		d.unsaved = d.classify(a, errIgnoredError)
+	// After an amendment, the attempt is made again if the saga still wants it.
+	if d.row.Stamp() != before {
+		return nil, nil
 	}
-	return nil
+	return d.classify(a, errIgnoredError), nil
 }

@@ -2,48 +2,51 @@ package sagas
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
+	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/roundtrip"
 	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sagas/sagastore"
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// plan returns the row that is to follow a finished call, or if that is nil, to follow the row as it is.
-// The result is still running if a call is to come next, and otherwise gives the saga up. plan does no I/O.
-func (d *driver) plan(call *finishedCall, now sqldb.Time) sagastore.Record {
+// plan returns the row that is to follow some finished calls, and the move to make once that row is stored.
+// The row is still running if a call is under way or is to come next, and otherwise gives the saga up. plan does no I/O.
+func (d *driver) plan(finished []*finishedCall, now sqldb.Time) (sagastore.Record, progress.Move) {
 	next := d.row
 	next.Version++
 	next.Obstacle = ""
-	world := d.world(now)
-
-	if call != nil {
-		next.Progress = call.from.After(call.Result, d.codeOf(call.from).Retry, now)
+	if err := d.checkCode(); err != nil {
+		return leaveToOthers(next, err, now), progress.Move{}
+	}
+	next.Progress.Steps = d.withAwaitTimeouts(d.row)
+	if d.crash != nil {
+		next.Progress = next.Progress.AfterCrash(*d.crash, d.world(next, nil, now))
+	}
+	for _, call := range finished {
+		next.StateJSON = d.applyChange(call, next.StateJSON)
+		next.Progress = next.Progress.After(call.id, call.Result, call.code.Retry, now)
 		next.Header = next.Survived()
-		if call.Outcome == progress.Succeeded {
-			next.StateJSON = call.stateJSON
-		}
-	} else {
-		if err := d.checkCode(); err != nil {
-			return leaveToOthers(next, err, now)
-		}
-		next.Progress.Steps = d.withAwaitTimeouts(d.row)
-		if d.crash != nil {
-			next.Progress = next.Progress.AfterCrash(*d.crash, world)
-		}
 	}
 
+	running := d.runningBesides(finished)
 	var move progress.Move
-	next.Progress, move = next.Progress.Next(world)
-	next.Blocked = 0
-	if move.Call && d.pacer.Halted(d.leaseCtx) == nil {
-		return next.Calling(now, d.codeOf(next.Progress).Timeout)
+	next.Progress, move = next.Progress.Next(d.world(next, running, now))
+	leftToOthers := len(move.Calls) > 0 && d.pacer.Halted(d.leaseCtx) != nil
+	if leftToOthers {
+		move.Calls = nil
 	}
 
+	next.Blocked = 0
+	if len(running) > 0 || len(move.Calls) > 0 {
+		return d.withCallTimes(next, running, move.Calls, now), move
+	}
 	next.Header = next.Survived()
 	switch {
-	case move.Call: // the driver is stopping, so the call is left to another
+	case leftToOthers:
 		next.Header = next.ReadyAt(now)
 	case next.Progress.Over():
 		next.Header = next.Finished()
@@ -53,20 +56,84 @@ func (d *driver) plan(call *finishedCall, now sqldb.Time) sagastore.Record {
 	default:
 		next.Header = next.ReadyAt(move.Until)
 	}
-	return next
+	return next, move
 }
 
-func (d *driver) world(now sqldb.Time) progress.World {
-	return progress.World{
+// runningBesides returns the attempts that are under way, as far as the driver knows.
+func (d *driver) runningBesides(finished []*finishedCall) []*attempt {
+	return slices.DeleteFunc(d.calls.list(), func(a *attempt) bool {
+		return slices.ContainsFunc(finished, func(call *finishedCall) bool { return call.attempt == a })
+	})
+}
+
+// applyChange returns the state that a call leaves. If the change cannot be made, the call becomes one that has failed.
+func (d *driver) applyChange(call *finishedCall, stateJSON []byte) []byte {
+	if call.Outcome != progress.Succeeded || call.change == nil {
+		return stateJSON
+	}
+	var changed []byte
+	var loss *roundtrip.Loss
+	err := d.catchPanic(call.code.Name, func() (err error) {
+		changed, loss, err = call.change(stateJSON)
+		return err
+	})
+	if err != nil {
+		call.Result = progress.Result{Outcome: progress.Failed, Text: optin.ErrorText(err), Permanent: errs.IsPermanent(err)}
+		call.err = err
+		return stateJSON
+	}
+	if loss != nil {
+		d.warnOfStepLoss(call.code.Name, loss)
+	}
+	return changed
+}
+
+// warnOfStepLoss only logs. The step has had its effect, so a rollback would do more harm than the loss.
+func (d *driver) warnOfStepLoss(step string, loss *roundtrip.Loss) {
+	if d.warnedOf != nil && *d.warnedOf == loss.Path {
+		return
+	}
+	d.warnedOf = &loss.Path
+	d.pacer.Warn(lossWarning, "name", d.def.Name, "id", d.row.ID, "step", step, "error", loss.String())
+}
+
+// withCallTimes returns the row with the times of the call that would be the first to count as stuck.
+func (d *driver) withCallTimes(row sagastore.Record, running []*attempt, starting []progress.BranchID, now sqldb.Time) sagastore.Record {
+	var began, stuckAt sqldb.Time
+	var timeout time.Duration
+	consider := func(callBegan sqldb.Time, code Step) {
+		at := callBegan.Add(sagastore.CallAllowance(code.Timeout))
+		if stuckAt == 0 || at < stuckAt {
+			began, stuckAt, timeout = callBegan, at, code.Timeout
+		}
+	}
+	for _, a := range running {
+		consider(a.began, a.code)
+	}
+	for _, id := range starting {
+		consider(now, d.steps[row.Progress.Steps[id.Step].Name])
+	}
+	return row.Calling(began, timeout)
+}
+
+func (d *driver) world(row sagastore.Record, running []*attempt, now sqldb.Time) progress.World {
+	world := progress.World{
 		Now:            now,
-		Started:        d.row.Started,
-		AbortRequested: d.row.AbortRequested,
+		Started:        row.Started,
+		AbortRequested: row.AbortRequested,
 		Signalled: func(step string) bool {
 			_, came := d.signals[step]
 			return came
 		},
-		AwaitTimeout: d.awaitTimeout,
+		Code: sagaCode{Runner: d.Runner, stored: row.Progress.Steps, stateJSON: row.StateJSON},
 	}
+	if len(running) > 0 {
+		world.Running = make(map[progress.BranchID]bool, len(running))
+	}
+	for _, a := range running {
+		world.Running[a.id] = true
+	}
+	return world
 }
 
 // checkCode says why this process cannot drive the saga, if it cannot. It needs to look only once.

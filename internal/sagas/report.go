@@ -3,6 +3,7 @@ package sagas
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/sagas/progress"
@@ -17,23 +18,14 @@ func ErrAbortedBy(cause string) error {
 	return fmt.Errorf("%w: %s", ErrAborted, cause)
 }
 
-// report tells the log and the observers what a write has changed. call is the one whose result was written, or nil.
-func (r *Runner) report(before, after sagastore.Record, call *finishedCall) {
-	if gaveUp(before, after, call) {
+// report tells the log and the observers what a write has changed. calls are those whose results were written.
+func (r *Runner) report(before, after sagastore.Record, calls []*finishedCall) {
+	if gaveUp(before, after, calls) {
 		r.pacer.Warn("dblock: a saga is rolling back", "name", r.def.Name, "id", after.ID, "cause", after.Progress.Cause)
 	}
-	if call != nil {
-		r.host.Emit(dblock.Event{
-			Kind:     dblock.EventStep,
-			Name:     r.def.Name,
-			Run:      after.ID,
-			Step:     call.from.Current().Name,
-			Action:   string(call.from.Action()),
-			Attempt:  call.from.Calls + 1,
-			State:    call.runState(after.Progress),
-			Duration: call.took,
-			Err:      call.err,
-		})
+	r.reportFailedDecisions(before, after)
+	for _, call := range calls {
+		r.reportCall(after, call)
 	}
 
 	switch after.Standing() {
@@ -50,23 +42,58 @@ func (r *Runner) report(before, after sagastore.Record, call *finishedCall) {
 }
 
 // gaveUp reports whether a write has turned a saga round because something went wrong. A refusal and an abort are somebody's decision.
-func gaveUp(before, after sagastore.Record, call *finishedCall) bool {
-	turnedRound := before.Progress.Phase == progress.Doing && after.Progress.RollingBack()
-	refused := call != nil && call.Outcome == progress.Refused
+func gaveUp(before, after sagastore.Record, calls []*finishedCall) bool {
+	turnedRound := !before.Progress.RollingBack() && after.Progress.RollingBack()
+	refused := slices.ContainsFunc(calls, func(call *finishedCall) bool {
+		return call.Outcome == progress.Refused && !call.from.Dispensable(call.id.Step)
+	})
 	return turnedRound && !refused && !after.AbortRequested
 }
 
-// runState says how the call has left its step.
-func (c *finishedCall) runState(after progress.Progress) dblock.RunState {
+const optionalWarning = "dblock: a saga is going on without an optional step that has failed"
+
+func (r *Runner) reportCall(after sagastore.Record, call *finishedCall) {
+	p := after.Progress
+	state := dblock.RunFailed
 	switch {
-	case c.Outcome == progress.Succeeded:
-		return dblock.RunSucceeded
-	case c.Outcome == progress.Interrupted:
-		return dblock.RunInterrupted
-	case after.Phase != c.from.Phase:
-		return dblock.RunFailed
-	default:
-		return dblock.RunRetrying
+	case call.Outcome == progress.Succeeded:
+		state = dblock.RunSucceeded
+	case call.Outcome == progress.Interrupted:
+		state = dblock.RunInterrupted
+	case p.ActionOf(call.id) == call.action:
+		state = dblock.RunRetrying
+	case call.Outcome == progress.Failed && !p.RollingBack():
+		r.pacer.Warn(optionalWarning, "name", r.def.Name, "id", after.ID, "cause", p.Describe(call.id)+": "+call.Text)
+	}
+
+	event := dblock.Event{
+		Kind:     dblock.EventStep,
+		Name:     r.def.Name,
+		Run:      after.ID,
+		Step:     call.code.Name,
+		Item:     call.call.Item,
+		Action:   string(call.action),
+		Attempt:  call.call.Attempt,
+		State:    state,
+		Duration: call.took,
+		Err:      call.err,
+	}
+	if p.Steps[call.id.Step].Child {
+		event.Group = p.Steps[p.Top(call.id.Step)].Name
+	}
+	r.host.Emit(event)
+}
+
+// reportFailedDecisions warns of the optional steps that a write has dropped because their If, NotBefore or ForEach failed.
+func (r *Runner) reportFailedDecisions(before, after sagastore.Record) {
+	p := after.Progress
+	for index, step := range p.Steps {
+		stage := p.Stage(index)
+		if stage.State != progress.Dropped || stage.Errors == 0 || before.Progress.Stage(index).State == progress.Dropped {
+			continue
+		}
+		cause := fmt.Sprintf("step %q: %s", step.Name, progress.LastFailure(p.HistoryOf(index)))
+		r.pacer.Warn(optionalWarning, "name", r.def.Name, "id", after.ID, "cause", cause)
 	}
 }
 

@@ -8,14 +8,17 @@
 // Either way the row carries the number of a worker lease, and is recovered once that lease is gone.
 //
 //   - driver.go is the loop that stores progress and makes calls, and plan.go works out the row that is to be stored next.
-//   - call.go makes one call, local.go makes one in a transaction, and watch.go looks out for an abort meanwhile.
-//   - amend.go has the changes from outside: signals, aborts, and an operator's requests.
+//   - call.go makes one call on a goroutine of its own, and local.go makes one in a transaction. running.go has the calls
+//     that are under way, and watch.go looks out for an amendment meanwhile.
+//   - code.go fits a stored saga to this process's code.
+//   - signal.go and amend.go have the changes from outside: signals, aborts, and an operator's requests.
 package sagas
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/check"
@@ -35,6 +38,8 @@ type Client struct {
 	queues  *queue.Client
 	store   *sagastore.Store
 	changes changeNotifier
+	// localTxs maps the *sql.Tx of each Local call that is under way to its saga's Ref.
+	localTxs sync.Map
 }
 
 // Open brings the tables up to date, and returns the store's one client.
@@ -53,6 +58,7 @@ func Open(ctx context.Context, store *dblock.Store) (*Client, error) {
 			store:  sagastore.New(host.DB(), queues.Store),
 		}
 		host.AddSweep(c.store.Sweep())
+		host.AddSweep(c.store.ItemSweep())
 		return c
 	})
 	return client.(*Client), nil

@@ -47,6 +47,7 @@ const lossWarning = "dblock: a saga's state has lost a value"
 
 // NewRequest returns the request to start a saga with this id.
 func (r *Runner) NewRequest(id string, state FirstState) *StartRequest {
+	fingerprint := base64.RawURLEncoding.EncodeToString(state.Fingerprint[:fingerprintBytes])
 	row := sagastore.Record{
 		Name:      r.def.Name,
 		ID:        id,
@@ -54,12 +55,7 @@ func (r *Runner) NewRequest(id string, state FirstState) *StartRequest {
 		FirstHash: hashOf(state.JSON),
 		StateJSON: state.JSON,
 		Expires:   sagastore.Forever,
-		Progress: progress.Progress{
-			Steps:       r.newSteps,
-			Fingerprint: base64.RawURLEncoding.EncodeToString(state.Fingerprint[:fingerprintBytes]),
-			Deadline:    r.def.Deadline,
-			Phase:       progress.Doing,
-		},
+		Progress:  progress.New(r.newSteps, fingerprint, r.def.Deadline),
 	}
 	return &StartRequest{row: row, earlier: state.Earlier, loss: state.Loss}
 }

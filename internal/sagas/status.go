@@ -46,13 +46,22 @@ func (c *Client) List(ctx context.Context, name string, standings []progress.Sta
 	return c.statusesOf(ctx, all, now)
 }
 
-// Status returns one saga.
+// Status returns one saga, with its state and its items.
 func (c *Client) Status(ctx context.Context, name, id string) (Status, error) {
+	return c.readStatus(ctx, name, id, c.store.WholeRecord)
+}
+
+// Summary is [Client.Status] without the items.
+func (c *Client) Summary(ctx context.Context, name, id string) (Status, error) {
+	return c.readStatus(ctx, name, id, c.store.Record)
+}
+
+func (c *Client) readStatus(ctx context.Context, name, id string, read func(context.Context, sagastore.Ref) (sagastore.Record, error)) (Status, error) {
 	if err := c.Check(name, id); err != nil {
 		return Status{}, err
 	}
 	const doing = "reading the saga"
-	row, err := c.store.Record(ctx, sagastore.RefOf(name, id))
+	row, err := read(ctx, sagastore.RefOf(name, id))
 	if err != nil {
 		return Status{}, errs.Wrap(err, doing)
 	}
@@ -106,8 +115,8 @@ func statusOf(row sagastore.Record, owners map[int64]string, now sqldb.Time) Sta
 	if row.Overdue(now) && status.Standing != progress.StandingStuck {
 		status.Standing = progress.StandingStuck
 		late := now.Sub(row.Due)
-		if alive && row.Progress.InStep() {
-			status.Trouble = hangText(row.Progress.Current().Name, late)
+		if step := row.Progress.Outline().Step; alive && step != "" {
+			status.Trouble = hangText(fmt.Sprintf("step %q", step), late)
 		} else {
 			status.Trouble = neglectText(late)
 		}
@@ -121,8 +130,8 @@ func statusOf(row sagastore.Record, owners map[int64]string, now sqldb.Time) Sta
 	return status
 }
 
-func hangText(step string, lasted time.Duration) string {
-	return fmt.Sprintf("step %q: its call has not returned in %v", step, lasted.Truncate(time.Minute))
+func hangText(branch string, lasted time.Duration) string {
+	return fmt.Sprintf("%s: its call has not returned in %v", branch, lasted.Truncate(time.Minute))
 }
 
 func neglectText(late time.Duration) string {

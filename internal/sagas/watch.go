@@ -7,52 +7,43 @@ import (
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/sagas/sagastore"
-	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// A call is looked at after firstWatch, and then less often, up to lastWatch. One that returns sooner costs only a timer.
+// A driver's saga is looked at after firstWatch, and then less often, up to lastWatch. A call that returns sooner costs only a timer.
 const (
 	firstWatch = 250 * time.Millisecond
 	lastWatch  = time.Second
 )
 
-// watch ends an attempt's context if the saga is aborted, and reports the saga as stuck if the attempt hangs. It goes on until stop is called.
-func (d *driver) watch(a *attempt, now optin.Now) (stop func()) {
-	w := watcher{Runner: d.Runner, attempt: a, id: d.row.ID, amendments: d.row.Amendments, began: now(), now: now}
-	// The attempt's own context will not do, since a call that ignores its timeout must still be reported.
+// A watcher runs while its driver is waiting for calls. A driver that writes needs none, since an amendment makes the write fail.
+//
+// The watcher interrupts the calls if the saga is aborted, and reports the saga as stuck if a call hangs.
+type watcher struct {
+	*Runner
+	calls *runningCalls
+	id    string
+	// amendments counts those that have been looked into. amended gets a value when there is a new one.
+	amendments int64
+	amended    chan struct{}
+	now        optin.Now
+}
+
+// watch starts a watcher, which goes on until stop is called.
+func (d *driver) watch(now optin.Now) (amended <-chan struct{}, stop func()) {
+	w := &watcher{Runner: d.Runner, calls: d.calls, id: d.row.ID, amendments: d.row.Amendments, amended: make(chan struct{}, 1), now: now}
 	ctx, cancel := context.WithCancel(d.leaseCtx)
 	timer := time.AfterFunc(firstWatch, func() { w.run(ctx) })
-	return func() {
+	return w.amended, func() {
 		timer.Stop()
 		cancel()
 	}
 }
 
-// A watcher runs beside one attempt. It shares nothing with the driver but the attempt.
-type watcher struct {
-	*Runner
-	attempt *attempt
-	id      string
-	// amendments counts those that have been looked into.
-	amendments int64
-	began      sqldb.Time
-	now        optin.Now
-}
-
 func (w *watcher) run(ctx context.Context) {
-	p := w.attempt.from
-	allowance := sagastore.CallAllowance(w.codeOf(p).Timeout)
-	reported := p.Stuck != ""
-
 	for interval := firstWatch; ; interval = min(2*interval, lastWatch) {
-		if p.MayRollBack() && w.attempt.ctx.Err() == nil && w.isAborted(ctx) {
-			w.attempt.aborted.Store(true)
-			w.attempt.cancel()
-		}
-		lasted := w.now().Sub(w.began)
-		if !reported && lasted >= allowance && ctx.Err() == nil {
-			reported = true
-			w.reportStuck(w.id, hangText(p.Current().Name, lasted))
+		w.lookForAmendments(ctx)
+		if ctx.Err() == nil {
+			w.reportHangs()
 		}
 		if !async.Sleep(ctx, untilGridPoint(interval)) {
 			return
@@ -60,16 +51,33 @@ func (w *watcher) run(ctx context.Context) {
 	}
 }
 
-// isAborted reports false if the row cannot be read, since the next look tries again.
-func (w *watcher) isAborted(ctx context.Context) bool {
+// lookForAmendments does nothing if the row cannot be read, since the next look tries again.
+func (w *watcher) lookForAmendments(ctx context.Context) {
 	summary, err := w.store.Summary(ctx, w.refOf(w.id))
 	if err != nil || summary.Amendments == w.amendments {
-		return false
+		return
 	}
 	saga, err := w.store.Record(ctx, w.refOf(w.id))
 	if err != nil {
-		return false
+		return
 	}
 	w.amendments = saga.Amendments
-	return saga.AbortRequested
+	if saga.AbortRequested {
+		w.calls.interrupt()
+	}
+	select {
+	case w.amended <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watcher) reportHangs() {
+	for _, a := range w.calls.list() {
+		lasted := w.now().Sub(a.began)
+		hangs := lasted >= sagastore.CallAllowance(a.code.Timeout)
+		alreadyStuck := a.from.Branch(a.id).Stuck != ""
+		if hangs && !alreadyStuck && !a.reported.Swap(true) {
+			w.reportStuck(w.id, hangText(a.from.Describe(a.id), lasted))
+		}
+	}
 }

@@ -8,6 +8,19 @@ import (
 // Time is an instant on the database's clock, in microseconds since 1970.
 type Time int64
 
+// TimeNotBefore returns the first Time that is not before t. Any t is allowed: one before 1970 gives 0, and one after the year 9999 gives its end.
+func TimeNotBefore(t time.Time) Time {
+	latest := time.Date(10000, time.January, 1, 0, 0, 0, 0, time.UTC)
+	switch {
+	case t.Unix() < 0:
+		return 0
+	case t.After(latest):
+		return Time(latest.UnixMicro())
+	default:
+		return Time(t.Add(time.Microsecond - 1).UnixMicro())
+	}
+}
+
 // Add returns t+d.
 func (t Time) Add(d time.Duration) Time { return t + Time(d.Microseconds()) }
 

@@ -109,6 +109,14 @@ func (s *Store) Touch(condition string) string {
 	return `UPDATE ` + s.Work + ` SET size = CASE WHEN size = 0 THEN 1 ELSE 0 END WHERE ` + condition
 }
 
+// Wake returns an update that makes the transition [Header.Woken], and a package's own assignments, in the rows that meet a condition.
+func (s *Store) Wake(assignments, condition string) string {
+	return `UPDATE ` + s.Work + ` SET ` + assignments + `,
+		due = CASE WHEN state = {parked} OR (state = {ready} AND due > {time}) THEN {time} ELSE due END,
+		state = CASE WHEN state = {parked} THEN {ready} ELSE state END
+		WHERE ` + condition
+}
+
 // TouchIf returns an assignment for MySQL that serves as [Store.Touch] does. It raises the size by one if the row meets a condition.
 func TouchIf(condition string) string {
 	return `size = size + (` + condition + `)`

@@ -48,112 +48,170 @@ const (
 	mostCrashes = 2
 )
 
-// After returns the progress that follows the current call. policy is that of the current step.
-func (p Progress) After(result Result, policy retry.Policy, now sqldb.Time) Progress {
-	if !result.Stopped {
-		p.Calls++
-	}
-	p = p.note(p.Action(), result.Outcome, result.Text, now)
-	cause := fmt.Sprintf("step %q: %s", p.Current().Name, result.Text)
-
-	// A pivot's refusal is final, so the saga can still turn round at its first pivot.
-	refusalRollsBack := p.MayRollBack() || (p.AtPivot() && !p.Pivoted)
-	switch {
-	case result.Outcome == Succeeded, result.Outcome == MarkedDone:
-		p.Pivoted = p.Pivoted || p.AtPivot()
-		p.ForwardOnly = p.ForwardOnly || p.Pivoted
-		return p.advance()
-	case result.TxEnd != TxLeftOpen:
-		// Another attempt would do the same, and might repeat its effect, so the saga waits for a person.
-		p.Stuck = cause
-		p.Due = now.Add(retry.LongestDelay)
-		p.MayHaveEffect = p.MayHaveEffect || result.TxEnd == TxCommitted
+// After returns the progress that follows the call of a branch. policy is that of the branch's step.
+func (p Progress) After(id BranchID, result Result, policy retry.Policy, now sqldb.Time) Progress {
+	action := p.NextAction(id)
+	p.noteBranch(id, action, result.Outcome, result.Text, now)
+	if result.Outcome == Succeeded || result.Outcome == MarkedDone {
+		p.succeed(id)
 		return p
+	}
+
+	step := p.Steps[id.Step]
+	branch := p.Branch(id)
+	if !result.Stopped {
+		branch.Calls++
+	}
+	cause := p.Describe(id) + ": " + result.Text
+	failedForGood := false
+	switch {
+	case result.TxEnd != TxLeftOpen:
+		// Another attempt would do the same, and might repeat its effect, so the branch waits for a person.
+		branch.Stuck = cause
+		branch.Due = now.Add(retry.LongestDelay)
+		branch.MayHaveEffect = branch.MayHaveEffect || result.TxEnd == TxCommitted
 	case result.Outcome == Interrupted:
-		return p.afterInterruption(result, cause, now)
-	case result.Outcome == Refused && refusalRollsBack:
-		return p.rollBack(cause, now)
+		branch.countInterruption(step, result, cause, now)
+	case result.Outcome == Refused && !p.MustFinish(id):
+		failedForGood = true
 	default:
-		return p.afterError(result, policy, cause, now)
+		// Only a Local step is known to have had no effect, since its transaction did not commit.
+		branch.MayHaveEffect = branch.MayHaveEffect || !step.Local
+		exhausted := branch.countError(result, policy, now)
+		failedForGood = exhausted && action == Do && (p.MayRollBack() || p.Dispensable(id.Step))
+		if exhausted && !failedForGood {
+			branch.Stuck = cause
+		}
+	}
+
+	p.setBranch(id, branch)
+	if failedForGood {
+		p.failBranch(id, cause, now)
+	}
+	return p
+}
+
+// NextAction returns the only call that a branch can have next, whether or not the saga wants that call.
+func (p Progress) NextAction(id BranchID) Action { return p.Branch(id).Status.nextAction() }
+
+func (s BranchStatus) nextAction() Action {
+	switch s {
+	case ToDo:
+		return Do
+	case ToUndo:
+		return Undo
+	default:
+		return Confirm
 	}
 }
 
-// afterInterruption has the call made again at once. Only a Local step is known to have had no effect, since its transaction did not commit.
-func (p Progress) afterInterruption(result Result, cause string, now sqldb.Time) Progress {
-	if !p.Current().Local {
-		p.MayHaveEffect = true
-		return p
+func (p *Progress) succeed(id BranchID) {
+	branch := p.Branch(id)
+	switch branch.Status {
+	case ToDo:
+		p.setBranch(id, branch.movedTo(Done))
+		p.Pivoted = p.Pivoted || p.Steps[id.Step].Pivot
+		p.ForwardOnly = p.ForwardOnly || p.Pivoted
+	case ToUndo:
+		p.setBranch(id, branch.movedTo(Reverted))
+	default:
+		p.setBranch(id, branch.movedTo(Confirmed))
+	}
+	p.leaveIfFinished()
+}
+
+// countInterruption has the call made again at once, unless it is a Local one that keeps being cut short.
+func (a *Attempts) countInterruption(step Step, result Result, cause string, now sqldb.Time) {
+	if !step.Local {
+		a.MayHaveEffect = true
+		return
 	}
 	if result.Stopped {
-		return p
+		return
 	}
-	p.Interruptions++
-	if p.Interruptions > mostInterruptions {
-		p.Stuck = cause
-		p.Due = now.Add(retry.Exponential(firstInterruptionDelay, longestInterruptionDelay, p.Interruptions-mostInterruptions-1))
+	a.Interruptions++
+	if a.Interruptions > mostInterruptions {
+		a.Stuck = cause
+		a.Due = now.Add(retry.Exponential(firstInterruptionDelay, longestInterruptionDelay, a.Interruptions-mostInterruptions-1))
 	}
-	return p
 }
 
-// afterError has the call made again after a delay. Once the policy is exhausted the saga rolls back.
-// If it cannot, it is reported as stuck, and goes on at the last delay.
-func (p Progress) afterError(result Result, policy retry.Policy, cause string, now sqldb.Time) Progress {
-	p.Errors++
+// countError begins a retry delay, and reports whether the policy is exhausted. A call that goes on even so keeps the last delay.
+func (a *Attempts) countError(result Result, policy retry.Policy, now sqldb.Time) (exhausted bool) {
+	a.Errors++
 	if result.Permanent {
-		p.Errors = max(p.Errors, len(policy.Delays)+1)
+		a.Errors = max(a.Errors, len(policy.Delays)+1)
 	}
-	if !p.Current().Local {
-		p.MayHaveEffect = true
-	}
-	if policy.Exhausted(p.Errors) {
-		if p.MayRollBack() {
-			return p.rollBack(cause, now)
-		}
-		p.Stuck = cause
-	}
-	p.Due = now.Add(policy.Delay(p.Errors, 0))
-	return p
+	a.Due = now.Add(policy.Delay(a.Errors, 0))
+	return policy.Exhausted(a.Errors)
+}
+
+// HasTakenIn reports whether the result of a call, which was made from the branch as given, is already part of the progress.
+func (p Progress) HasTakenIn(id BranchID, from Branch) bool {
+	branch := p.Branch(id)
+	return branch.Status != from.Status || branch.Calls != from.Calls
 }
 
 // A Crash is what is known of the death of a saga's last driver.
 type Crash struct {
 	// Count is how many drivers in a row have died.
 	Count int64
-	// Committed is set if the driver's Local step had committed its own transaction.
-	Committed bool
+	// Committed has the Local branches that had committed their own transactions.
+	Committed map[BranchID]bool
 }
 
-// AfterCrash returns the progress of a saga whose driver has died, and may have made the current call.
-func (p Progress) AfterCrash(crash Crash, w World) Progress {
-	// A signal that is there now may have been there then.
-	if p.Awaiting() && w.Signalled(p.Current().Name) {
-		p, _ = p.await(w)
+// CallsInDoubt returns the branches that a dead driver may have called.
+func (p Progress) CallsInDoubt(w World) []BranchID {
+	p = p.withSignalSeen(w)
+	var ids []BranchID
+	for step := range p.Steps {
+		for index, branch := range p.Stage(step).Branches {
+			id := BranchID{Step: step, Index: index}
+			waitsForPerson := p.CommittedItself(id) || (p.Unaccounted() && branch.Due > w.Now)
+			if branch.Started && !waitsForPerson {
+				ids = append(ids, id)
+			}
+		}
 	}
-	if !p.mayHaveBeenCalled(w.Now) {
+	return ids
+}
+
+// AfterCrash returns the progress of a saga whose driver has died.
+func (p Progress) AfterCrash(crash Crash, w World) Progress {
+	p = p.withSignalSeen(w)
+	for _, id := range p.CallsInDoubt(w) {
+		if crash.Committed[id] {
+			p = p.After(id, CommittedItself, retry.Policy{}, w.Now)
+			continue
+		}
+		if crash.Count > mostCrashes {
+			branch := p.Branch(id)
+			branch.Stuck = fmt.Sprintf("%s: the process that had it has died %d times in a row", p.Describe(id), crash.Count)
+			p.setBranch(id, branch)
+		}
+		p = p.After(id, Result{Outcome: Interrupted, Text: "its process died, or lost its lock"}, retry.Policy{}, w.Now)
+	}
+	return p
+}
+
+// withSignalSeen is for a straight saga, whose driver may have been of an earlier release. Such a
+// driver called a step as soon as it saw the signal, and a signal that is there now may have been there then.
+func (p Progress) withSignalSeen(w World) Progress {
+	if !p.Awaiting() || isWorkflow(p.Steps) || !w.Signalled(p.Steps[p.At].Name) {
 		return p
 	}
-	if crash.Committed {
-		return p.After(CommittedItself, retry.Policy{}, w.Now)
+	p.await(p.At, w)
+	if !p.AtPivot() || p.ForwardOnly {
+		p.start(BranchID{Step: p.At})
 	}
-	if crash.Count > mostCrashes {
-		p.Stuck = fmt.Sprintf("step %q: the process that had it has died %d times in a row", p.Current().Name, crash.Count)
-	}
-	return p.After(Result{Outcome: Interrupted, Text: "its process died, or lost its lock"}, retry.Policy{}, w.Now)
+	return p
 }
 
-// mayHaveBeenCalled reports whether a driver could have made the current call without another write.
-func (p Progress) mayHaveBeenCalled(now sqldb.Time) bool {
-	if !p.InStep() || p.Awaiting() {
+// Awaiting reports whether the current step has been entered, and has yet to get its signal.
+func (p Progress) Awaiting() bool {
+	if p.Phase != Doing || !p.InStep() {
 		return false
 	}
-	needsWriteFirst := p.AtPivot() && !p.ForwardOnly
-	waitsForPerson := p.CommittedItself() || (p.Unaccounted() && p.Due > now)
-	return !needsWriteFirst && !waitsForPerson
-}
-
-// RetryNow returns the progress after an operator has ended the retry delay.
-func (p Progress) RetryNow(operator string, now sqldb.Time) Progress {
-	p = p.note(p.Action(), Retried, operator, now)
-	p.Due = 0
-	return p
+	stage := p.Stage(p.At)
+	return stage.State == Entered && p.Steps[p.At].Await && !stage.Signalled
 }

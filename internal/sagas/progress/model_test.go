@@ -1,192 +1,201 @@
 package progress
 
 import (
-	"fmt"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/dblock/dblock/internal/retry"
-	"github.com/dblock/dblock/internal/sqldb"
-	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
-// In the model the time stands still. It passes by moving what is stored into the past.
-const (
-	longAgo = sqldb.Time(1)
-	present = sqldb.Time(1e12)
-)
-
-// A stage is what matters of a Progress, in a form that can be compared.
-type stage struct {
-	phase       Phase
-	forwardOnly bool
-	pivoted     bool
-	Position
-}
-
-// stageOf drops the counts that could grow without end, and that no decision in the model depends on.
-func stageOf(p Progress) stage {
-	p.Calls = 0
-	p.Interruptions = 0
-	p.Errors = min(p.Errors, 2)
-	return stage{phase: p.Phase, forwardOnly: p.ForwardOnly, pivoted: p.Pivoted, Position: p.Position}
-}
-
-// A scene is one state of the model: a saga's row, its driver, and what the participants have seen. The arrays are by step.
-type scene struct {
-	stored stage
-	// calling is where the call that is under way was made from. Its phase is empty if there is no such call.
-	calling stage
-	crashed bool
-	aborted bool
-	late    bool
-
-	signalled, done, undone, confirmed [3]bool
-	// touched is set if a Do may have had an effect, and doubted if a crash has left no way to know that it has not.
-	touched, doubted          [3]bool
-	undoCalled, confirmCalled bool
-	// pivotOpen is set if a pivot may have had its effect.
-	pivotOpen bool
-}
-
+// A model goes through every mix of success, refusal, unknown outcome, crash, decision, sleep, signal, timeout, deadline and abort, for one saga.
 type model struct {
 	t     *testing.T
 	steps []Step
+	width int
+	// all has every branch. thorough adds a Local step that commits itself, and an operator who marks calls as done.
+	all      []BranchID
+	thorough bool
 }
 
-func (m model) progress(s stage) Progress {
-	return Progress{Steps: m.steps, Deadline: time.Hour, Phase: s.phase, ForwardOnly: s.forwardOnly, Pivoted: s.pivoted, Position: s.Position}
+func (m model) index(step string) int {
+	return slices.IndexFunc(m.steps, func(s Step) bool { return s.Name == step })
 }
 
-func (m model) world(s scene) World {
-	started := present
-	if s.late {
-		started = longAgo
-	}
-	return World{
+func (m model) world(s scene, code *modelCode) World {
+	w := World{
 		Now:            present,
-		Started:        started,
+		Started:        present,
 		AbortRequested: s.aborted,
-		Signalled:      func(step string) bool { return s.signalled[step[0]-'0'] },
-		AwaitTimeout:   func(Step) time.Duration { return time.Minute },
+		Running:        map[BranchID]bool{},
+		Signalled:      func(step string) bool { return s.steps[m.index(step)].signalled },
+		Code:           code,
 	}
+	if s.late {
+		w.Started = longAgo
+	}
+	for _, id := range s.running() {
+		w.Running[id] = true
+	}
+	return w
 }
 
-func (m model) require(ok bool, what string, s scene) {
-	if !ok {
-		require.FailNow(m.t, what, "steps: %+v\nscene: %+v", m.steps, s)
+// drive returns what the driver's next act may lead to, for every answer to the decisions that come after those in script.
+func (m model) drive(s scene, script []answer) []scene {
+	code := &modelCode{width: m.width, script: script}
+	next := []scene{m.driveWith(s, code)}
+	for question := len(script); question < len(code.asked); question++ {
+		step := code.asked[question]
+		for other := enter + 1; other < answers; other++ {
+			if other == passOver && !step.If && !step.ForEach {
+				continue
+			}
+			entered := make([]answer, question-len(script))
+			next = append(next, m.drive(s, slices.Concat(script, entered, []answer{other}))...)
+		}
 	}
+	return next
 }
 
-// drive is the driver's next act, when it has no call under way.
-func (m model) drive(s scene) scene {
-	stored := m.progress(s.stored)
-	p := stored
+// driveWith stores the next progress if that is new, and otherwise makes its calls.
+func (m model) driveWith(s scene, code *modelCode) scene {
+	w := m.world(s, code)
+	p := s.stored
 	if s.crashed {
-		p = p.AfterCrash(Crash{Count: 1}, m.world(s))
+		p = p.AfterCrash(Crash{Count: 1}, w)
 	}
-	p, move := p.Next(m.world(s))
-	if !move.Call || s.crashed || !p.SameCall(stored) {
-		s.stored = stageOf(p)
+	p, move := p.Next(w)
+	m.checkMove(s, move)
+
+	for question, step := range code.asked {
+		facts := &s.steps[m.index(step.Name)]
+		m.require(!facts.entered && !facts.skipped, "a decision is made again", s)
+		answer := code.answerTo(question)
+		facts.entered = answer == enter
+		facts.asleep = answer == enter && step.NotBefore
+		facts.skipped = answer == passOver
+		facts.troubled = facts.troubled || answer == fail
+	}
+	if s.crashed || !p.Same(s.stored) {
+		s.stored = p
 		s.crashed = false
 		return s
 	}
 
-	s.calling = stageOf(p)
-	m.checkCall(s, p)
-	s.undoCalled = s.undoCalled || p.Action() == Undo
-	s.confirmCalled = s.confirmCalled || p.Action() == Confirm
-	return s
-}
-
-// checkCall has the rules for when a call may be made.
-func (m model) checkCall(s scene, p Progress) {
-	for i, step := range m.steps {
-		switch p.Action() {
-		case Do:
-			m.require(s.done[i] == (i < p.At) && !s.undoCalled && !s.confirmCalled, "a Do is out of turn", s)
-			m.require(i != p.At || !step.Await || s.signalled[i], "a Do has not waited for its signal", s)
-		case Confirm:
-			m.require(s.done[i] && !s.undoCalled, "a Confirm is out of turn", s)
-		default:
-			m.require(!s.confirmCalled && !s.pivotOpen, "an Undo comes after a Confirm or a pivot", s)
-			m.require(i <= p.At || !m.needsUndo(s, i), "a later step has not been undone", s)
-			mayHaveEffect := s.touched[i] || s.doubted[i]
-			m.require(i != p.At || (step.Undo && mayHaveEffect), "a step that had no effect is undone", s)
-		}
-	}
-}
-
-// checkEnd has the rules for a saga that is over.
-func (m model) checkEnd(s scene) {
-	for i, step := range m.steps {
-		if s.stored.phase == Finished {
-			stepDone := s.done[i] && s.confirmed[i] == step.Confirm
-			m.require(stepDone && !s.undoCalled && !s.aborted, "it is done, but not wholly", s)
-		} else {
-			m.require(!m.needsUndo(s, i) && !s.confirmCalled && !s.pivotOpen, "it is rolled back, but not wholly", s)
-		}
-	}
-}
-
-func (m model) needsUndo(s scene, i int) bool {
-	return m.steps[i].Undo && s.touched[i] && !s.undone[i]
-}
-
-// touch notes that the Do which is under way has had its effect, or may have.
-func (m model) touch(s scene) scene {
-	s.touched[s.calling.At] = true
-	s.pivotOpen = s.pivotOpen || m.steps[s.calling.At].Pivot
-	return s
-}
-
-// unknown notes that nobody knows the outcome of the call that is under way.
-func (m model) unknown(s scene) scene {
-	if s.calling.phase == Doing && !m.steps[s.calling.At].Local {
-		return m.touch(s)
+	for _, id := range move.Calls {
+		action := p.NextAction(id)
+		m.checkCall(s, id, action)
+		branch := s.branch(id)
+		branch.running = modelActions[action]
+		branch.undoCalled = branch.undoCalled || action == Undo
+		branch.confirmCalled = branch.confirmCalled || action == Confirm
 	}
 	return s
 }
 
-// end has the call that is under way end with a result.
-func (m model) end(s scene, result Result) scene {
-	p := m.progress(s.calling)
+// touch notes that a Do has had its effect, or may have.
+func (m model) touch(s scene, id BranchID) scene {
+	s.branch(id).touched = true
+	s.pivotOpen = s.pivotOpen || m.steps[id.Step].Pivot
+	return s
+}
+
+// unknown notes that nobody knows the outcome of a branch's call.
+func (m model) unknown(s scene, id BranchID) scene {
+	if s.branch(id).running == callDo && !m.steps[id.Step].Local {
+		return m.touch(s, id)
+	}
+	return s
+}
+
+func (m model) succeed(s scene, id BranchID, action modelAction) scene {
+	switch action {
+	case callDo:
+		s = m.touch(s, id)
+		s.branch(id).done = true
+	case callUndo:
+		s.branch(id).undone = true
+	default:
+		s.branch(id).confirmed = true
+	}
+	return s
+}
+
+// refuse notes the refusal of a Do.
+func (m model) refuse(s scene, id BranchID) scene {
+	afterPivot := false
+	for step := range id.Step {
+		afterPivot = afterPivot || (m.steps[step].Pivot && s.steps[step].branches[0].done)
+	}
+	optional := m.steps[id.Step].Optional || m.steps[m.top(id.Step)].Optional
+	m.require(s.stored.MustFinish(id) == (afterPivot && !optional), "MustFinish is wrong", s)
+	s.refused = s.refused || (!afterPivot && !optional)
+	if m.steps[id.Step].Pivot { // its refusal is final, so only an earlier pivot can have had an effect
+		s.pivotOpen = afterPivot
+	}
+	return s
+}
+
+// end has a call that is under way end with a result.
+func (m model) end(s scene, id BranchID, result Result) scene {
+	action := s.branch(id).running
 	switch {
-	case result.Outcome == Succeeded && p.Phase == Doing:
-		s = m.touch(s)
-		s.done[p.At] = true
-	case result.Outcome == Succeeded && p.Phase == Undoing:
-		s.undone[p.At] = true
 	case result.Outcome == Succeeded:
-		s.confirmed[p.At] = true
-	case result.TxEnd == TxCommitted && p.Phase == Doing:
-		s = m.touch(s)
-	case result.Outcome != Refused:
-		s = m.unknown(s)
-	case p.AtPivot(): // its refusal is final, so only an earlier pivot can have had an effect
-		s.pivotOpen = slices.ContainsFunc(m.steps[:p.At], func(step Step) bool { return step.Pivot })
+		s = m.succeed(s, id, action)
+	case action != callDo:
+	case result.TxEnd == TxCommitted:
+		s = m.touch(s, id)
+	case result.Outcome == Refused:
+		s = m.refuse(s, id)
+	default:
+		s = m.unknown(s, id)
+	}
+	mayFailStep := result.Outcome == Refused || result.Outcome == Failed
+	if action == callDo && mayFailStep && (m.steps[id.Step].Optional || m.steps[m.top(id.Step)].Optional) {
+		s.steps[id.Step].troubled = true
 	}
 
-	oneRetry := retry.Policy{Delays: []time.Duration{time.Second}}
-	p, _ = p.After(result, oneRetry, present).Next(m.world(s))
-	s.stored = stageOf(p)
-	s.calling = stage{}
+	s.branch(id).running = noCall
+	s.stored = s.stored.After(id, result, oneRetry, present)
 	return s
 }
 
+// crash loses the calls that are under way. The next driver has only what was stored, so the progress goes through its stored form.
 func (m model) crash(s scene) scene {
-	if s.calling.phase != "" {
-		s = m.unknown(s)
+	for _, id := range s.running() {
+		s = m.unknown(s, id)
+		s.branch(id).running = noCall
 	}
-	s.calling = stage{}
 	s.crashed = true
-	if s.stored.phase == Doing && !m.steps[s.stored.At].Local {
-		s.doubted[s.stored.At] = true
+
+	decoded, err := Decode(s.stored.Encode())
+	require.NoError(m.t, err)
+	s.stored, err = decoded.WithItems(s.stored.ChangedItems(Progress{}))
+	require.NoError(m.t, err)
+
+	for _, id := range m.all {
+		if s.stored.Phase == Doing && m.top(id.Step) == s.stored.At && !m.steps[id.Step].Local {
+			s.branch(id).doubted = true
+		}
 	}
 	return s
+}
+
+// markedDone returns the scenes in which an operator has done a call by hand.
+func (m model) markedDone(s scene) []scene {
+	var next []scene
+	for id, branch := range s.stored.openCalls() {
+		action := s.stored.ActionOf(id)
+		if s.aborted && s.stored.AtPivot() {
+			continue
+		}
+		marked := m.succeed(s, id, modelActions[action])
+		var err error
+		marked.stored, err = s.stored.MarkDone(Target{Step: m.steps[id.Step].Name, Item: branch.Item}, action, "me", present)
+		require.NoError(m.t, err)
+		next = append(next, marked)
+	}
+	return next
 }
 
 var possibleResults = []Result{
@@ -198,112 +207,119 @@ var possibleResults = []Result{
 	{Outcome: Interrupted, Stopped: true},
 }
 
-// following returns every scene that can come next. The first is that of a world in which all goes well.
+// following returns every scene that can come next. The first that differs from s is that of a world in which all goes well.
 func (m model) following(s scene) []scene {
+	var next []scene
+	running := s.running()
+	for _, id := range running {
+		for _, result := range possibleResults {
+			next = append(next, m.end(s, id, result))
+		}
+		if m.steps[id.Step].Local && m.thorough {
+			next = append(next, m.end(s, id, CommittedItself))
+		}
+	}
+	next = append(next, m.drive(s, nil)...)
+	next = append(next, m.outsideEvents(s)...)
+	if m.thorough && len(running) == 0 && !s.crashed {
+		next = append(next, m.markedDone(s)...)
+	}
+	return append(next, m.crash(s))
+}
+
+// outsideEvents returns the scenes in which time has passed, a signal has come, or the saga has been aborted.
+func (m model) outsideEvents(s scene) []scene {
 	var next []scene
 	with := func(change func(*scene)) {
 		changed := s
 		change(&changed)
-		if changed != s {
-			next = append(next, changed)
-		}
+		next = append(next, changed)
 	}
 
-	if s.calling.phase == "" {
-		with(func(n *scene) { *n = m.drive(s) })
-	} else {
-		for _, result := range possibleResults {
-			next = append(next, m.end(s, result))
+	with(func(n *scene) {
+		n.stored = edited(s.stored, func(stage *Stage) {
+			stage.Due = 0
+			for _, branch := range stage.Branches {
+				branch.Due = 0
+			}
+		})
+	})
+	for index, step := range m.steps {
+		stage := s.stored.Stage(index)
+		if s.steps[index].asleep {
+			with(func(n *scene) {
+				n.steps[index].asleep = false
+				stage.Wake = min(stage.Wake, longAgo)
+				n.stored.setStage(index, stage)
+			})
 		}
-		if m.steps[s.calling.At].Local && len(m.steps) != 2 { // there are too many sagas of two steps
-			next = append(next, m.end(s, CommittedItself))
+		if step.Await {
+			with(func(n *scene) { n.steps[index].signalled = true })
 		}
 	}
-
-	with(func(n *scene) { n.stored.Due = 0 })
-	for i, step := range m.steps {
-		with(func(n *scene) { n.signalled[i] = step.Await })
+	for index := range m.steps {
+		stage := s.stored.Stage(index)
+		if stage.WaitingSince == present && !stage.Signalled {
+			with(func(n *scene) {
+				n.steps[index].troubled = true
+				stage.WaitingSince = longAgo
+				n.stored.setStage(index, stage)
+			})
+		}
 	}
-	with(func(n *scene) { n.stored.WaitingSince = min(n.stored.WaitingSince, longAgo) })
-	with(func(n *scene) { n.late = true })
-	with(func(n *scene) { n.aborted = n.aborted || m.progress(s.stored).MayRollBack() })
-	with(func(n *scene) { *n = m.crash(s) })
+	if s.stored.MayRollBack() {
+		with(func(n *scene) { n.late = true })
+		with(func(n *scene) { n.aborted = true })
+	}
 	return next
 }
 
 // explore visits every scene that can be reached, and returns how many there are.
 func (m model) explore() int {
-	first := scene{stored: stage{phase: Doing}}
-	seen := map[scene]bool{first: true}
-	canEnd := map[scene]bool{}
-	for queue := []scene{first}; len(queue) > 0; queue = queue[1:] {
-		s := queue[0]
-		if m.progress(s.stored).Over() {
+	m.all = m.branches()
+	first := scene{stored: New(m.steps, "", time.Hour)}
+	numbers := map[sceneKey]int{first.key(): 0}
+	// ifAllGoesWell has the number of the scene that follows each scene in such a world, and -1 for a saga that is over.
+	var ifAllGoesWell []int
+
+	scenes := []scene{first}
+	for number := 0; number < len(scenes); number++ {
+		s := scenes[number]
+		ifAllGoesWell = append(ifAllGoesWell, -1)
+		if s.stored.Over() {
 			m.checkEnd(s)
 			continue
 		}
+		ifAllGoesWell[number] = number
 		for _, next := range m.following(s) {
-			if !seen[next] {
-				seen[next] = true
-				queue = append(queue, next)
+			key := next.key()
+			nextNumber, seen := numbers[key]
+			if !seen {
+				nextNumber = len(scenes)
+				numbers[key] = nextNumber
+				next.stored = edited(next.stored, forgetCounts)
+				scenes = append(scenes, next)
+			}
+			if ifAllGoesWell[number] == number {
+				ifAllGoesWell[number] = nextNumber
 			}
 		}
-		m.checkCanEnd(s, canEnd)
-		canEnd[s] = true
 	}
-	return len(seen)
-}
 
-// checkCanEnd requires that the saga ends if all goes well from here on.
-func (m model) checkCanEnd(from scene, known map[scene]bool) {
-	s := from
-	for moves := 0; !known[s] && !m.progress(s.stored).Over(); moves++ {
-		m.require(moves < 50, "it does not end", from)
-		s = m.following(s)[0]
-	}
-}
-
-// allKinds returns every combination of flags that a step may have.
-func allKinds() []Step {
-	var kinds []Step
-	for flags := range 32 {
-		step := Step{Local: flags&1 > 0, Pivot: flags&2 > 0, Await: flags&4 > 0, Undo: flags&8 > 0, Confirm: flags&16 > 0}
-		if !step.Pivot || !step.Undo {
-			kinds = append(kinds, step)
+	for number, s := range scenes {
+		for moves := 0; number >= 0; moves++ {
+			m.require(moves < 100, "it does not end", s)
+			number = ifAllGoesWell[number]
 		}
 	}
-	return kinds
+	return len(scenes)
 }
 
-var usualKinds = []Step{{Undo: true}, {Undo: true, Local: true}, {Undo: true, Confirm: true}, {Undo: true, Await: true}, {Pivot: true}}
-
-// exploreAll goes through every mix of success, refusal, unknown outcome, crash, signal,
-// timeout, deadline and abort, for every saga of this length whose steps are of these kinds.
-func exploreAll(t *testing.T, kinds []Step, length int) {
-	var sagas, scenes int
-	var grow func(steps []Step)
-	grow = func(steps []Step) {
-		if len(steps) == length {
-			sagas++
-			scenes += model{t: t, steps: steps}.explore()
-			return
-		}
-		for _, step := range kinds {
-			step.Name = fmt.Sprint(len(steps))
-			grow(append(slices.Clip(steps), step))
-		}
+// forgetCounts makes a stage the same whichever way the model has first come to it.
+func forgetCounts(stage *Stage) {
+	for _, branch := range stage.Branches {
+		branch.Calls = 0
+		branch.Interruptions = 0
+		branch.History = nil
 	}
-	grow(nil)
-	t.Logf("%d steps: %d sagas, %d scenes", length, sagas, scenes)
-}
-
-func TestEveryShortSagaEndsOneOfTwoWays(t *testing.T) {
-	exploreAll(t, allKinds(), 1)
-	exploreAll(t, usualKinds, 2)
-}
-
-func TestEverySagaEndsOneOfTwoWays(t *testing.T) {
-	testdb.Slow(t)
-	exploreAll(t, allKinds(), 2)
-	exploreAll(t, usualKinds, 3)
 }

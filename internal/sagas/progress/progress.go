@@ -1,4 +1,4 @@
-// Package progress is a saga's state machine. Its functions do no I/O, read no clock, and change nothing in place.
+// Package progress is a saga's state machine. Its functions do no I/O, read no clock, and change nothing that their caller has.
 //
 // A saga goes through its steps in phases:
 //
@@ -6,21 +6,28 @@
 //	  │
 //	  └─────▶ Undoing ─────▶ Undone
 //
-// A driver alternates between two transitions. [Progress.Next] says which call to make, or how long to wait, and
-// [Progress.After] takes in the result of that call. A driver that takes over from a dead one begins with [Progress.AfterCrash].
+// What has become of one step is its [Stage]. A step first passes its gate, which is its decision, its sleep and its signal. Its
+// calls are then made for each [Branch]. A step has one branch, or one for each item. A group has none, but its children have.
 //
-// The one rule for a driver is that it makes no call until the progress that leads to the call is stored.
-// So after a crash, the stored position names the only call whose outcome is unknown.
+// A driver alternates between two transitions. [Progress.Next] says which calls to make, or how long to wait, and
+// [Progress.After] takes in the result of one call. A driver that takes over from a dead one begins with [Progress.AfterCrash].
+//
+// The one rule for a driver is that it makes no call until the progress that Next has returned is stored.
+// So after a crash, the branches that are stored as started are the only ones whose outcomes are unknown.
+//
+//   - stage.go has stages and branches, and history.go the record of what has happened to them.
+//   - next.go moves from step to step, gate.go takes a step through its gate, and calls.go chooses the calls to make.
+//   - after.go takes in results and crashes, giveup.go has what follows a failure for good, and operator.go a person's requests.
+//   - outline.go sums a saga up. format.go, format_straight.go and format_workflow.go have the stored forms.
 package progress
 
 import (
-	"strings"
+	"slices"
 	"time"
-
-	"github.com/dblock/dblock/internal/sqldb"
 )
 
 // A Step is what a saga keeps of a step that it started with. The code is found by the name.
+// The order of the first four fields is part of the stored format: see [AwaitPatterns].
 type Step struct {
 	Name    string `json:"name"`
 	Local   bool   `json:"local,omitempty"`
@@ -31,10 +38,27 @@ type Step struct {
 	// AwaitTimeout is for a process whose step no longer has Await. It is NoAwaitTimeout if the wait
 	// has no bound, and 0 if that is not known, because an earlier release has written the row.
 	AwaitTimeout time.Duration `json:"await_timeout,omitempty"`
+
+	If        bool `json:"if,omitempty"`
+	NotBefore bool `json:"not_before,omitempty"`
+	ForEach   bool `json:"for_each,omitempty"`
+	Optional  bool `json:"optional,omitempty"`
+	// Children is the number of a group's children, which follow the group in the list of steps. Each of them has Child set.
+	Children int  `json:"children,omitempty"`
+	Child    bool `json:"child,omitempty"`
 }
 
 // NoAwaitTimeout is stored for a wait that has no bound.
 const NoAwaitTimeout time.Duration = -1
+
+// IsGroup reports whether the step has children in place of calls.
+func (s Step) IsGroup() bool { return s.Children > 0 }
+
+// NeedsDecision reports whether the step has code that is to be asked when the saga reaches the step.
+func (s Step) NeedsDecision() bool { return s.If || s.NotBefore || s.ForEach }
+
+// SharesState reports whether other calls may run beside the step's own.
+func (s Step) SharesState() bool { return s.ForEach || s.Child }
 
 // A Phase is which way a saga is going. The texts are stored.
 type Phase string
@@ -48,9 +72,8 @@ const (
 	Undone     Phase = "undone"
 )
 
-// Progress is how far a saga has come. It is stored as JSON.
-type Progress struct {
-	Steps []Step `json:"steps"`
+// A Course is the part of a saga's progress that is about the saga as a whole. Both formats store it under the same keys.
+type Course struct {
 	// Fingerprint identifies the first state. It is empty if an earlier release has written the row.
 	Fingerprint string `json:"first,omitempty"`
 	// Deadline counts from the saga's start.
@@ -60,38 +83,39 @@ type Progress struct {
 	ForwardOnly bool `json:"bound,omitempty"`
 	// Pivoted is set once a pivot has succeeded.
 	Pivoted bool `json:"pivoted,omitempty"`
-	// Cause is why the saga is rolling back.
+	// Cause is why the saga is rolling back. While the phase is still Doing, the saga is waiting for its other branches to return.
 	Cause string `json:"cause,omitempty"`
-	Position
-	History []Entry `json:"history,omitempty"`
+	// At is the index of the current step, which is never a group's child. It is out of range once a phase has been through every step.
+	At int `json:"at"`
 }
 
-// A Position is the call that is next, and what has become of its attempts so far.
-type Position struct {
-	// At is the index of the current step.
-	At int `json:"at"`
-	// Calls counts the attempts that may have been made, and Errors those that have failed.
-	Calls  int `json:"calls,omitempty"`
-	Errors int `json:"errors,omitempty"`
-	// Interruptions counts the transactions of a Local step that were cut short.
-	Interruptions int `json:"cuts,omitempty"`
-	// MayHaveEffect is set if an attempt may have had an effect, so that a rollback must undo this step too.
-	// For a Local step, it means that the step has committed its own transaction.
-	MayHaveEffect bool `json:"unknown,omitempty"`
-	// WaitingSince is when the step began to wait for its signal, and Signalled is set once that signal has been seen.
-	WaitingSince sqldb.Time `json:"since,omitempty"`
-	Signalled    bool       `json:"signalled,omitempty"`
-	// Due is the end of the retry delay.
-	Due sqldb.Time `json:"due,omitempty"`
-	// Stuck says why the saga needs a person, if it does.
-	Stuck string `json:"stuck,omitempty"`
+// Progress is how far a saga has come. Copies of a Progress share their slices and what those point to, so nothing is changed in place.
+type Progress struct {
+	Steps []Step
+	Course
+	// History has the entries of everything but items, which keep their own.
+	History []Entry
+
+	// stages is by step. It has nil for a step to which nothing has happened.
+	stages []*Stage
+	// storedOutline is set while the branches of items have yet to be read: see [Progress.WithItems].
+	storedOutline *Outline
+}
+
+// New returns the progress of a saga that is about to start.
+func New(steps []Step, fingerprint string, deadline time.Duration) Progress {
+	return Progress{
+		Steps:  steps,
+		Course: Course{Fingerprint: fingerprint, Deadline: deadline, Phase: Doing},
+		stages: make([]*Stage, len(steps)),
+	}
 }
 
 // Over reports whether the saga has ended, in either way.
 func (p Progress) Over() bool { return p.Phase == Finished || p.Phase == Undone }
 
-// RollingBack reports whether the saga has turned round. It is true of one whose rollback has ended too.
-func (p Progress) RollingBack() bool { return p.Phase == Undoing || p.Phase == Undone }
+// RollingBack reports whether the saga has turned round, or is certain to. It is true of one whose rollback has ended too.
+func (p Progress) RollingBack() bool { return p.Cause != "" }
 
 // MayRollBack reports whether an abort, the deadline or a failure could still turn the saga round.
 func (p Progress) MayRollBack() bool { return p.Phase == Doing && !p.ForwardOnly }
@@ -99,49 +123,23 @@ func (p Progress) MayRollBack() bool { return p.Phase == Doing && !p.ForwardOnly
 // InStep reports whether there is a current step. Otherwise the saga has ended, or has just gone through a phase.
 func (p Progress) InStep() bool { return !p.Over() && p.At >= 0 && p.At < len(p.Steps) }
 
-// Current returns the current step. InStep must be true.
-func (p Progress) Current() Step { return p.Steps[p.At] }
-
-// Action returns the function that the present phase calls of each step.
-func (p Progress) Action() Action {
-	switch p.Phase {
-	case Doing:
-		return Do
-	case Confirming:
-		return Confirm
-	case Undoing:
-		return Undo
-	default:
-		return ""
-	}
-}
-
-// Awaiting reports whether the current step has yet to get its signal.
-func (p Progress) Awaiting() bool {
-	return p.Phase == Doing && p.InStep() && p.Current().Await && !p.Signalled
-}
-
-// AtPivot reports whether the next call is the Do of a pivot.
+// AtPivot reports whether the saga is going forward, and its current step is a pivot.
 func (p Progress) AtPivot() bool {
-	return p.Phase == Doing && p.InStep() && p.Current().Pivot
+	return p.Phase == Doing && p.InStep() && p.Steps[p.At].Pivot
 }
 
-// InLocalStep reports whether there is a current step, and it is Local.
-func (p Progress) InLocalStep() bool { return p.InStep() && p.Current().Local }
-
-// CommittedItself reports whether the current step is a Local one that has committed its own transaction.
-func (p Progress) CommittedItself() bool { return p.InLocalStep() && p.MayHaveEffect }
-
-// Unaccounted reports whether a Local step has ended its own transaction under an earlier release, which did not find out
-// whether that was a commit. An Undo and the lack of one may each be wrong then, so only a person can move the saga on.
-func (p Progress) Unaccounted() bool {
-	return p.InLocalStep() && !p.MayHaveEffect && strings.HasSuffix(p.Stuck, unaccountedText)
+// Same reports whether no transition has changed anything since p was derived from earlier.
+func (p Progress) Same(earlier Progress) bool {
+	return p.Course == earlier.Course && slices.Equal(p.stages, earlier.stages) && slices.Equal(p.Steps, earlier.Steps)
 }
 
-// unaccountedText is what earlier releases stored.
-const unaccountedText = "it has ended Call.Tx itself, so nobody knows whether it has had its effect"
-
-// SameCall reports whether stored already says that the call which p is at may be made.
-func (p Progress) SameCall(stored Progress) bool {
-	return p.Phase == stored.Phase && p.At == stored.At && p.ForwardOnly == stored.ForwardOnly
+// Top returns the group of a child, and any other step itself.
+func (p Progress) Top(step int) int {
+	for step > 0 && p.Steps[step].Child {
+		step--
+	}
+	return step
 }
+
+// end returns the index that follows a step and its children.
+func (p Progress) end(step int) int { return step + 1 + p.Steps[step].Children }

@@ -21,22 +21,24 @@ type Marker struct {
 	name  string
 }
 
-// MarkerOf returns the marker for the attempt that p is at. Each attempt has
+// MarkerOf returns the marker for a branch's next attempt. Each attempt has
 // its own, so that a transaction which a frozen process has left open does not block the next attempt.
-func MarkerOf(nonce string, p progress.Progress) Marker {
-	return Marker{nonce: nonce, name: fmt.Sprintf("\x00%s %d %d", p.Action(), p.At, p.Calls)}
+func MarkerOf(nonce string, p progress.Progress, id progress.BranchID) Marker {
+	return Marker{nonce: nonce, name: fmt.Sprintf("\x00%s %d %d %d", p.NextAction(id), id.Step, id.Index, p.Branch(id).Calls)}
 }
 
 func (m Marker) args() []any { return []any{[]byte(m.nonce), []byte(m.name)} }
 
 const (
+	insertMarker = `{insert_new} INTO {saga_signals} (nonce, step, payload) VALUES (?, ?, ?) {if_absent}`
 	selectMarker = `SELECT 1 FROM {saga_signals} WHERE nonce = ? AND step = ?`
 	deleteMarker = `DELETE FROM {saga_signals} WHERE nonce = ? AND step = ?`
 )
 
 // AddMarker reports false if the marker exists. As a transaction's first statement, it also leaves SQLite no read lock to upgrade.
 func (s *Store) AddMarker(session *sqldb.Session, marker Marker) (bool, error) {
-	return s.AddSignal(session, marker.nonce, marker.name, nil)
+	inserted, err := session.Exec(s.db.SQL(insertMarker), append(marker.args(), []byte{})...)
+	return inserted > 0, err
 }
 
 // SaveMarked makes a save if the marker is still there, and then deletes the marker. It reports whether the save has applied.
@@ -44,7 +46,11 @@ func (s *Store) SaveMarked(session *sqldb.Session, save Save, marker Marker) (bo
 	update := s.updateOf(save)
 	update.template += ` AND EXISTS (` + selectMarker + `)`
 	update.args = append(update.args, marker.args()...)
-	return s.dialect.updateAndUnmark(s, session, update, marker)
+	saved, err := s.dialect.updateAndUnmark(s, session, update, marker)
+	if err != nil || !saved {
+		return false, err
+	}
+	return true, s.saveItems(session, save)
 }
 
 // updateAndUnmark updates first. After an implicit commit each statement commits by itself, and in this order a crash between them loses nothing.

@@ -37,15 +37,15 @@ func CallAllowance(timeout time.Duration) time.Duration {
 	return max(longestSilence, min(timeout, retry.LongestDelay)+timeToReturn)
 }
 
-// Calling returns the row with the times of a call that begins now.
-func (r Record) Calling(now sqldb.Time, timeout time.Duration) Record {
+// Calling returns the row with the times of a call. Of several calls, the row has the times of the one that would count as stuck first.
+func (r Record) Calling(began sqldb.Time, timeout time.Duration) Record {
 	// The due time is indexed, so a saga of quick steps is cheaper if that stays as it is.
-	if now.Sub(r.Due) > time.Second {
-		r.Header = r.RunningSince(now)
+	if began.Sub(r.Due) > time.Second {
+		r.Header = r.RunningSince(began)
 	}
 	allowed := CallAllowance(timeout)
 	if allowed > longestSilence {
-		r.Blocked = now.Add(allowed)
+		r.Blocked = began.Add(allowed)
 	}
 	return r
 }

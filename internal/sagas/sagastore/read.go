@@ -3,7 +3,6 @@ package sagastore
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"fmt"
 
 	"github.com/dblock/dblock/internal/sagas/progress"
@@ -43,12 +42,18 @@ func scanRecord(rows *sql.Rows) (Record, error) {
 		return Record{}, err
 	}
 	r.Summary = summary
-	if err := json.Unmarshal(encoded, &r.Progress); err != nil {
-		r.Progress = progress.Progress{}
-		r.Damage = fmt.Errorf("the saga's stored progress is damaged: %w", err)
-		r.damaged = encoded
+	r.Progress, err = progress.Decode(encoded)
+	if err != nil {
+		return r.damagedBy(err, encoded), nil
 	}
 	return r, nil
+}
+
+func (r Record) damagedBy(err error, encoded []byte) Record {
+	r.Progress = progress.Progress{}
+	r.Damage = fmt.Errorf("the saga's stored progress is damaged: %w", err)
+	r.damaged = encoded
+	return r
 }
 
 func lookup(columns string, keys []Ref) sqldb.Lookup {
@@ -73,7 +78,7 @@ func (s *Store) Summaries(ctx context.Context, keys []Ref) (map[Ref]Summary, err
 	})
 }
 
-// Record reads one saga. The result is the zero value if there is no such saga.
+// Record reads one saga, without its items. The result is the zero value if there is no such saga.
 func (s *Store) Record(ctx context.Context, key Ref) (Record, error) {
 	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (Record, error) {
 		return s.records.Get(ctx, key)
@@ -100,15 +105,24 @@ func (s *Store) readRecords(ctx context.Context, keys []Ref) (map[Ref]Record, er
 	return found, err
 }
 
-// Lock reads a saga in a transaction, and keeps its row from changing. The result is the zero value if there is no such saga.
-func (s *Store) Lock(session *sqldb.Session, key Ref) (Record, error) {
-	// As the transaction's first statement, this write also leaves SQLite no read lock to upgrade.
-	if _, err := session.Exec(s.db.SQL(s.queues.Touch(`ref = ?`)), key[:]); err != nil {
+// Lock reads a saga and its items in a transaction, and keeps them from changing. The result is the zero value if there is no such saga.
+func (s *Store) Lock(session *sqldb.Session, name, id string) (Record, error) {
+	exists, err := s.lockRow(session.Exec, name, id)
+	if err != nil || !exists {
 		return Record{}, err
 	}
+	key := RefOf(name, id)
 	found, err := sqldb.All(session, scanRecord, s.db.SQL(selectRecord), key[:])
 	if err != nil || len(found) == 0 {
 		return Record{}, err
 	}
-	return found[0], nil
+	record := found[0]
+	if !record.Progress.LacksItems() {
+		return record, nil
+	}
+	items, err := sqldb.All(session, scanItem, s.db.SQL(selectItems), []byte(record.Nonce))
+	if err != nil {
+		return Record{}, err
+	}
+	return record.withItems(items), nil
 }

@@ -3,7 +3,6 @@ package sagastore
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"math"
 
 	"github.com/dblock/dblock/internal/queue/store"
@@ -84,7 +83,7 @@ func (r Record) Trouble() string {
 	if r.Damage != nil {
 		return r.Damage.Error()
 	}
-	return cmp.Or(r.Obstacle, r.Progress.Stuck, r.Progress.Cause)
+	return cmp.Or(r.Obstacle, r.Progress.Outline().Stuck, r.Progress.Cause)
 }
 
 // fixedFields are the saga's own columns that only an insert writes.
@@ -99,9 +98,14 @@ func (r Record) fixedFields() []store.Field {
 	}
 }
 
-// changingFields are the saga's own columns that every save writes.
+// changingFields are the saga's own columns that a save writes.
 func (r Record) changingFields() []store.Field {
-	encoded, _ := json.Marshal(r.Progress) // it has only numbers and text, so this cannot fail
+	return append(r.progressFields(), store.Field{Column: "payload", Value: r.StateJSON})
+}
+
+// progressFields are changingFields without the user's state.
+func (r Record) progressFields() []store.Field {
+	encoded := r.Progress.Encode()
 	if r.Damage != nil {
 		encoded = sqldb.NonNilBytes(r.damaged)
 	}
@@ -114,7 +118,6 @@ func (r Record) changingFields() []store.Field {
 		{Column: "expires", Value: int64(r.Expires)},
 		{Column: "standing", Value: int64(r.Standing())},
 		{Column: "progress", Value: encoded},
-		{Column: "payload", Value: r.StateJSON},
 	}
 }
 

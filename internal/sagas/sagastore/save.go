@@ -1,12 +1,15 @@
 package sagastore
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
+	"slices"
 	"time"
 
 	"github.com/dblock/dblock/internal/batch"
 	"github.com/dblock/dblock/internal/queue/store"
+	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
 )
@@ -15,6 +18,10 @@ const (
 	saveTimeout = 5 * time.Second
 	// sharedStateBytes is the largest state that shares a commit with others.
 	sharedStateBytes = 64 << 10
+	// A shared commit writes the state even if that has not changed, and a saga saves once for every few items.
+	// So a save of items shares a commit only if its state is small, and its items are few.
+	sharedItemStateBytes = 1 << 10
+	sharedItems          = 32
 )
 
 // A Save replaces a saga's row with To, if the row still has the stamp From. If From is nil, it adds the row unless there is one.
@@ -23,11 +30,48 @@ type Save struct {
 	To   Record
 	// Alone keeps the save from sharing a commit. It is for a retry, which must not fail again because of its neighbours.
 	Alone bool
+
+	// items are those that the save changes, and keepsState is set if the save leaves the user's state as it is.
+	items      []progress.Item
+	keepsState bool
+}
+
+// Adding returns the save that adds a row.
+func Adding(row Record) Save {
+	return Save{To: row, items: row.Progress.ChangedItems(progress.Progress{})}
 }
 
 // Replacing returns the save that turns the row from into to.
 func Replacing(from, to Record) Save {
-	return Save{From: new(from.Stamp()), To: to}
+	return Save{
+		From:       new(from.Stamp()),
+		To:         to,
+		items:      to.Progress.ChangedItems(from.Progress),
+		keepsState: bytes.Equal(from.StateJSON, to.StateJSON),
+	}
+}
+
+// HasWritten reports whether a whole record is what the save has written. An earlier copy of the save may have applied, although it got no answer.
+//
+// The stamp alone does not tell, since a Local call that got no answer leaves the same stamp, with other progress.
+// Amendments that have come since are ignored here: they make the driver's next write fail, and are read then.
+func (save Save) HasWritten(stored Record) bool {
+	sent := save.To.Stamp()
+	sent.Amendments = stored.Amendments
+	if stored.Stamp() != sent || stored.Nonce != save.To.Nonce {
+		return false
+	}
+	if !bytes.Equal(stored.Progress.Encode(), save.To.Progress.Encode()) {
+		return false
+	}
+	return !slices.ContainsFunc(save.items, func(item progress.Item) bool { return !stored.Progress.HasItem(item) })
+}
+
+func (save Save) sharesCommit() bool {
+	if len(save.items) > 0 {
+		return !save.Alone && len(save.items) <= sharedItems && len(save.To.StateJSON) <= sharedItemStateBytes
+	}
+	return !save.Alone && len(save.To.StateJSON) <= sharedStateBytes
 }
 
 // A saveResult is what has become of one save.
@@ -49,7 +93,7 @@ func (s *Store) Save(save Save) (bool, error) {
 		Request: save,
 		Key:     storage.Key{Name: storage.Name{Text: string(key[:])}},
 		Timeout: saveTimeout,
-		Alone:   save.Alone || len(save.To.StateJSON) > sharedStateBytes,
+		Alone:   !save.sharesCommit(),
 		Done:    func() { close(done) },
 	}
 	s.saves.Submit(call)
@@ -59,18 +103,31 @@ func (s *Store) Save(save Save) (bool, error) {
 
 // SaveLocked replaces a row that the session has read with [Store.Lock].
 func (s *Store) SaveLocked(session *sqldb.Session, save Save) error {
-	query, args := s.statementOf(save)
-	_, err := session.Exec(query, args...)
+	_, err := s.saveOne(session, save)
 	return err
+}
+
+// saveOne makes a save in a transaction.
+func (s *Store) saveOne(session *sqldb.Session, save Save) (saveResult, error) {
+	query, args := s.statementOf(save)
+	changed, err := session.Exec(query, args...)
+	if err != nil || changed == 0 {
+		return rejected, err
+	}
+	return applied, s.saveItems(session, save)
 }
 
 // updateOf returns the statement for the save of a row that exists. The statement ends with its condition.
 func (s *Store) updateOf(save Save) statement {
 	key := save.To.Ref()
+	fields := save.To.changingFields
+	if save.keepsState {
+		fields = save.To.progressFields
+	}
 	template, args := s.queues.Update(store.ConditionalWrite{
 		From: save.From.Claim,
 		To:   save.To.Header,
-		Set:  save.To.changingFields(),
+		Set:  fields(),
 		Where: []store.Field{
 			{Column: "ref", Value: key[:]},
 			{Column: "version", Value: save.From.Version},
@@ -106,7 +163,7 @@ func (s *Store) onlyStatement(insertion sqldb.Insertion) (query string, args []a
 // saveAll makes saves in one commit.
 func (s *Store) saveAll(ctx context.Context, saves []Save) ([]saveResult, error) {
 	results := make([]saveResult, len(saves))
-	if len(saves) == 1 {
+	if len(saves) == 1 && !saves[0].touchesItems() {
 		query, args := s.statementOf(saves[0])
 		changed, err := s.db.Exec(ctx, query, args...)
 		if changed > 0 {
@@ -115,12 +172,17 @@ func (s *Store) saveAll(ctx context.Context, saves []Save) ([]saveResult, error)
 		return results, err
 	}
 	err := s.db.ReadCommitted(ctx, func(session *sqldb.Session) error {
-		return s.saveTogether(session, saves, results)
+		if len(saves) > 1 {
+			return s.saveTogether(session, saves, results)
+		}
+		var err error
+		results[0], err = s.saveOne(session, saves[0])
+		return err
 	})
 	return results, err
 }
 
-// saveTogether takes three statements however many saves there are, and fills in their results. It adds the new rows,
+// saveTogether takes three statements for the sagas' rows however many saves there are, and fills in their results. It adds the new rows,
 // locks all rows to see what they have now, and overwrites those that have the stamps that their saves expect.
 func (s *Store) saveTogether(session *sqldb.Session, saves []Save, results []saveResult) error {
 	keys := make([]Ref, len(saves))
@@ -142,6 +204,7 @@ func (s *Store) saveTogether(session *sqldb.Session, saves []Save, results []sav
 		return err
 	}
 	var replaced []store.NewRow
+	var withItems []Save
 	for i, save := range saves {
 		row, locked := rows[keys[i]]
 		switch {
@@ -155,11 +218,17 @@ func (s *Store) saveTogether(session *sqldb.Session, saves []Save, results []sav
 		default:
 			results[i] = rejected
 		}
+		if results[i] == applied && save.touchesItems() {
+			withItems = append(withItems, save)
+		}
+	}
+	if err := s.saveItems(session, withItems...); err != nil {
+		return err
 	}
 	if len(replaced) == 0 {
 		return nil
 	}
-	return session.Insert(s.queues.Overwrite(replaced, "ref", Record{}.changingFields()))
+	return session.Insert(s.queues.Overwrite(replaced, "ref", saves[0].To.changingFields()))
 }
 
 type lockedRow struct {

@@ -22,14 +22,14 @@ func (standard) insertUnlessTaken(ctx context.Context, s *Store, tx sqldb.Execer
 	if inserted > 0 || err != nil {
 		return false, err
 	}
-	return s.matchesIn(ctx, tx, record.Ref(), `first_hash <> ?`, record.FirstHash)
+	return s.matches(s.ExecIn(ctx, tx), record.Ref(), `first_hash <> ?`, record.FirstHash)
 }
 
 // SameStartIn reports whether the saga exists, and has the record's first state, by its hash or by its fingerprint.
 func (s *Store) SameStartIn(ctx context.Context, tx sqldb.Execer, record Record) (bool, error) {
 	fingerprintJSON := []byte(`"first":"` + record.Progress.Fingerprint + `"`)
 	condition := `first_hash = ? OR ` + s.dialect.progressContains()
-	return s.matchesIn(ctx, tx, record.Ref(), condition, record.FirstHash, fingerprintJSON)
+	return s.matches(s.ExecIn(ctx, tx), record.Ref(), condition, record.FirstHash, fingerprintJSON)
 }
 
 func (standard) progressContains() string { return `POSITION(? IN progress) > 0` }
@@ -42,7 +42,7 @@ func (s *Store) FirstHashAmongIn(ctx context.Context, tx sqldb.Execer, key Ref, 
 			args[i] = hash
 		}
 		condition := `first_hash IN (?` + strings.Repeat(", ?", len(page)-1) + `)`
-		found, err := s.matchesIn(ctx, tx, key, condition, args...)
+		found, err := s.matches(s.ExecIn(ctx, tx), key, condition, args...)
 		if found || err != nil {
 			return found, err
 		}
@@ -50,9 +50,26 @@ func (s *Store) FirstHashAmongIn(ctx context.Context, tx sqldb.Execer, key Ref, 
 	return false, nil
 }
 
-// matchesIn reports whether a saga's row meets a condition.
-func (s *Store) matchesIn(ctx context.Context, tx sqldb.Execer, key Ref, condition string, args ...any) (bool, error) {
-	query := s.db.SQL(s.queues.Touch(`ref = ? AND (` + condition + `)`))
-	changed, err := s.db.InCallerTx(tx).Exec(ctx, query, append([]any{key[:]}, args...)...)
+// matches reports whether a saga's row meets a condition, and locks the row if it does.
+func (s *Store) matches(exec Exec, key Ref, condition string, args ...any) (bool, error) {
+	changed, err := exec(s.db.SQL(s.queues.Touch(`ref = ? AND (`+condition+`)`)), append([]any{key[:]}, args...)...)
 	return changed > 0, err
 }
+
+// lockRow locks a saga's row, and reports whether there is one. If the saga's start has yet to commit, lockRow waits for that.
+// As a transaction's first statement, its write also leaves SQLite no read lock to upgrade.
+func (s *Store) lockRow(exec Exec, name, id string) (bool, error) {
+	const always = `1 = 1`
+	key := RefOf(name, id)
+	exists, err := s.matches(exec, key, always)
+	if err != nil || exists {
+		return exists, err
+	}
+	if err := s.dialect.awaitStart(s, exec, name, id); err != nil {
+		return false, err
+	}
+	return s.matches(exec, key, always)
+}
+
+// awaitStart has nothing to do, since an update waits for an uncommitted insert of its key.
+func (standard) awaitStart(*Store, Exec, string, string) error { return nil }

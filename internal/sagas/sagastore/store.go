@@ -3,6 +3,7 @@
 //
 //   - record.go has the row, and overdue.go how a reader tells from it that nobody is driving the saga.
 //   - read.go and list.go read rows, and save.go writes them. Every write is conditional on a [Stamp].
+//   - items.go has the rows in which a saga keeps its items.
 //   - start.go starts a saga in the caller's transaction, signals.go has the signals, and marker.go guards a Local step's transaction.
 //   - sqlite.go, postgres.go and mysql.go have each engine's differences.
 package sagastore
@@ -58,6 +59,8 @@ type dialect interface {
 	// insertUnlessTaken adds a saga in the caller's transaction, unless its id is taken.
 	// It reports whether the id is taken by a saga whose first state has other JSON.
 	insertUnlessTaken(ctx context.Context, s *Store, tx sqldb.Execer, record Record) (differs bool, err error)
+	// awaitStart returns once no other transaction has an uncommitted start of this saga.
+	awaitStart(s *Store, exec Exec, name, id string) error
 	// progressContains is the condition that the column progress contains an argument.
 	progressContains() string
 	// updateAndUnmark runs an update, and deletes a marker if the update has changed a row. It reports whether it has.
@@ -72,6 +75,15 @@ var dialects = map[sqldb.Engine]dialect{
 
 // standard has the SQL that most engines share. Each dialect embeds it, and replaces what differs.
 type standard struct{}
+
+// An Exec runs a statement in a transaction, which is dblock's own or the caller's, and returns the number of rows that it changed.
+type Exec func(query string, args ...any) (int64, error)
+
+// ExecIn returns an Exec for the caller's transaction.
+func (s *Store) ExecIn(ctx context.Context, tx sqldb.Execer) Exec {
+	callerTx := s.db.InCallerTx(tx)
+	return func(query string, args ...any) (int64, error) { return callerTx.Exec(ctx, query, args...) }
+}
 
 // A statement is a template with its arguments.
 type statement struct {

@@ -351,9 +351,9 @@ var deliberateBreaks = []deliberateBreak{
 		workload:   protocol.Sagas,
 		needsDrain: true,
 		edits: []edit{{
-			file: "internal/sagas/progress/next.go",
-			old:  "if p.MayHaveEffect {",
-			new:  "if false {",
+			file: "internal/sagas/progress/giveup.go",
+			old:  "b.Status == Done || b.MayHaveEffect",
+			new:  "b.Status == Done",
 		}},
 	},
 
