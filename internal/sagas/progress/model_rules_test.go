@@ -139,6 +139,10 @@ func (m model) checkMove(s scene, move Move) {
 	m.require(move.Until == 0 || move.Until > present, "the driver would spin", s)
 }
 
+func (m model) checkRollbackHasCause(s scene) {
+	m.require(!s.stored.RollingBack() || s.aborted || s.late || s.mayFail, "it rolls back although only an optional step has failed", s)
+}
+
 // checkEnd has the rules for a saga that is over.
 func (m model) checkEnd(s scene) {
 	m.require(len(s.running()) == 0, "it has ended while a call is under way", s)

@@ -35,6 +35,8 @@ type facts struct {
 	late    bool
 	// refused is set once a refusal has made a rollback certain.
 	refused bool
+	// mayFail is set once a step that is not optional has had a failure.
+	mayFail bool
 	// pivotOpen is set if a pivot may have had its effect.
 	pivotOpen bool
 	steps     [mostModelSteps]stepFacts
@@ -101,8 +103,10 @@ func (s scene) key() sceneKey {
 	for step := range p.Steps {
 		stage := p.Stage(step)
 		key = append(append(key, '|'), stage.State...)
-		key = appendFlags(key, stage.Wake != 0, stage.Wake > present, stage.WaitingSince != 0, stage.WaitingSince == present, stage.Signalled)
-		key = appendAttempts(key, stage.Attempts)
+		if p.Phase == Doing && p.Top(step) == p.At { // no transition reads the gate of any other step
+			key = appendFlags(key, stage.Wake != 0, stage.Wake > present, stage.WaitingSince != 0, stage.WaitingSince == present, stage.Signalled)
+			key = appendAttempts(key, stage.Attempts)
+		}
 		for _, branch := range stage.Branches {
 			key = append(append(key, ','), branch.Status...)
 			key = appendAttempts(appendFlags(key, branch.Started), branch.Attempts)

@@ -74,7 +74,9 @@ func (m model) driveWith(s scene, code *modelCode) scene {
 		facts.entered = answer == enter
 		facts.asleep = answer == enter && step.NotBefore
 		facts.skipped = answer == passOver
-		facts.troubled = facts.troubled || answer == fail
+		if answer == fail {
+			s = m.trouble(s, m.index(step.Name))
+		}
 	}
 	if s.crashed || !p.Same(s.stored) {
 		s.stored = p
@@ -121,6 +123,16 @@ func (m model) succeed(s scene, id BranchID, action modelAction) scene {
 	return s
 }
 
+// trouble notes something that may make a step fail.
+func (m model) trouble(s scene, step int) scene {
+	if m.steps[step].Optional || m.steps[m.top(step)].Optional {
+		s.steps[step].troubled = true
+	} else {
+		s.mayFail = true
+	}
+	return s
+}
+
 // refuse notes the refusal of a Do.
 func (m model) refuse(s scene, id BranchID) scene {
 	afterPivot := false
@@ -150,9 +162,8 @@ func (m model) end(s scene, id BranchID, result Result) scene {
 	default:
 		s = m.unknown(s, id)
 	}
-	mayFailStep := result.Outcome == Refused || result.Outcome == Failed
-	if action == callDo && mayFailStep && (m.steps[id.Step].Optional || m.steps[m.top(id.Step)].Optional) {
-		s.steps[id.Step].troubled = true
+	if action == callDo && (result.Outcome == Refused || result.Outcome == Failed) {
+		s = m.trouble(s, id.Step)
 	}
 
 	s.branch(id).running = noCall
@@ -224,7 +235,10 @@ func (m model) following(s scene) []scene {
 	if m.thorough && len(running) == 0 && !s.crashed {
 		next = append(next, m.markedDone(s)...)
 	}
-	return append(next, m.crash(s))
+	if !s.crashed {
+		next = append(next, m.crash(s))
+	}
+	return next
 }
 
 // outsideEvents returns the scenes in which time has passed, a signal has come, or the saga has been aborted.
@@ -259,15 +273,16 @@ func (m model) outsideEvents(s scene) []scene {
 	}
 	for index := range m.steps {
 		stage := s.stored.Stage(index)
-		if stage.WaitingSince == present && !stage.Signalled {
+		if stage.WaitingSince == present && s.stored.WaitAt(index) == Await {
 			with(func(n *scene) {
-				n.steps[index].troubled = true
+				*n = m.trouble(s, index)
 				stage.WaitingSince = longAgo
 				n.stored.setStage(index, stage)
 			})
 		}
 	}
-	if s.stored.MayRollBack() {
+	// An abort outweighs the deadline, so the model need not have the deadline pass after one.
+	if s.stored.MayRollBack() && !s.aborted {
 		with(func(n *scene) { n.late = true })
 		with(func(n *scene) { n.aborted = true })
 	}
@@ -292,6 +307,8 @@ func (m model) explore() int {
 		}
 		ifAllGoesWell[number] = number
 		for _, next := range m.following(s) {
+			m.checkRollbackHasCause(next)
+			next = m.simplified(next)
 			key := next.key()
 			nextNumber, seen := numbers[key]
 			if !seen {
@@ -313,6 +330,28 @@ func (m model) explore() int {
 		}
 	}
 	return len(scenes)
+}
+
+// simplified drops the facts that neither a transition nor a rule will read again, so that scenes which differ only in those are one.
+func (m model) simplified(s scene) scene {
+	s.late = s.late && s.stored.MayRollBack() && !s.aborted
+	if s.stored.Phase == Undoing || s.stored.Phase == Undone {
+		s.aborted = true
+		s.refused = false
+	}
+	s.mayFail = s.mayFail && s.stored.Phase == Doing && !s.aborted
+	for index := range m.steps {
+		step := &s.steps[index]
+		if s.stored.Phase != Doing || s.stored.At > m.top(index) {
+			step.signalled = m.steps[index].Await
+			step.asleep = false
+		}
+		for i := range step.branches {
+			branch := &step.branches[i]
+			branch.doubted = branch.doubted && !branch.touched && !branch.undone
+		}
+	}
+	return s
 }
 
 // forgetCounts makes a stage the same whichever way the model has first come to it.

@@ -16,7 +16,8 @@ var ErrCut = errors.New("injected disk I/O error")
 // A Statement is one call to the real driver.
 type Statement struct {
 	// SQL is the text. For a commit it is "COMMIT", then the transaction's statements.
-	SQL string
+	SQL  string
+	Args []driver.NamedValue
 	// Commits is set if the call makes a write durable.
 	Commits bool
 	// Run makes the call.

@@ -36,14 +36,14 @@ var writePattern = regexp.MustCompile(
 	`^\s*(INSERT|UPDATE|DELETE|WITH|CREATE|ALTER|DROP)|^SELECT \* FROM \(SELECT \* FROM \S*(extend|release)"`)
 
 // runStatement sends one statement through the tap's hook, and counts it.
-func (c *tapConn) runStatement(query string, run func() error) error {
+func (c *tapConn) runStatement(query string, args []driver.NamedValue, run func() error) error {
 	isWrite := writePattern.MatchString(query)
 	inTransaction := c.tx != nil
 	if isWrite && inTransaction {
 		c.tx.writes += "; " + query
 	}
 
-	err := c.tap.runThroughHook(Statement{SQL: query, Commits: isWrite && !inTransaction, Run: run})
+	err := c.tap.runThroughHook(Statement{SQL: query, Args: args, Commits: isWrite && !inTransaction, Run: run})
 	if errors.Is(err, ErrCut) {
 		c.cut = true
 	}
@@ -58,9 +58,9 @@ func (c *tapConn) runStatement(query string, run func() error) error {
 	return err
 }
 
-func (c *tapConn) exec(query string, run func() (driver.Result, error)) (driver.Result, error) {
+func (c *tapConn) exec(query string, args []driver.NamedValue, run func() (driver.Result, error)) (driver.Result, error) {
 	var result driver.Result
-	err := c.runStatement(query, func() error {
+	err := c.runStatement(query, args, func() error {
 		var err error
 		result, err = run()
 		return err
@@ -69,9 +69,9 @@ func (c *tapConn) exec(query string, run func() (driver.Result, error)) (driver.
 }
 
 // query reads all of the rows before it returns, so that a hook sees the statement's end.
-func (c *tapConn) query(query string, run func() (driver.Rows, error)) (driver.Rows, error) {
+func (c *tapConn) query(query string, args []driver.NamedValue, run func() (driver.Rows, error)) (driver.Rows, error) {
 	buffered := &bufferedRows{}
-	err := c.runStatement(query, func() error {
+	err := c.runStatement(query, args, func() error {
 		rows, err := run()
 		if err != nil {
 			return err
@@ -106,11 +106,11 @@ func (c *tapConn) readAll(rows driver.Rows, into *bufferedRows) error {
 }
 
 func (c *tapConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	return c.exec(query, func() (driver.Result, error) { return c.fullConn.ExecContext(ctx, query, args) })
+	return c.exec(query, args, func() (driver.Result, error) { return c.fullConn.ExecContext(ctx, query, args) })
 }
 
 func (c *tapConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	return c.query(query, func() (driver.Rows, error) { return c.fullConn.QueryContext(ctx, query, args) })
+	return c.query(query, args, func() (driver.Rows, error) { return c.fullConn.QueryContext(ctx, query, args) })
 }
 
 func (c *tapConn) IsValid() bool {
@@ -183,11 +183,11 @@ type tapStmt struct {
 }
 
 func (s *tapStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	return s.conn.exec(s.query, func() (driver.Result, error) { return s.Stmt.(driver.StmtExecContext).ExecContext(ctx, args) })
+	return s.conn.exec(s.query, args, func() (driver.Result, error) { return s.Stmt.(driver.StmtExecContext).ExecContext(ctx, args) })
 }
 
 func (s *tapStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	return s.conn.query(s.query, func() (driver.Rows, error) { return s.Stmt.(driver.StmtQueryContext).QueryContext(ctx, args) })
+	return s.conn.query(s.query, args, func() (driver.Rows, error) { return s.Stmt.(driver.StmtQueryContext).QueryContext(ctx, args) })
 }
 
 // bufferedRows are the rows of a query that has ended.

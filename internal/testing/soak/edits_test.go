@@ -357,6 +357,35 @@ var deliberateBreaks = []deliberateBreak{
 		}},
 	},
 
+	// A branch is stored as started before its first call, so a rollback after a crash knows that it may have had an effect.
+	{
+		name:       "a branch that starts before that is stored",
+		group:      ofServices,
+		violation:  "neither kept nor undone",
+		workload:   protocol.Sagas,
+		faults:     []string{workerKilled},
+		needsDrain: true,
+		edits: []edit{{
+			file: "internal/sagas/progress/calls.go",
+			old:  "if !branch.Started {",
+			new:  "if false {",
+		}},
+	},
+
+	// A branch's updates are applied to the latest state, and not to the one that the branch was given.
+	{
+		name:       "an update that is lost",
+		group:      ofServices,
+		violation:  "an update was lost",
+		workload:   protocol.Sagas,
+		needsDrain: true,
+		edits: []edit{{
+			file: "internal/sagas/plan.go",
+			old:  "call.change(stateJSON)",
+			new:  "call.change(call.call.StateJSON)",
+		}},
+	},
+
 	// A barrier's Do or Try lets no work through if the request is a repeat, or comes after its Cancel.
 	{
 		name:       "a missing barrier",

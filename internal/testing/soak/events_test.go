@@ -91,7 +91,7 @@ func (s *soak) allEvents() []history.Event {
 	events := slices.Clone(s.events)
 	s.mu.Unlock()
 
-	for _, table := range []eventTable{writesTable, effectsTable, consumedTable, publishedTable, ledgerTable} {
+	for _, table := range []eventTable{writesTable, effectsTable, consumedTable, publishedTable, ledgerTable, bookingsTable} {
 		events = append(events, s.readTable(s.db, table)...)
 	}
 	// The first bank is the store's database, whose ledger has just been read.
@@ -129,6 +129,11 @@ var (
 		kind:   history.Published,
 		query:  `SELECT name, n, message FROM published`,
 		fields: func(e *history.Event) []any { return []any{&e.Name, &e.Fence, &e.Value} },
+	}
+	bookingsTable = eventTable{
+		kind:   history.Booked,
+		query:  `SELECT name, branch, called FROM bookings`,
+		fields: func(e *history.Event) []any { return []any{&e.Name, &e.Expect, &e.Value} },
 	}
 	ledgerTable = eventTable{
 		kind:   history.Move,

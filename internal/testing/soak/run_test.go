@@ -163,7 +163,7 @@ func (s *soak) requireEveryWorkloadRan(eventCounts map[history.Kind]int) {
 	expectedKinds := map[string][]history.Kind{
 		protocol.Locks:    {history.Write, history.Effect, history.Ran, history.Swap, history.Get},
 		protocol.Messages: {history.Published, history.Relayed, history.RelayedLate},
-		protocol.Sagas:    {history.Move, history.Ended},
+		protocol.Sagas:    {history.Move, history.Ended, history.Booked, history.BookingEnded},
 		protocol.XA:       {history.Move, history.Ended},
 	}
 	for _, workload := range s.workloads {
@@ -180,8 +180,8 @@ func (s *soak) logSummary(took time.Duration, eventCounts map[history.Kind]int) 
 	s.t.Logf("%d of %d late messages met another fault, and were passed over", history.CountRefused(late), len(late))
 
 	total := s.progress()
-	s.t.Logf("seed %d, %v: %d grants, %d guarded writes, %d jobs, %d messages, %d transfers, %d faults %v",
+	s.t.Logf("seed %d, %v: %d grants, %d guarded writes, %d jobs, %d messages, %d transfers, %d bookings, %d faults %v",
 		*seed, took.Round(time.Second), total.grants,
 		eventCounts[history.Write], eventCounts[history.Effect], eventCounts[history.Published], eventCounts[history.Ended],
-		total.faults, s.faultCounts)
+		eventCounts[history.BookingEnded], total.faults, s.faultCounts)
 }

@@ -136,6 +136,7 @@ func (s *soak) createTables() {
 		`CREATE TABLE published (name VARCHAR(9), n BIGINT, message VARCHAR(40)`+primaryKey+`)`,
 		`CREATE TABLE consumed (name VARCHAR(9), n BIGINT, message VARCHAR(40)`+primaryKey+`)`,
 		`CREATE TABLE ledger (`+ledgerColumns+primaryKey+`)`,
+		`CREATE TABLE bookings (name VARCHAR(40), branch VARCHAR(20), called VARCHAR(9)`+primaryKey+`)`,
 		`CREATE TABLE writes (name VARCHAR(9), n BIGINT, fence BIGINT`+primaryKey+`)`,
 		`CREATE TABLE effects (name VARCHAR(40)`+primaryKey+`)`,
 	))

@@ -19,6 +19,7 @@ var (
 	holdKinds     = []Kind{Hold}
 	recordKinds   = []Kind{Get, Swap}
 	messageKinds  = []Kind{Published, Handle, Consumed, Relayed, RelayedLate}
+	bookingKinds  = []Kind{Booked, BookingEnded}
 	transferKinds = []Kind{Call, Move, Ended}
 )
 
@@ -45,6 +46,8 @@ var finalPromises = []promise{
 	{messageKinds, noMessageIsLost},
 	{messageKinds, lateGroupMissesNothing},
 	{transferKinds, moneyIsConserved},
+	{bookingKinds, branchesAreKeptOrUndone},
+	{bookingKinds, updatesAreExact},
 }
 
 // CheckSoFar checks a history whose work may be unfinished. It returns one violation of each promise that was broken, with the

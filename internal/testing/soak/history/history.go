@@ -61,6 +61,15 @@ const (
 	Ended Kind = "ended"
 )
 
+// The events of bookings, which are sagas with branches. Name is the saga's id. Each branch also has Call events, under a name of its own.
+const (
+	// Booked is the effect of a call, read from the database. Expect is the branch, and Value is the action.
+	Booked Kind = "booked"
+	// BookingEnded is a booking's last state. Refused is set if it was rolled back. Expect lists
+	// the branches that it needs in order to be done, Value those that its state has as kept, and Paid is their sum.
+	BookingEnded Kind = "booking ended"
+)
+
 // Fault says that the fault Name has happened. It is counted, and not checked.
 const Fault Kind = "fault"
 

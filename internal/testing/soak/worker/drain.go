@@ -49,7 +49,10 @@ func finish(ctx context.Context, load workload) error {
 		return fmt.Errorf("the work did not drain: %s: %w", unfinished, cmp.Or(err, ctx.Err()))
 	}
 	loops.Wait()
-	return nil
+	if load.finalReport == nil {
+		return nil
+	}
+	return load.finalReport(ctx)
 }
 
 func (w *worker) awaitEmptyLockTables(ctx context.Context) error {

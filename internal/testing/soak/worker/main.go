@@ -89,6 +89,8 @@ type workload struct {
 	steps []func(*agent)
 	// unfinished describes the work that is still to be done. It returns "" if there is none.
 	unfinished func(context.Context) (string, error)
+	// finalReport, if it is set, reports what can be known only once no work is left.
+	finalReport func(context.Context) error
 }
 
 func (w *worker) openWorkload(name string) (workload, error) {

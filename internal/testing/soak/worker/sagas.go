@@ -26,7 +26,7 @@ type (
 
 var stepRetryDelays = []time.Duration{10 * time.Millisecond}
 
-// openSagas makes transfers in two ways: by steps that have compensations, and by Try-Confirm-Cancel.
+// openSagas makes transfers in two ways: by steps that have compensations, and by Try-Confirm-Cancel. It also makes bookings.
 func (w *worker) openSagas(ctx context.Context) (workload, error) {
 	gate, err := barrier.Open(ctx, w.store)
 	if err != nil {
@@ -47,14 +47,24 @@ func (w *worker) openSagas(ctx context.Context) (workload, error) {
 		return workload{}, err
 	}
 
-	step := func(a *agent) {
-		a.beginSaga(pick(a, plain, tcc))
+	bookings, err := saga.Open(ctx, w.store, bookingName, w.bookingSteps(gate), options...)
+	if err != nil {
+		return workload{}, err
+	}
+
+	makeTransfer := func(a *agent) {
+		beginSaga(a, pick(a, plain, tcc), transfer{})
 		time.Sleep(a.upTo(300 * time.Millisecond))
 	}
+	makeBooking := func(a *agent) {
+		beginSaga(a, bookings, a.newBooking())
+		time.Sleep(a.upTo(time.Second))
+	}
 	return workload{
-		loops:      []func(context.Context) error{plain.Work, tcc.Work},
-		steps:      []func(*agent){step},
-		unfinished: func(ctx context.Context) (string, error) { return unfinishedSaga(ctx, inspector) },
+		loops:       []func(context.Context) error{plain.Work, tcc.Work, bookings.Work},
+		steps:       []func(*agent){makeTransfer, makeBooking},
+		unfinished:  func(ctx context.Context) (string, error) { return unfinishedSaga(ctx, inspector) },
+		finalReport: func(ctx context.Context) error { return w.reportBookings(ctx, inspector, bookings) },
 	}, nil
 }
 
@@ -103,19 +113,19 @@ func (w *worker) tryConfirmCancelSteps(gate *barrier.Barrier) []saga.Step[transf
 	}
 }
 
-// beginSaga runs a transfer, or else starts one for any worker to run and sometimes aborts it.
+// beginSaga runs a saga, or else starts one for any worker to run and sometimes aborts it.
 // It ignores what those calls return, since the ledger and the events are what count.
-func (a *agent) beginSaga(definition *saga.Saga[transfer]) {
+func beginSaga[S any](a *agent, definition *saga.Saga[S], state S) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 
 	id := a.newID()
 	if a.oneIn(2) {
-		_, _ = definition.Run(ctx, id, transfer{})
+		_, _ = definition.Run(ctx, id, state)
 		return
 	}
 
-	err := a.transact(func(tx appTx) error { return definition.Start(tx.ctx, tx.sql, id, transfer{}) })
+	err := a.transact(func(tx appTx) error { return definition.Start(tx.ctx, tx.sql, id, state) })
 	if err == nil && a.oneIn(4) {
 		time.Sleep(a.upTo(50 * time.Millisecond))
 		_ = definition.Abort(ctx, id)
@@ -133,7 +143,7 @@ func unfinishedSaga(ctx context.Context, inspector *saga.Inspector) (string, err
 
 // reportSagaEnd is the store's observer.
 func (w *worker) reportSagaEnd(event dblock.Event) {
-	if event.Kind == dblock.EventSaga && event.State != dblock.RunRetrying {
+	if event.Kind == dblock.EventSaga && event.State != dblock.RunRetrying && event.Name != bookingName {
 		w.report(history.Event{Kind: history.Ended, Name: event.Run, From: now(), Refused: event.State == dblock.RunFailed})
 	}
 }
@@ -176,16 +186,19 @@ func (w *worker) remoteCall(action string, passBarrier barrierFunc, m move) step
 		if action == history.ActionDo && w.misbehaves(15) {
 			return saga.Refuse(errOnPurpose)
 		}
-		return w.sendUnreliably(func() error {
-			return w.transact(func(tx appTx) error {
-				proceed, err := passBarrier(tx.ctx, tx.sql, call.Key)
-				if !proceed {
-					return err
-				}
-				return tx.exec(m.insertSQL(call.ID))
-			})
-		})
+		return w.sendUnreliably(func() error { return w.execBehindBarrier(passBarrier, call.Key, m.insertSQL(call.ID)) })
 	}
+}
+
+// execBehindBarrier serves a request, whose work is one statement.
+func (w *worker) execBehindBarrier(passBarrier barrierFunc, key, statement string) error {
+	return w.transact(func(tx appTx) error {
+		proceed, err := passBarrier(tx.ctx, tx.sql, key)
+		if !proceed {
+			return err
+		}
+		return tx.exec(statement)
+	})
 }
 
 // sendUnreliably plays a network that loses, repeats and delays requests, so that they also come out of order.
