@@ -320,3 +320,23 @@ func TestBadWorkflowsAreRefusedByStepAndField(t *testing.T) {
 		env.ErrorContains(err, `"built"`)
 	})
 }
+
+func TestAPivotThatIsMarkedDoneWhileItsIfFailsCannotBeRolledBack(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		script := newBookingScript().fails("do mail", errRefused, nil)
+		ship := script.step("ship pivot slow confirm")
+		ship.If = func(*booking) bool { panic("ouch") }
+		bookings := openBookings(env, env.A, []bookingStep{script.step("charge"), ship, script.step("mail")})
+		env.Start(bookings.Work)
+		startBooking(env, bookings, "1", booking{})
+
+		inspector := inspect(env)
+		awaitTrip(env, inspector, "1", saga.Running, 1)
+		env.NoError(inspector.MarkDone(env.Ctx, "trip", "1", "ship", saga.Do))
+		state, err := bookings.Wait(env.Ctx, "1")
+		env.NoError(err)
+		env.Equal([]string{"do charge", "do mail", "confirm ship"}, state.Stored)
+	})
+}

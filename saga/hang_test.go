@@ -95,3 +95,26 @@ func TestAbortSaysThatItCannotEndAnUndoThatHangs(t *testing.T) {
 		}
 	})
 }
+
+func TestASiblingsLongTimeoutDoesNotHideABranchThatHangs(t *testing.T) {
+	harness.Each(t, func(env *harness.Env) {
+		hang, entered := hangingCall()
+		failThenHang := func(ctx context.Context, c *call) error {
+			if c.Attempt == 1 {
+				return errBoom
+			}
+			return hang(ctx, c)
+		}
+		orders := open(env, env.Store(), []step{{Name: "both", Parallel: []step{
+			{Name: "long", Do: hang, Timeout: 24 * time.Hour},
+			{Name: "hangs", Do: failThenHang, Backoff: []time.Duration{50 * time.Millisecond}},
+		}}})
+		env.NoError(start(env, orders, "1", 0))
+		work(env, orders)
+		harness.AwaitN(env, entered, 2)
+
+		env.Advance(20 * time.Minute)
+		requireListed(env, inspect(env), saga.Stuck)
+		env.Logged(`step \"hangs\": its call has not returned`)
+	})
+}

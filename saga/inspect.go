@@ -189,7 +189,7 @@ func (i *Inspector) Retry(ctx context.Context, name, id string) error {
 // The history says so, with the store's owner. It gives [dblock.ErrConflict] unless that call is
 // the given action of the given step, and [dblock.ErrHeld] while a process has the saga.
 //
-// Marking the Do of a step whose If, NotBefore or ForEach keeps failing skips that step.
+// A group or a step with ForEach that is failing before it has any branch is skipped, if its Do is marked.
 func (i *Inspector) MarkDone(ctx context.Context, name, id, step string, action Action) error {
 	return i.MarkBranchDone(ctx, name, id, step, "", action)
 }

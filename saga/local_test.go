@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"regexp"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/faults"
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/internal/testing/testdb"
 	"github.com/dblock/dblock/saga"
@@ -196,4 +198,57 @@ func TestLocalStepsOnSQLiteLetRenewalsGoFirst(t *testing.T) {
 		env.NoError(context.Cause(unrelated.Context()))
 		env.NoError(err)
 	}, testdb.SQLite)
+}
+
+// The first write of the item's result is lost. By then each statement commits by itself, unless dblock sees to it.
+func TestALocalItemThatCommitsImplicitlyHasItsEffectOnce(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.Exec(`CREATE TABLE effects (n BIGINT)`)
+		store, tap := env.TappedStore()
+		var loseItems atomic.Bool
+		tap.Intercept(func(statement faults.Statement) error {
+			if strings.Contains(statement.SQL, "dblock_saga_items") && loseItems.Swap(false) {
+				return errBoom
+			}
+			return statement.Run()
+		})
+		script := newBookingScript().on("do rooms/0", func(ctx context.Context, c *bookingCall) error {
+			_, insertErr := c.Tx.ExecContext(ctx, `INSERT INTO effects VALUES (1)`)
+			_, commitErr := c.Tx.ExecContext(ctx, `COMMIT`)
+			loseItems.Store(true)
+			return errors.Join(insertErr, commitErr)
+		})
+		bookings := openBookings(env, store, []bookingStep{script.step("rooms local")})
+		env.Start(bookings.Work)
+		startBooking(env, bookings, "1", rooms(2))
+
+		inspector := inspect(env)
+		awaitStatus(env, inspector, "1", "rooms/0", saga.StepStuck)
+		awaitStatus(env, inspector, "1", "rooms/1", saga.StepDone)
+		env.NoError(bookings.Abort(env.Ctx, "1"))
+		state, err := bookings.Wait(env.Ctx, "1")
+		env.ErrorIs(err, saga.ErrAborted)
+		env.Equal([]string{"do rooms/1", "undo rooms/1", "undo rooms/0"}, state.Stored)
+		env.Equal(1, env.CountRows("effects"))
+	})
+}
+
+func TestAnAbortThatComesWhileALocalStepWaitsForRoomEndsItsContext(t *testing.T) {
+	t.Parallel()
+	harness.Servers(t, func(env *harness.Env) {
+		hang, entered := hangingCall()
+		orders := open(env, env.StoreOn(env.Pool(2)), []step{{Name: "a", Local: true, Do: hang}})
+		inspector := inspect(env)
+		first := run(env.Ctx, env, orders, "first")
+		harness.Await(env, entered)
+		second := run(env.Ctx, env, orders, "second")
+		awaitOrder(env, inspector, "second", saga.Running)
+
+		env.NoError(inspector.Abort(env.Ctx, "order", "second"))
+		time.Sleep(600 * time.Millisecond) // long enough for a look at the row
+		env.NoError(inspector.Abort(env.Ctx, "order", "first"))
+		env.ErrorIs(harness.Await(env, first), saga.ErrAborted)
+		env.ErrorIs(harness.Await(env, second), saga.ErrAborted)
+	})
 }

@@ -139,3 +139,30 @@ func TestAnOptionalGroupIsUndoneAsAWhole(t *testing.T) {
 		env.Equal("do pay", state.Stored[4])
 	})
 }
+
+func TestAnOptionalUndoThatHangsInARetryDoesNotHoldTheSagaUp(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		hanging := make(chan struct{})
+		script := newBookingScript().fails("do seat", errBoom).on("undo seat", func(ctx context.Context, c *bookingCall) error {
+			switch c.Attempt {
+			case 1:
+				return errBoom
+			case 2:
+				close(hanging)
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		})
+		bookings := openBookings(env, env.A, []bookingStep{script.step("seat optional"), script.step("pay await")})
+		env.Start(bookings.Work)
+		startBooking(env, bookings, "1", booking{})
+
+		harness.Await(env, hanging)
+		env.NoError(bookings.Signal(env.Ctx, "1", "pay", nil))
+		state, err := bookings.Wait(env.Ctx, "1")
+		env.NoError(err)
+		env.Equal([]string{"do pay", "undo seat"}, state.Stored)
+	})
+}

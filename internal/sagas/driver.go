@@ -84,8 +84,8 @@ func (d *driver) driveOnce() error {
 
 	d.unsaved = append(d.unsaved, d.calls.takeFinished()...)
 	next, move := d.plan(d.unsaved, now())
-	if move.Interrupt {
-		d.calls.interrupt()
+	if move.Interrupt != "" {
+		d.calls.interrupt(move.Interrupt)
 	}
 	if d.mustSave(next) {
 		return d.save(sagastore.Replacing(d.row, next))

@@ -52,8 +52,6 @@ type localCallKey struct{ client *Client }
 //
 // callLocal leaves the result in d.unsaved, unless the call's own transaction has stored it.
 func (d *driver) callLocal(id progress.BranchID, now optin.Now) error {
-	_, stopWatching := d.watch(now)
-	defer stopWatching()
 	ctx, cancel := optin.CallContext(context.WithValue(d.leaseCtx, localCallKey{client: d.Client}, d.row.Ref()), 0)
 	defer cancel()
 
@@ -81,6 +79,9 @@ func (d *driver) callLocal(id progress.BranchID, now optin.Now) error {
 		return nil
 	}
 	defer d.calls.remove(a)
+	// The watcher starts only now, so that it interrupts this attempt for an abort that came during the wait.
+	_, stopWatching := d.watch(now)
+	defer stopWatching()
 
 	var result localResult
 	d.levels.findFitting(stepFunction{step: a.code.Name, action: a.action}, func(level sql.IsolationLevel) bool {

@@ -14,7 +14,9 @@ import (
 )
 
 // plan returns the row that is to follow some finished calls, and the move to make once that row is stored.
-// The row is still running if a call is under way or is to come next, and otherwise gives the saga up. plan does no I/O.
+// The row is still running if a call is under way or is to come next, and otherwise gives the saga up.
+//
+// plan uses no connection. It runs the user's decisions and updates, and marks a call as failed if its updates fail.
 func (d *driver) plan(finished []*finishedCall, now sqldb.Time) (sagastore.Record, progress.Move) {
 	next := d.row
 	next.Version++

@@ -48,7 +48,7 @@ func (c *runningCalls) finish(call *finishedCall) {
 	defer c.mu.Unlock()
 	c.finished = append(c.finished, call)
 	if call.halts {
-		c.interruptLocked()
+		c.interruptLocked(progress.Do)
 	}
 	select {
 	case c.returned <- struct{}{}:
@@ -78,16 +78,16 @@ func (c *runningCalls) list() []*attempt {
 	return slices.Collect(maps.Values(c.attempts))
 }
 
-// interrupt ends the context of every Do. An Undo or a Confirm must finish whatever becomes of the saga, and goes on.
-func (c *runningCalls) interrupt() {
+// interrupt ends the context of every call of one kind.
+func (c *runningCalls) interrupt(action progress.Action) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.interruptLocked()
+	c.interruptLocked(action)
 }
 
-func (c *runningCalls) interruptLocked() {
+func (c *runningCalls) interruptLocked(action progress.Action) {
 	for _, a := range c.attempts {
-		if a.action == progress.Do {
+		if a.action == action {
 			a.interrupt()
 		}
 	}

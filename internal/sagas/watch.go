@@ -6,6 +6,7 @@ import (
 
 	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sagas/sagastore"
 )
 
@@ -63,7 +64,7 @@ func (w *watcher) lookForAmendments(ctx context.Context) {
 	}
 	w.amendments = saga.Amendments
 	if saga.AbortRequested {
-		w.calls.interrupt()
+		w.calls.interrupt(progress.Do)
 	}
 	select {
 	case w.amended <- struct{}{}:

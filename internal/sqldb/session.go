@@ -157,3 +157,20 @@ func Affected(result sql.Result, err error) (int64, error) {
 	}
 	return result.RowsAffected()
 }
+
+// RequireTransaction is for a session whose transaction a user's function may have ended with a statement, such as DDL
+// on MySQL. If it returns nil, the session's next statements commit together rather than one by one.
+//
+// It cannot tell behind a wrapper that prepares every statement on MySQL, and then returns nil.
+func (s *Session) RequireTransaction() error {
+	_, err := s.Exec(`SAVEPOINT dblock_probe`)
+	switch {
+	case mysqlErrorNumber(err) == mysqlCannotPrepare:
+		return nil
+	case err != nil || s.db.Engine == SQLite: // SQLite has begun a transaction if there was none, and Postgres has failed
+		return err
+	}
+	// Outside a transaction, MySQL forgets a savepoint at once.
+	_, err = s.Exec(`RELEASE SAVEPOINT dblock_probe`)
+	return err
+}

@@ -117,6 +117,7 @@ func (p *Progress) succeed(id BranchID) {
 	default:
 		p.setBranch(id, branch.movedTo(Confirmed))
 	}
+	// An operator's request is stored with no call of Next, and format 1 cannot say that its current step is finished.
 	p.leaveIfFinished()
 }
 

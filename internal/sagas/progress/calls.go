@@ -61,7 +61,7 @@ func (p Progress) openCalls() iter.Seq2[BranchID, *Branch] {
 // chooseMove is for a saga that can make no change without a call. It marks the calls that it chooses as started.
 func (p *Progress) chooseMove(w World) Move {
 	if p.Halting() || p.causeToRollBack(w) != "" {
-		return Move{Interrupt: true}
+		return Move{Interrupt: Do}
 	}
 
 	var move Move
@@ -79,33 +79,56 @@ func (p *Progress) chooseMove(w World) Move {
 		move.Until = sooner(move.Until, p.gateTime(step, w))
 	}
 
-	move.Calls = p.withinWidths(p.ofOneStep(due, w), w)
+	top := p.stepToCall(due)
+	switch {
+	case !p.othersRunning(top, w):
+		move.Calls = p.withinWidths(p.ofStep(top, due), w)
+	case top == p.At:
+		// The saga has gone on without a step whose Undo is being retried. That Undo must not hold it up, and is made again later.
+		move.Interrupt = Undo
+	}
 	for _, id := range move.Calls {
 		p.start(id)
 	}
-	// A call's own context ends at the deadline, so only a saga that has no call needs to be woken for it.
-	if len(move.Calls) == 0 && len(w.Running) == 0 {
+
+	// The context of a Do ends at the deadline, so a saga needs to be woken for the deadline only if it has no such call.
+	startsDo := slices.ContainsFunc(move.Calls, func(id BranchID) bool { return p.NextAction(id) == Do })
+	if !startsDo && !p.anyDoRunning(w) {
 		move.Until = sooner(move.Until, p.deadline(w))
 	}
 	return move
 }
 
-// ofOneStep returns those of the due calls that may run together, and beside the calls that are under way.
-// The current step goes first, so that an earlier step's Undo which keeps failing does not hold the saga up.
-func (p Progress) ofOneStep(due []BranchID, w World) []BranchID {
+// noStep is no step's index, and no value of Progress.At.
+const noStep = -2
+
+// stepToCall returns the step or group whose due calls go next. That is the current one, if it has any.
+func (p Progress) stepToCall(due []BranchID) int {
+	top := noStep
+	for _, id := range due {
+		top = p.Top(id.Step)
+		if top == p.At {
+			break
+		}
+	}
+	return top
+}
+
+// othersRunning reports whether a call is under way that does not belong to a step or group.
+func (p Progress) othersRunning(top int, w World) bool {
+	for id := range w.Running {
+		if p.Top(id.Step) != top {
+			return true
+		}
+	}
+	return false
+}
+
+// ofStep returns those of the due calls that belong to a step or group, in the order in which to make them.
+func (p Progress) ofStep(top int, due []BranchID) []BranchID {
 	if len(due) == 0 {
 		return nil
 	}
-	top := p.Top(due[len(due)-1].Step)
-	if slices.ContainsFunc(due, func(id BranchID) bool { return p.InStep() && p.Top(id.Step) == p.At }) {
-		top = p.At
-	}
-	for id := range w.Running {
-		if p.Top(id.Step) != top {
-			return nil
-		}
-	}
-
 	end := p.end(top)
 	due = slices.DeleteFunc(due, func(id BranchID) bool { return id.Step < top || id.Step >= end })
 	if p.Phase == Undoing || p.Stage(top).State == Dropped {

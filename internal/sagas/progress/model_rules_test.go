@@ -135,7 +135,10 @@ func (m model) checkUndo(s scene, id BranchID) {
 // checkMove has the rules for a move as a whole.
 func (m model) checkMove(s scene, move Move) {
 	anyDoRunning := slices.ContainsFunc(s.running(), func(id BranchID) bool { return s.branch(id).running == callDo })
-	m.require(move.Interrupt || !anyDoRunning || (!s.refused && !s.aborted), "a running branch is not interrupted", s)
+	m.require(move.Interrupt == Do || !anyDoRunning || (!s.refused && !s.aborted), "a running branch is not interrupted", s)
+	for _, id := range s.running() {
+		m.require(move.Interrupt != Undo || m.mayBeDropped(s, id), "a call that holds nothing up is interrupted", s)
+	}
 	m.require(move.Until == 0 || move.Until > present, "the driver would spin", s)
 }
 

@@ -36,8 +36,8 @@ type Code interface {
 type Move struct {
 	// Calls are to begin now. At most one of them is Local.
 	Calls []BranchID
-	// Interrupt asks for the end of every Do that is under way.
-	Interrupt bool
+	// Interrupt, if it is set, asks for the end of every call of that kind which is under way.
+	Interrupt Action
 	// Until is when time alone may bring another move. It is 0 if that takes a result or something from outside, or the saga is over.
 	Until sqldb.Time
 }

@@ -68,7 +68,7 @@ func (p Progress) RetryNow(target *Target, operator string, now sqldb.Time) (Pro
 
 // MarkDone has the saga go on as if a branch's next call had succeeded. No call may be under way.
 //
-// A step whose decision has failed, or a group that is stuck at its gate, has no branch to mark. Such a step is skipped.
+// A group that is failing at its gate has no branch to mark, and nor has a step whose ForEach is failing. Such a step is skipped.
 func (p Progress) MarkDone(target Target, action Action, operator string, now sqldb.Time) (Progress, error) {
 	marked := Result{Outcome: MarkedDone, Text: operator}
 	for id := range p.openCalls() {
@@ -84,7 +84,8 @@ func (p Progress) MarkDone(target Target, action Action, operator string, now sq
 	}
 	step := gates[found]
 	stage := p.Stage(step)
-	if stage.State == Undecided && !p.Steps[step].NeedsDecision() { // no driver has looked at the step yet
+	hasOneBranch := !p.Steps[step].ForEach && !p.Steps[step].IsGroup()
+	if stage.State == Undecided && hasOneBranch && target.Item == "" {
 		stage = enteredStage(p.Steps[step], nil)
 		p.setStage(step, stage)
 	}

@@ -45,7 +45,7 @@ type Branch struct {
 	// Item is stored in a column of its own, since JSON cannot hold every string.
 	Item   string       `json:"-"`
 	Status BranchStatus `json:"status,omitempty"`
-	// Started is set, and stored, before the first attempt at the branch's next call.
+	// Started means that the branch's next call may have been made. It is stored before the first attempt, and stays through the retries.
 	Started bool `json:"started,omitempty"`
 	// Attempts are those at the branch's next call.
 	Attempts

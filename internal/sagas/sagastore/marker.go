@@ -43,6 +43,12 @@ func (s *Store) AddMarker(session *sqldb.Session, marker Marker) (bool, error) {
 
 // SaveMarked makes a save if the marker is still there, and then deletes the marker. It reports whether the save has applied.
 func (s *Store) SaveMarked(session *sqldb.Session, save Save, marker Marker) (bool, error) {
+	// After an implicit commit, a crash could part the row from its items.
+	if save.touchesItems() {
+		if err := session.RequireTransaction(); err != nil {
+			return false, err
+		}
+	}
 	update := s.updateOf(save)
 	update.template += ` AND EXISTS (` + selectMarker + `)`
 	update.args = append(update.args, marker.args()...)

@@ -56,8 +56,8 @@ func (r Record) TimesFit(calling Record) bool {
 	if calling.Due.Sub(r.Due) >= slack {
 		return false
 	}
-	if calling.Blocked == 0 {
-		return true
+	if calling.Blocked == 0 || r.Blocked == 0 {
+		return calling.Blocked == r.Blocked
 	}
-	return r.Blocked != 0 && calling.Blocked.Sub(r.Blocked) < slack
+	return calling.Blocked.Sub(r.Blocked).Abs() < slack
 }

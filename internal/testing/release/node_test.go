@@ -41,14 +41,14 @@ func buildNodes(t *testing.T) (released, today string) {
 		// A copy of the node inside the release's module imports the release's packages.
 		insideRelease := filepath.Join(Unpack(t), "node")
 		require.NoError(t, os.CopyFS(insideRelease, os.DirFS("node")))
-		build(t, insideRelease, released)
-		build(t, "node", today)
+		build(t, insideRelease, released, "release")
+		build(t, "node", today, "")
 	})
 	return released, today
 }
 
-func build(t *testing.T, sourceDir, program string) {
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-o", program, ".")
+func build(t *testing.T, sourceDir, program, tags string) {
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-tags", tags, "-o", program, ".")
 	cmd.Dir = sourceDir
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, string(output))

@@ -1,5 +1,5 @@
 // Command node is one member of a mixed fleet. It is built twice, on the release and on today's code, so it may use only the
-// release's public API.
+// release's public API, except in a file that the build tag "release" leaves out.
 //
 // Its first line of output says whether it could start. After that, each line of its standard input is a command with its
 // arguments, which it answers with one line.
@@ -34,6 +34,7 @@ type node struct {
 	db    *sql.DB
 	store *dblock.Store
 	services
+	trips
 
 	coordinator *xa.Coordinator
 	// mayCommit is closed to let the transaction of beginTransfer go on.
@@ -69,6 +70,10 @@ var commands = map[string]command{
 	"signal":     (*node).signalSaga,
 	"abort":      (*node).abortSaga,
 	"wait":       (*node).waitForSaga,
+
+	// These are in trips.go.
+	"work": (*node).work,
+	"trip": (*node).trip,
 
 	// These are in xa.go.
 	"coordinate":     (*node).coordinate,
@@ -122,7 +127,7 @@ func openNode(ctx context.Context) (*node, error) {
 	if err := n.openServices(ctx); err != nil {
 		return nil, err
 	}
-	return n, nil
+	return n, n.openTrips(ctx)
 }
 
 // answer runs one line of input.
