@@ -16,7 +16,7 @@ import (
 )
 
 const allParts = "rates,handover,line,crowd,readers,duplicates,history,jobs,hold,table,steady," +
-	"messages,hotkey,publishing,fleet,crash,fanout,snapshot,hotname,sagas,xa"
+	"messages,hotkey,publishing,fleet,crash,fanout,snapshot,hotname,sagas,workflows,items,xa"
 
 var (
 	partNames     = flag.String("only", allParts, "the parts to run")
@@ -51,6 +51,8 @@ var parts = map[string]part{
 	"snapshot":   measureOldSnapshot,
 	"hotname":    measureHotNameUnderSnapshot,
 	"sagas":      measureSagas,
+	"workflows":  measureWorkflows,
+	"items":      measureItems,
 	"xa":         measureTwoPhaseCommit,
 }
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/dbos-inc/dbos-transact-golang/dbos"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/async"
@@ -36,7 +35,7 @@ func emptySteps() []saga.Step[int] {
 }
 
 func sagasRow(ctx context.Context, l *lab, database testdb.Database) ([]string, error) {
-	store, db, err := l.openStore(ctx, database)
+	store, _, err := l.openStore(ctx, database)
 	if err != nil {
 		return nil, err
 	}
@@ -44,15 +43,28 @@ func sagasRow(ctx context.Context, l *lab, database testdb.Database) ([]string, 
 	if err != nil {
 		return nil, err
 	}
-	runSaga := func(int) error {
-		_, err := definition.Run(ctx, rand.Text(), 0)
-		return err
+	cells, err := l.ratesAgainstDBOS(ctx, database, runnerOf(ctx, definition), threeSteps)
+	if err != nil {
+		return nil, err
 	}
 
+	awaiting := emptySteps()
+	awaiting[0].Await = true
+	costs, err := l.measureBesideWaitingSagas(ctx, database, awaiting)
+	if err != nil {
+		return nil, err
+	}
+	return append(cells, ratio(costs.rate, costs.rateWithout), rounded(costs.heapBytesEach)), nil
+}
+
+// ratesAgainstDBOS returns the rate of runSaga for one caller and for many. On Postgres, each is followed by its ratio to a workflow's.
+func (l *lab) ratesAgainstDBOS(ctx context.Context, database testdb.Database, runSaga operation, peer dbos.Workflow[int, int]) ([]string, error) {
+	peerLab := &lab{}
+	defer peerLab.close()
 	hasDBOS := database.Engine == testdb.Postgres
 	operations := []operation{runSaga}
 	if hasDBOS {
-		runWorkflow, err := l.launchDBOS(ctx, database)
+		runWorkflow, err := peerLab.launchDBOS(ctx, database, peer)
 		if err != nil {
 			return nil, err
 		}
@@ -60,7 +72,6 @@ func sagasRow(ctx context.Context, l *lab, database testdb.Database) ([]string, 
 	}
 
 	var cells []string
-	rateByCallers := map[int]float64{}
 	for _, callers := range []int{1, manyCallers} {
 		rates, err := medianRates(callers, operations...)
 		if err != nil {
@@ -71,52 +82,69 @@ func sagasRow(ctx context.Context, l *lab, database testdb.Database) ([]string, 
 			againstDBOS = ratio(rates[0], rates[1])
 		}
 		cells = append(cells, rounded(rates[0]), againstDBOS)
-		rateByCallers[callers] = rates[0]
 	}
-
-	costs, err := measureWithWaitingSagas(ctx, store, db, runSaga)
-	if err != nil {
-		return nil, err
-	}
-	return append(cells, ratio(costs.rate, rateByCallers[manyCallers]), rounded(costs.heapBytesEach)), nil
+	return cells, nil
 }
 
 // waitingSagaCosts says what it costs to have many sagas wait.
 type waitingSagaCosts struct {
-	// rate is that of the other sagas meanwhile.
-	rate          float64
-	heapBytesEach float64
+	// rate is that of the other sagas meanwhile, and rateWithout that on tables which have no waiting sagas.
+	rate, rateWithout float64
+	heapBytesEach     float64
+	goroutines        int
 }
 
-// measureWithWaitingSagas starts sagas that wait for a signal, and then measures runSaga beside their worker.
-func measureWithWaitingSagas(ctx context.Context, store *dblock.Store, db *sql.DB, runSaga operation) (waitingSagaCosts, error) {
-	steps := emptySteps()
-	steps[0].Await = true
-	waiting, err := saga.Open(ctx, store, sagaName, steps, saga.Workers(200))
+// workedSagas are two definitions of one name. One has a worker and begins with a wait, and the other is straight.
+type workedSagas struct {
+	db                *sql.DB
+	waiting, straight *saga.Saga[int]
+}
+
+func (l *lab) openWorkedSagas(ctx context.Context, database testdb.Database, prefix string, waitingSteps []saga.Step[int]) (workedSagas, error) {
+	store, db, err := l.openStore(ctx, database, dblock.WithTablePrefix(prefix))
+	if err != nil {
+		return workedSagas{}, err
+	}
+	waiting, err := saga.Open(ctx, store, sagaName, waitingSteps, saga.Workers(200))
+	if err != nil {
+		return workedSagas{}, err
+	}
+	go func() { _ = waiting.Work(ctx) }() // it ends with the store, and a failure shows as sagas that never wait
+
+	straight, err := saga.Open(ctx, store, sagaName, emptySteps())
+	return workedSagas{db: db, waiting: waiting, straight: straight}, err
+}
+
+// measureBesideWaitingSagas starts sagas whose first step waits, and measures straight sagas of the same name beside their worker.
+func (l *lab) measureBesideWaitingSagas(ctx context.Context, database testdb.Database, steps []saga.Step[int]) (waitingSagaCosts, error) {
+	full, err := l.openWorkedSagas(ctx, database, "full_", steps)
+	if err != nil {
+		return waitingSagaCosts{}, err
+	}
+	empty, err := l.openWorkedSagas(ctx, database, "empty_", steps)
 	if err != nil {
 		return waitingSagaCosts{}, err
 	}
 
-	working, stopWorker := context.WithCancel(ctx)
-	var worker errgroup.Group
-	defer func() { _ = worker.Wait() }() // a failure shows as sagas that never wait
-	defer stopWorker()
-	worker.Go(func() error { return waiting.Work(working) })
-
+	goroutinesBefore := idleGoroutines()
 	heapBefore := liveHeapBytes()
-	if err := startWaitingSagas(ctx, db, waiting); err != nil {
+	if err := startWaitingSagas(ctx, full.db, full.waiting); err != nil {
 		return waitingSagaCosts{}, err
 	}
-	if err := awaitAllParked(ctx, db); err != nil {
+	if err := awaitAllReleased(ctx, full.db); err != nil {
 		return waitingSagaCosts{}, err
 	}
-	heapGrowth := liveHeapBytes() - heapBefore
+	costs := waitingSagaCosts{
+		goroutines:    idleGoroutines() - goroutinesBefore,
+		heapBytesEach: float64(liveHeapBytes()-heapBefore) / waitingSagas,
+	}
 
-	rates, err := medianRates(manyCallers, runSaga)
+	rates, err := medianRates(manyCallers, runnerOf(ctx, full.straight), runnerOf(ctx, empty.straight))
 	if err != nil {
 		return waitingSagaCosts{}, err
 	}
-	return waitingSagaCosts{rate: rates[0], heapBytesEach: float64(heapGrowth) / waitingSagas}, nil
+	costs.rate, costs.rateWithout = rates[0], rates[1]
+	return costs, nil
 }
 
 func startWaitingSagas(ctx context.Context, db *sql.DB, definition *saga.Saga[int]) error {
@@ -138,14 +166,15 @@ func startWaitingSagas(ctx context.Context, db *sql.DB, definition *saga.Saga[in
 	return nil
 }
 
-// awaitAllParked returns once the worker has parked every waiting saga. A parked row has the state 2.
-func awaitAllParked(ctx context.Context, db *sql.DB) error {
+// awaitAllReleased returns once the worker has driven every waiting saga to its wait. A waiting saga has the standing 2.
+func awaitAllReleased(ctx context.Context, db *sql.DB) error {
+	const count = `SELECT COUNT(*) FROM full_sagas WHERE standing = 2 AND version > 0 AND holder = 0`
 	for async.Sleep(ctx, time.Second) {
-		var parked int
-		if err := db.QueryRowContext(ctx, `SELECT COUNT(*) FROM dblock_sagas WHERE state = 2`).Scan(&parked); err != nil {
+		var released int
+		if err := db.QueryRowContext(ctx, count).Scan(&released); err != nil {
 			return err
 		}
-		if parked >= waitingSagas {
+		if released >= waitingSagas {
 			return nil
 		}
 	}
@@ -164,7 +193,7 @@ func threeSteps(ctx dbos.Context, input int) (int, error) {
 }
 
 // launchDBOS starts the peer, a library of durable workflows on Postgres. The operation runs one workflow to its end.
-func (l *lab) launchDBOS(ctx context.Context, postgres testdb.Database) (operation, error) {
+func (l *lab) launchDBOS(ctx context.Context, postgres testdb.Database, workflow dbos.Workflow[int, int]) (operation, error) {
 	runtime, err := dbos.NewContext(ctx, dbos.Config{
 		AppName:     "bench",
 		DatabaseURL: pgxPoolURL(postgres),
@@ -173,14 +202,14 @@ func (l *lab) launchDBOS(ctx context.Context, postgres testdb.Database) (operati
 	if err != nil {
 		return nil, err
 	}
-	dbos.RegisterWorkflow(runtime, threeSteps)
+	dbos.RegisterWorkflow(runtime, workflow)
 	l.onClose(func() { _ = dbos.Shutdown(runtime, 5*time.Second) })
 	if err := dbos.Launch(runtime); err != nil {
 		return nil, err
 	}
 
 	runWorkflow := func(int) error {
-		handle, err := dbos.RunWorkflow(runtime, threeSteps, 0)
+		handle, err := dbos.RunWorkflow(runtime, workflow, 0)
 		if err != nil {
 			return err
 		}

@@ -5,6 +5,6 @@
 //   - refusal_test.go shows why a saga's participant must remember a request that it has refused.
 //   - choreography_test.go handles an order with events alone, and no saga.
 //
-// The folders quickstart, orderservice and shop are programs to run, and brokers relays an outbox to NATS and to RabbitMQ.
+// The folders quickstart, orderservice, shop and booking are programs to run, and brokers relays an outbox to NATS and to RabbitMQ.
 // The examples for each part of the API are in that part's godoc.
 package examples

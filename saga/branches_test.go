@@ -317,7 +317,7 @@ func TestShutdownLetsRunningBranchesFinishAndStartsNoOther(t *testing.T) {
 
 		stopped := env.Go(func() error { return env.A.Shutdown(env.Ctx) })
 		env.Until("the store is stopping", func() bool {
-			_, err := env.A.TryAcquire(env.Ctx, "probe", dblock.NoRenew(), dblock.Shared())
+			err := env.A.Do(env.Ctx, "probe", func(context.Context, *dblock.Lock) error { return nil })
 			return errors.Is(err, dblock.ErrClosed)
 		})
 		close(mayReturn)
@@ -328,8 +328,7 @@ func TestShutdownLetsRunningBranchesFinishAndStartsNoOther(t *testing.T) {
 		env.NoError(err)
 		env.Len(state.Stored, 15)
 		env.Len(script.made(), 15)
-		env.NoError(env.A.Close())
-		harness.Await(env, stopped)
+		env.NoError(harness.Await(env, stopped))
 	})
 }
 
@@ -368,6 +367,45 @@ func TestUpdatesAndLocalBranchesCountOnceWhateverIsLost(t *testing.T) {
 		}
 		env.ElementsMatch(want, state.Stored)
 		env.Equal(12, env.CountRows("effects"))
+	})
+}
+
+// With a state of this size, MySQL's saves of items leave the saga's own row alone. Some of the lost replies meet an amendment.
+func TestTheItemsOfALargeStateAreStoredOnceWhateverIsLost(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		type large struct {
+			Padding string
+			Scratch int `json:"-"`
+		}
+		store, tap := env.TappedStore()
+		inspector := inspect(env)
+		var calls, commits atomic.Int64
+		step := saga.Step[large]{Name: "each", Width: 3, ForEach: func(*large) []string { return rooms(30).Rooms }}
+		step.Do = func(_ context.Context, c *saga.Call[large]) error {
+			calls.Add(1)
+			env.Assert().Zero(c.State.Scratch, "a branch sees nothing that another has left in the state")
+			c.State.Scratch = len(c.Item) - 1
+			return nil
+		}
+		orders := open(env, store, []saga.Step[large]{step})
+		tap.Intercept(func(statement faults.Statement) error {
+			if !statement.Commits || !strings.Contains(statement.SQL, "dblock_saga_items") || commits.Add(1)%3 != 0 {
+				return statement.Run()
+			}
+			err := faults.DropReply(statement)
+			if commits.Load()%2 == 0 {
+				env.Exec(`UPDATE dblock_sagas SET mail = mail + 1`)
+			}
+			return err
+		})
+
+		_, err := orders.Run(env.Ctx, "1", large{Padding: strings.Repeat("x", 2000)})
+		env.NoError(err)
+		env.EqualValues(30, calls.Load())
+		_, history, err := inspector.History(env.Ctx, "order", "1")
+		env.NoError(err)
+		env.Len(history, 31)
 	})
 }
 
@@ -462,22 +500,18 @@ func TestABranchChangesTheStateOnlyThroughUpdate(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
-		for cause, behave := range map[string]bookingFunc{
-			"Call.Update": func(_ context.Context, c *bookingCall) error {
-				c.State.Rooms[0] = "changed"
-				return nil
-			},
-			"panicked: ouch": func(_ context.Context, c *bookingCall) error {
-				c.Update(func(*booking) { panic("ouch") })
-				return nil
-			},
-			"the limit is 1048576": func(_ context.Context, c *bookingCall) error {
-				c.Update(func(b *booking) { b.Rooms[0] = strings.Repeat("x", 1<<20) })
-				return nil
-			},
+		tooLarge := func(b *booking) { b.Rooms[0] = strings.Repeat("x", 1<<20) }
+		for cause, change := range map[string]func(*bookingCall){
+			"Call.Update":          func(c *bookingCall) { c.State.Rooms[0] = "changed" },
+			"through Call.Update":  func(c *bookingCall) { c.State = &booking{} },
+			"panicked: ouch":       func(c *bookingCall) { c.Update(func(*booking) { panic("ouch") }) },
+			"the limit is 1048576": func(c *bookingCall) { c.Update(tooLarge) },
 		} {
 			for _, spec := range []string{"rooms", "rooms local"} {
-				script := newBookingScript().on("do rooms", behave)
+				script := newBookingScript().on("do rooms", func(_ context.Context, c *bookingCall) error {
+					change(c)
+					return nil
+				})
 				state, err := openBookings(env, env.A, []bookingStep{script.step(spec)}).Run(env.Ctx, cause+spec, rooms(1))
 				env.ErrorIs(err, saga.ErrAborted)
 				env.ErrorContains(err, cause)
@@ -485,6 +519,22 @@ func TestABranchChangesTheStateOnlyThroughUpdate(t *testing.T) {
 				env.Equal(spec == "rooms", slices.Equal(state.Stored, []string{"undo rooms/0"}), "a call that has had its effect is undone")
 			}
 		}
+	})
+}
+
+func TestADirectChangeToALargeStateIsNoticedToo(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.OpenStores()
+		step := bookingStep{Name: "rooms", Width: 1, ForEach: func(b *booking) []string { return b.Rooms[:5] }}
+		step.Do = func(_ context.Context, c *bookingCall) error {
+			if c.Item == "3" {
+				c.State.Rooms[400] = "changed"
+			}
+			return nil
+		}
+		_, err := openBookings(env, env.A, []bookingStep{step}).Run(env.Ctx, "1", rooms(500))
+		env.ErrorContains(err, `item "3": a branch has changed Call.State directly`)
 	})
 }
 

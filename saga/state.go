@@ -69,7 +69,7 @@ func onJSON[S any](fn func(context.Context, *Call[S]) error) sagas.Function {
 			Signal:     bytes.Clone(stored.Signal),
 		}
 		if stored.SharesState {
-			return callBranch(ctx, fn, call, stored.StateJSON)
+			return callBranch(ctx, fn, call, stored)
 		}
 		return callAlone(ctx, fn, call, stored.StateJSON)
 	}
@@ -90,24 +90,26 @@ func callAlone[S any](ctx context.Context, fn func(context.Context, *Call[S]) er
 }
 
 // callBranch makes a call beside which others may run. Its change applies the call's updates to whatever the state is by then.
-func callBranch[S any](ctx context.Context, fn func(context.Context, *Call[S]) error, call *Call[S], stateJSON []byte) (sagas.Change, error) {
-	state, err := decode[S](stateJSON)
+func callBranch[S any](ctx context.Context, fn func(context.Context, *Call[S]) error, call *Call[S], stored sagas.Call) (sagas.Change, error) {
+	lent, err := borrowState[S](stored.SpareStates, stored.StateJSON)
 	if err != nil {
 		return nil, err
 	}
 	pending := new(updates[S])
-	call.State = state
+	call.State = lent.state
 	call.updates = pending
 	if err := fn(ctx, call); err != nil {
 		return nil, err
 	}
-	if !roundtrip.Unchanged(stateJSON, cmp.Or(call.State, state)) {
-		return nil, errs.Permanent(errChangedDirectly)
-	}
 
+	lent.state = cmp.Or(call.State, lent.state)
 	functions := pending.list()
-	if len(functions) == 0 {
+	if len(functions) == 0 && lent.handBack(stored.SpareStates) {
 		return nil, nil
+	}
+	// The updates may refer to the state, so it is not handed back.
+	if !lent.unchanged() {
+		return nil, errs.Permanent(errChangedDirectly)
 	}
 	return func(latestJSON []byte) ([]byte, *roundtrip.Loss, error) {
 		return editState(latestJSON, func(latest *S) (*S, error) {

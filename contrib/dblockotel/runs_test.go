@@ -1,6 +1,7 @@
 package dblockotel_test
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/dblock/dblock/contrib/dblockotel"
 	"github.com/dblock/dblock/idempotency"
 	"github.com/dblock/dblock/internal/testing/harness"
+	"github.com/dblock/dblock/saga"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -69,5 +71,22 @@ func TestAReaperThatFailsIsCounted(t *testing.T) {
 			return ok
 		})
 		env.EqualValues(1, totals()["dblock.reap.failures"])
+	})
+}
+
+func TestEachBranchOfASagaIsCounted(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		store, totals := observedStore(env)
+		trips, err := saga.Open(env.Ctx, store, "trip", []saga.Step[int]{{
+			Name:    "rooms",
+			ForEach: func(*int) []string { return []string{"11", "12", "14"} },
+			Do:      func(context.Context, *saga.Call[int]) error { return nil },
+		}})
+		env.NoError(err)
+		_, err = trips.Run(env.Ctx, "1", 0)
+		env.NoError(err)
+		env.Until("the saga is counted", func() bool { return totals()["dblock.sagas"] == 1 })
+		env.EqualValues(3, totals()["dblock.saga.calls"])
 	})
 }

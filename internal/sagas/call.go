@@ -108,6 +108,7 @@ func (d *driver) newAttempt(ctx context.Context, id progress.BranchID, now sqldb
 		SharesState: step.SharesState() && a.code.SharesState(),
 		StateJSON:   d.row.StateJSON,
 		Signal:      d.signals[step.Name],
+		SpareStates: &d.spareStates,
 	}
 	if !step.Await {
 		a.call.Signal = d.signals[p.Steps[p.Top(id.Step)].Name]

@@ -64,6 +64,8 @@ type Call struct {
 	StateJSON   []byte
 	Tx          *sql.Tx
 	Signal      []byte
+	// SpareStates is where the branches of one saga may leave decoded states for each other.
+	SpareStates *sync.Pool
 }
 
 // A Runner starts and drives the sagas of one definition. It is safe for concurrent use.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/dblock/dblock/internal/async"
@@ -28,6 +29,8 @@ type driver struct {
 	leaseCtx context.Context
 	writeCtx context.Context
 	calls    *runningCalls
+	// spareStates is for [Call.SpareStates].
+	spareStates sync.Pool
 
 	// row is as it is stored. signals has at least the signals that the row's amendments count.
 	row     sagastore.Record
@@ -88,7 +91,7 @@ func (d *driver) driveOnce() error {
 		d.calls.interrupt(move.Interrupt)
 	}
 	if d.mustSave(next) {
-		return d.save(sagastore.Replacing(d.row, next))
+		return d.save(d.store.Advancing(d.row, next))
 	}
 	if local, ok := d.beginCalls(move.Calls, now); ok {
 		return d.callLocal(local, now)
@@ -192,10 +195,11 @@ func (d *driver) adopt(stored sagastore.Record) error {
 	if stored.Damage != nil && d.codeFits {
 		return stored.Damage // there may be calls under way, whose branches can no longer be found
 	}
-	if stored.Version != d.row.Version { // a write has applied, although it got no answer
-		d.unsaved = slices.DeleteFunc(d.unsaved, func(call *finishedCall) bool {
-			return stored.Progress.HasTakenIn(call.id, call.from.Branch(call.id))
-		})
+	// A write may have applied, although it got no answer.
+	d.unsaved = slices.DeleteFunc(d.unsaved, func(call *finishedCall) bool {
+		return stored.Progress.HasTakenIn(call.id, call.from.Branch(call.id))
+	})
+	if stored.Version != d.row.Version {
 		d.crash = nil
 	}
 	d.row = stored

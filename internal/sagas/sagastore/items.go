@@ -3,15 +3,17 @@ package sagastore
 import (
 	"context"
 	"database/sql"
+	"reflect"
 
 	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sqldb"
 )
 
-// The branch of each item has a row of its own. Those rows are written only in a transaction that has also
-// changed the saga's row, so the saga's stamp guards them too.
+// The branch of each item has a row of its own. Those rows are written only in a transaction that has locked
+// the saga's row and checked its stamp, so that stamp guards them too.
 const (
 	selectItems = `SELECT step, place, item, progress FROM {saga_items} WHERE nonce = ?`
+	lockSummary = `SELECT ` + summaryColumns + ` FROM {sagas} t WHERE ref = ? LIMIT 1 FOR UPDATE`
 	expireItems = `UPDATE {saga_items} SET expires = ? WHERE nonce = ?`
 )
 
@@ -49,6 +51,40 @@ func (r Record) withItems(items []progress.Item) Record {
 func (save Save) touchesItems() bool { return len(save.items) > 0 || save.endsItems() }
 
 func (save Save) endsItems() bool { return save.To.Progress.Over() && save.To.Progress.HasItems() }
+
+func (standard) logsWholeRows() bool { return false }
+
+// Advancing is [Replacing] for a driver's own write outside a Local call. Where updating a large row is costly,
+// a save that changes nothing but items leaves the row as it is, and so keeps its version.
+//
+// The stamp then does not show whether such a save has applied. That is safe, since it can be repeated, and since
+// it holds the row's lock from its check to its commit, so no copy of it can apply after a later write.
+func (s *Store) Advancing(from, to Record) Save {
+	save := Replacing(from, to)
+	worthSparing := len(save.items) > 0 && !save.sharesCommit() && s.dialect.logsWholeRows() && s.db.RowLocksSuffice()
+	if !worthSparing || !save.keepsState || from.Crashes > 0 {
+		return save
+	}
+	to.Version = from.Version
+	if to.Summary == from.Summary && reflect.DeepEqual(to.progressFields(), from.progressFields()) {
+		save.To = to
+		save.keepsRow = true
+	}
+	return save
+}
+
+func (s *Store) saveOnlyItems(session *sqldb.Session, save Save) (saveResult, error) {
+	key := save.To.Ref()
+	scan := func(rows *sql.Rows) (Summary, error) {
+		_, summary, err := scanSummary(rows)
+		return summary, err
+	}
+	locked, err := sqldb.All(session, scan, s.db.SQL(lockSummary), key[:])
+	if err != nil || len(locked) == 0 || locked[0].Stamp() != *save.From {
+		return rejected, err
+	}
+	return applied, s.saveItems(session, save)
+}
 
 // saveItems is for saves that have applied in the session's transaction.
 func (s *Store) saveItems(session *sqldb.Session, saves ...Save) error {

@@ -22,3 +22,6 @@ func (mysql) insertUnlessTaken(ctx context.Context, s *Store, tx sqldb.Execer, r
 	changed, err := s.db.InCallerTx(tx).Exec(ctx, query, args...)
 	return changed == existingRowChanged, err
 }
+
+// logsWholeRows is true because the binary log has each updated row twice, before and after.
+func (mysql) logsWholeRows() bool { return true }

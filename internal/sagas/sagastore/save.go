@@ -34,6 +34,8 @@ type Save struct {
 	// items are those that the save changes, and keepsState is set if the save leaves the user's state as it is.
 	items      []progress.Item
 	keepsState bool
+	// keepsRow is set if the save only locks the saga's row, and checks its stamp: see [Store.Advancing].
+	keepsRow bool
 }
 
 // Adding returns the save that adds a row.
@@ -109,6 +111,9 @@ func (s *Store) SaveLocked(session *sqldb.Session, save Save) error {
 
 // saveOne makes a save in a transaction.
 func (s *Store) saveOne(session *sqldb.Session, save Save) (saveResult, error) {
+	if save.keepsRow {
+		return s.saveOnlyItems(session, save)
+	}
 	query, args := s.statementOf(save)
 	changed, err := session.Exec(query, args...)
 	if err != nil || changed == 0 {

@@ -61,6 +61,8 @@ type dialect interface {
 	insertUnlessTaken(ctx context.Context, s *Store, tx sqldb.Execer, record Record) (differs bool, err error)
 	// awaitStart returns once no other transaction has an uncommitted start of this saga.
 	awaitStart(s *Store, exec Exec, name, id string) error
+	// logsWholeRows reports whether an update costs as much as its row is large, even if the large columns stay as they are.
+	logsWholeRows() bool
 	// progressContains is the condition that the column progress contains an argument.
 	progressContains() string
 	// updateAndUnmark runs an update, and deletes a marker if the update has changed a row. It reports whether it has.

@@ -22,6 +22,8 @@ const bookingName = "booking"
 type booking struct {
 	Rooms []string
 	Car   bool
+	// Padding makes some states large, since those are saved in another way.
+	Padding string
 	// Kept counts each branch's stored successes, less its compensations. Sum is the price of those.
 	Kept map[string]int
 	Sum  int64
@@ -109,7 +111,9 @@ func (w *worker) bookingStep(name string, book booker) saga.Step[booking] {
 		return func(ctx context.Context, call *bookingCall) error {
 			branch := strings.TrimSuffix(name+"/"+call.Item, "/")
 			w.reportCall(ctx, call.ID+" "+branch, action)
-			call.Update(func(b *booking) { b.count(branch, action) })
+			if action != history.ActionConfirm {
+				call.Update(func(b *booking) { b.count(branch, action) })
+			}
 			statement := fmt.Sprintf(`INSERT INTO bookings (name, branch, called) VALUES ('%s', '%s', '%s')`, call.ID, branch, action)
 			return book(ctx, call, action, statement)
 		}
@@ -136,7 +140,7 @@ func (b *booking) count(branch, action string) {
 }
 
 func (a *agent) newBooking() booking {
-	state := booking{Car: a.oneIn(2), Kept: map[string]int{}}
+	state := booking{Car: a.oneIn(2), Kept: map[string]int{}, Padding: strings.Repeat("x", pick(a, 0, 2000))}
 	for room := range pick(a, 0, 1, 3) {
 		state.Rooms = append(state.Rooms, fmt.Sprint(room))
 	}
