@@ -35,6 +35,7 @@ func TestAnOptionalStepThatFailsIsUndoneAloneAndNeverConfirmed(t *testing.T) {
 			env.NoError(err)
 			env.Equal(test.want, strings.Join(script.made(), ", "))
 		}
+		env.Logged("id=6")
 		env.Equal(3, strings.Count(env.Log(), "going on without an optional step"), "each failure but a refusal is logged")
 	})
 }

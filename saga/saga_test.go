@@ -602,6 +602,7 @@ func TestAStateThatNoLongerDecodesStopsOnlyItsSaga(t *testing.T) {
 		env.Contains(awaitTrip(env, inspector, "old", saga.Stuck, 0).Error, "does not decode")
 
 		awaitTrip(env, inspector, "new", saga.Done, 0)
+		env.Advance(time.Hour) // the worker now puts the saga back for a minute at a time, which Run does not wait for
 		state, err := earlier.Run(env.Ctx, "old", map[string]int{"Calls": 7654321})
 		env.NoError(err)
 		env.Equal(7654321, state["Calls"])

@@ -1,13 +1,13 @@
 package webhook
 
 import (
-	"encoding/base64"
 	"fmt"
 	"strings"
 	"time"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 )
 
@@ -18,8 +18,9 @@ func sign(secrets []string, id string, at time.Time, body []byte) (string, error
 	}
 	var signatures []string
 	for i, secret := range secrets {
-		signer, err := newSigner(secret)
-		if err != nil { // which is left out, since it could say something of the secret
+		key, ok := check.SecretKey(secret)
+		signer, err := standardwebhooks.NewWebhookRaw(key)
+		if !ok || err != nil { // the error is left out, since it could say something of the secret
 			return "", errs.Invalid(`the endpoint's secret %d of %d is malformed: it must be base64, with or without "whsec_" before it`, i+1, len(secrets))
 		}
 		for _, reading := range readings(id) {
@@ -31,16 +32,6 @@ func sign(secrets []string, id string, at time.Time, body []byte) (string, error
 		}
 	}
 	return strings.Join(signatures, " "), nil
-}
-
-// newSigner decodes the secret itself, because the Go library insists on padding and the others do not.
-func newSigner(secret string) (*standardwebhooks.Webhook, error) {
-	encoded := strings.TrimPrefix(strings.TrimSpace(secret), "whsec_")
-	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
-	if err != nil {
-		return nil, err
-	}
-	return standardwebhooks.NewWebhookRaw(key)
 }
 
 // readings returns each text that a receiver may take an id's header for. An older release stored ids that are not ASCII, which

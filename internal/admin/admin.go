@@ -45,7 +45,9 @@ func (a *Admin) Pool() *sql.DB { return host.Of(a.store).DB().Pool() }
 
 // OptInPackages returns the migration set of each opt-in package that has tables of its own.
 func OptInPackages() []migrations.Line {
-	return []migrations.Line{migrations.Outbox, migrations.Barrier, migrations.Webhook, migrations.Saga, migrations.XA}
+	return []migrations.Line{
+		migrations.Outbox, migrations.Barrier, migrations.Webhook, migrations.Saga, migrations.SagaHTTP, migrations.Undo, migrations.XA,
+	}
 }
 
 // A MissingTablesError says that an opt-in package's tables are missing or out of date. It matches [dblock.ErrSchema].

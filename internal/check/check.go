@@ -2,6 +2,7 @@
 package check
 
 import (
+	"encoding/base64"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -85,4 +86,12 @@ func Options[O comparable, S any](opts []O, settings *S, apply func(O, *S) error
 		}
 	}
 	return nil
+}
+
+// SecretKey decodes a secret of Standard Webhooks, and reports whether it is well formed and not empty.
+// That specification's Go library insists on padding, which its other libraries do not.
+func SecretKey(secret string) ([]byte, bool) {
+	encoded := strings.TrimPrefix(strings.TrimSpace(secret), "whsec_")
+	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
+	return key, err == nil && len(key) > 0
 }

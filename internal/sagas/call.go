@@ -58,6 +58,9 @@ func (r refusal) Unwrap() error { return r.error }
 // Refuse marks a step's error as a definite no.
 func Refuse(err error) error { return refusal{err} }
 
+// IsRefusal reports whether [Refuse] has marked err.
+func IsRefusal(err error) bool { return errors.As(err, new(refusal)) }
+
 var errGoexit = errors.New("the step ended its goroutine")
 
 // beginCalls starts a goroutine for each of the calls that is not Local. It returns the one that is, if there is one.
@@ -168,7 +171,7 @@ func (d *driver) classify(a *attempt, err error) *finishedCall {
 		call.Stopped = true
 	case d.leaseCtx.Err() != nil, a.interrupted.Load():
 		call.Outcome = progress.Interrupted
-	case errors.As(err, new(refusal)):
+	case IsRefusal(err):
 		call.Outcome = progress.Refused
 		call.Permanent = errs.IsPermanent(err)
 	default:

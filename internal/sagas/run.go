@@ -66,7 +66,8 @@ func (c *runCall) look(ctx context.Context, interval time.Duration) (time.Durati
 		return 0, err
 	}
 	rest = min(rest, recheckIn)
-	if c.row.Exists && !claimable && summary.State != store.Done {
+	newlyReleased := summary.State == store.Ready && summary.Version != c.row.Version
+	if c.row.Exists && !claimable && !newlyReleased && summary.State != store.Done {
 		return rest, nil
 	}
 
@@ -78,10 +79,16 @@ func (c *runCall) look(ctx context.Context, interval time.Duration) (time.Durati
 		return 0, err
 	}
 	c.row = saga
-	if !claimable {
+	if !claimable && !c.mayRescue(saga) {
 		return rest, nil
 	}
 	return c.drive(ctx, saga, max(rest, shortestInterval))
+}
+
+// mayRescue reports whether a process that cannot drive the saga has put it back, and this process can drive it.
+// The saga is then claimed before it is due, since that process's worker would otherwise win it again and again.
+func (c *runCall) mayRescue(saga sagastore.Record) bool {
+	return saga.State == store.Ready && saga.Obstacle != "" && c.obstacleTo(saga) == nil
 }
 
 // start is for a saga that has no row.

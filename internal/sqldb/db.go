@@ -75,3 +75,6 @@ func (db *DB) Close() {
 		db.sqliteFile.close()
 	}
 }
+
+// IsMariaDB tells MariaDB from MySQL, whose Engine it shares.
+func (db *DB) IsMariaDB() bool { return db.mysql.mariaDB }

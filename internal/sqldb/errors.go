@@ -106,3 +106,24 @@ func IsLostBackend(err error) bool { return errors.As(err, new(lostBackendError)
 type wrongServerError struct{ error }
 
 func (e wrongServerError) Unwrap() error { return e.error }
+
+// Contention looks at an error that a user's function has returned from a transaction. If a statement met a deadlock, a
+// serialization failure or a lock timeout, it returns that error as one of the kind Busy. Otherwise it returns nil.
+func (db *DB) Contention(err error) error {
+	if err == nil || db.Engine == SQLite { // dblock's transactions have SQLite's file from their first write
+		return nil
+	}
+	if classified := db.Classify(err); KindOf(classified) == Busy {
+		return classified
+	}
+	return nil
+}
+
+// ErrorCode returns the SQLSTATE of an error from Postgres, or the number of one from MySQL. It returns "" for any other error.
+func ErrorCode(err error) string {
+	var answer interface{ SQLState() string }
+	if errors.As(err, &answer) {
+		return answer.SQLState()
+	}
+	return mysqlErrorNumber(err)
+}

@@ -174,3 +174,8 @@ func (s *Session) RequireTransaction() error {
 	_, err = s.Exec(`RELEASE SAVEPOINT dblock_probe`)
 	return err
 }
+
+// SessionIn returns a session in a transaction that somebody else will end.
+func (db *DB) SessionIn(ctx context.Context, tx *sql.Tx) *Session {
+	return &Session{db: db, ctx: ctx, tx: tx}
+}

@@ -53,6 +53,18 @@ func (db *DB) ReadCommitted(ctx context.Context, fn func(*Session) error) error 
 	}
 }
 
+// Read runs fn once, in a transaction that is then rolled back. fn must only read. On SQLite it keeps no writer waiting in this process.
+func (db *DB) Read(ctx context.Context, fn func(*Session) error) error {
+	return db.withSession(ctx, func(s *Session) error {
+		tx, err := s.conn.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
+		if err != nil {
+			return db.Classify(err)
+		}
+		defer func() { _ = tx.Rollback() }()
+		return fn(db.SessionIn(ctx, tx))
+	})
+}
+
 // RowLocksSuffice reports whether transactions of [DB.ReadCommitted] can run side by side, kept apart only by locks on rows.
 // They cannot in a MySQL cluster, whose nodes do not see each other's locks. Nor can they on a server that logs statements,
 // where all of a transaction's reads have one snapshot.
