@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -86,7 +87,8 @@ func (*mysql) render(column *Column, quoted string) string {
 	tag := fmt.Sprintf("x'%x'", tagText)
 	switch {
 	case column.Form == mysqlFloat:
-		data += " * 1e0" // the text of a FLOAT has only six digits, but that of a DOUBLE has all
+		// A FLOAT is sent with only six digits, but a DOUBLE with all. Any conversion to a string on the server may cut those.
+		return quoted + " * 1e0"
 	case column.Form == mysqlBit:
 		data = "CAST(" + quoted + " AS UNSIGNED)"
 	case column.Form == mysqlTimestamp:
@@ -106,7 +108,18 @@ func (*mysql) render(column *Column, quoted string) string {
 	return fmt.Sprintf("IF(%s IS NULL, NULL, COALESCE(CONCAT(%s, CAST(%s AS BINARY)), x'%x'))", quoted, tag, data, tagTooLarge)
 }
 
-func (*mysql) decode(result any) (Value, error) { return bytesOf(result) }
+// decode is given a tagged value or a float. Some versions of the driver give a float as text.
+func (*mysql) decode(result any) (Value, error) {
+	number, isFloat := result.(float64)
+	if !isFloat {
+		text, err := bytesOf(result)
+		if err != nil || !mysqlNumberText.Match(text) {
+			return text, err
+		}
+		number, _ = strconv.ParseFloat(string(text), 64) // the pattern has checked the text
+	}
+	return strconv.AppendFloat(Value{tagText}, number, 'g', -1, 64), nil
+}
 
 var (
 	mysqlNumberText = regexp.MustCompile(`^-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$`)

@@ -13,6 +13,9 @@ import (
 // everyRow overrides sql_select_limit.
 const everyRow = ` LIMIT 1000000`
 
+// selectFromCatalog begins a query that the session's limits on the application's own SQL must not refuse.
+func (m *mysql) selectFromCatalog() string { return m.verb("SELECT", Reading) + " " }
+
 // mysqlName returns a name as a literal. An argument would cost the query another round trip.
 func mysqlName(name string) string { return fmt.Sprintf("_utf8mb4 x'%x'", name) }
 
@@ -25,8 +28,8 @@ func isTable(schemaColumn, tableColumn string, name Name) string {
 	return fmt.Sprintf(" %s = %s AND %s = %s", schemaColumn, schema, tableColumn, mysqlName(name.Table))
 }
 
-func (*mysql) exists(ctx context.Context, c *Conn, table string) (exists bool, err error) {
-	query := `SELECT COUNT(*) > 0 FROM information_schema.TABLES WHERE` + isTable("TABLE_SCHEMA", "TABLE_NAME", Name{Table: table}) + everyRow
+func (m *mysql) exists(ctx context.Context, c *Conn, table string) (exists bool, err error) {
+	query := m.selectFromCatalog() + `COUNT(*) > 0 FROM information_schema.TABLES WHERE` + isTable("TABLE_SCHEMA", "TABLE_NAME", Name{Table: table}) + everyRow
 	err = c.tx.QueryRowContext(ctx, query).Scan(&exists)
 	return exists, err
 }
@@ -41,7 +44,7 @@ var autoIncrementOption = regexp.MustCompile(` AUTO_INCREMENT=\d+`)
 
 func (m *mysql) describe(ctx context.Context, c *Conn, name Name) (*Table, error) {
 	// Naming the table itself locks its definition.
-	query := `SELECT DATABASE(), @@max_allowed_packet, (SELECT 1 FROM ` + c.quoteTable(name) + ` LIMIT 0),
+	query := m.selectFromCatalog() + `DATABASE(), @@max_allowed_packet, (SELECT 1 FROM ` + c.quoteTable(name) + ` LIMIT 0),
 		(SELECT COUNT(*) FROM information_schema.TRIGGERS WHERE` + isTable("EVENT_OBJECT_SCHEMA", "EVENT_OBJECT_TABLE", name) + `)` + everyRow
 	var database sql.NullString
 	var packetBytes, triggers int
@@ -98,7 +101,7 @@ func (m *mysql) readDefinition(ctx context.Context, c *Conn, name Name) (Table, 
 	where := ` WHERE` + isTable("TABLE_SCHEMA", "TABLE_NAME", name)
 	table := Table{Name: name, Unfit: "it is a temporary table"} // the information schema does not list those
 
-	query := `SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE FROM information_schema.TABLES` + where + everyRow
+	query := m.selectFromCatalog() + `TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE FROM information_schema.TABLES` + where + everyRow
 	err := c.each(ctx, query, nil, func(rows *sql.Rows) error {
 		var kind, engine sql.NullString
 		err := rows.Scan(&table.Name.Schema, &table.Name.Table, &kind, &engine)
@@ -116,7 +119,7 @@ func (m *mysql) readDefinition(ctx context.Context, c *Conn, name Name) (Table, 
 		return table, err
 	}
 
-	query = `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, EXTRA, COLUMN_DEFAULT
+	query = m.selectFromCatalog() + `COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, EXTRA, COLUMN_DEFAULT
 		FROM information_schema.COLUMNS` + where + ` ORDER BY ORDINAL_POSITION` + everyRow
 	err = c.each(ctx, query, nil, func(rows *sql.Rows) error {
 		column, err := scanMySQLColumn(rows)
@@ -127,7 +130,7 @@ func (m *mysql) readDefinition(ctx context.Context, c *Conn, name Name) (Table, 
 		return table, err
 	}
 
-	query = `SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS` + where + ` ORDER BY SEQ_IN_INDEX` + everyRow
+	query = m.selectFromCatalog() + `INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS` + where + ` ORDER BY SEQ_IN_INDEX` + everyRow
 	err = c.each(ctx, query, nil, func(rows *sql.Rows) error {
 		var index, columnName sql.NullString
 		err := rows.Scan(&index, &columnName)
@@ -168,8 +171,8 @@ func scanMySQLColumn(rows *sql.Rows) (*Column, error) {
 }
 
 // references is slow on MariaDB, which opens every table that the user can see.
-func (*mysql) references(ctx context.Context, c *Conn, table *Table) ([]Reference, error) {
-	query := `SELECT CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, DELETE_RULE, UPDATE_RULE FROM information_schema.REFERENTIAL_CONSTRAINTS
+func (m *mysql) references(ctx context.Context, c *Conn, table *Table) ([]Reference, error) {
+	query := m.selectFromCatalog() + `CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, DELETE_RULE, UPDATE_RULE FROM information_schema.REFERENTIAL_CONSTRAINTS
 		WHERE CONSTRAINT_SCHEMA NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema') AND` +
 		isTable("UNIQUE_CONSTRAINT_SCHEMA", "REFERENCED_TABLE_NAME", table.Name) + everyRow
 	var constraints []referenceColumn
@@ -185,7 +188,7 @@ func (*mysql) references(ctx context.Context, c *Conn, table *Table) ([]Referenc
 
 	var references []Reference
 	for _, r := range constraints {
-		query := fmt.Sprintf(`SELECT CONSTRAINT_NAME, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME, %s, %s
+		query := m.selectFromCatalog() + fmt.Sprintf(`CONSTRAINT_NAME, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME, %s, %s
 			FROM information_schema.KEY_COLUMN_USAGE WHERE%s AND CONSTRAINT_NAME = %s AND REFERENCED_COLUMN_NAME IS NOT NULL
 			ORDER BY ORDINAL_POSITION`+everyRow,
 			mysqlName(r.deleteRule), mysqlName(r.updateRule), isTable("TABLE_SCHEMA", "TABLE_NAME", r.from), mysqlName(r.constraint))

@@ -20,8 +20,14 @@ const (
 	postgresText  = "text"
 )
 
-// postgresPlainTypes have a text that no setting changes, and so need no call of the function.
-var postgresPlainTypes = []string{"smallint", "integer", "bigint", "numeric", "text", "character varying", "uuid"}
+func isBuiltIn(column *Column, types ...string) bool {
+	return column.postgresType.Schema == "pg_catalog" && slices.Contains(types, column.postgresType.Table)
+}
+
+// hasPlainText reports whether a column's type has a text that no setting changes, and so needs no call of the function.
+func hasPlainText(column *Column) bool {
+	return isBuiltIn(column, "int2", "int4", "int8", "numeric", "text", "varchar", "uuid")
+}
 
 func (postgres) traits() traits {
 	return traits{numbersArguments: true, returnsRows: true, lockRows: " FOR UPDATE", overrideIdentity: "OVERRIDING SYSTEM VALUE "}
@@ -34,7 +40,7 @@ func (p postgres) render(column *Column, quoted string) string {
 	switch {
 	case column.Form == postgresBytes:
 		return fmt.Sprintf(`'%c' || encode(%s, 'hex')`, tagBytes, quoted)
-	case slices.Contains(postgresPlainTypes, column.cast):
+	case hasPlainText(column):
 		return fmt.Sprintf(`'%c' || encode(convert_to(%s::text, 'UTF8'), 'hex')`, tagText, quoted)
 	default:
 		return fmt.Sprintf(`'%c' || encode(%s(%s), 'hex')`, tagText, p.textFunction, quoted)
@@ -62,19 +68,18 @@ func (postgres) literal(s *statement, column *Column, value Value) error {
 		s.add(", 'hex')")
 	case plainText.Match(data):
 		s.arg(string(data))
-		s.add("::text::", column.cast)
+		s.add("::text::", s.conn.quoteTable(column.postgresType))
 	default:
 		s.add("convert_from(decode(")
 		s.arg(hex.EncodeToString(data))
-		s.add(", 'hex'), 'UTF8')::", column.cast)
+		s.add(", 'hex'), 'UTF8')::", s.conn.quoteTable(column.postgresType))
 	}
 	return nil
 }
 
 // prepareRestore sets, until the transaction ends, the few settings that change how a value's text is read.
 func (postgres) prepareRestore(ctx context.Context, c *Conn, table *Table) error {
-	isPlain := func(column *Column) bool { return slices.Contains(postgresPlainTypes, column.cast) }
-	if slices.ContainsFunc(table.Columns, func(column *Column) bool { return !isPlain(column) }) {
+	if slices.ContainsFunc(table.Columns, func(column *Column) bool { return !hasPlainText(column) }) {
 		const pin = `SELECT set_config('array_nulls', 'on', true), set_config('lc_monetary', 'C', true), set_config('xmloption', 'content', true)`
 		if _, err := c.tx.ExecContext(ctx, pin); err != nil {
 			return err

@@ -17,7 +17,8 @@ func (postgres) exists(ctx context.Context, c *Conn, table string) (exists bool,
 // A partitioned table has the triggers of its partitions too.
 const postgresColumns = `SELECT n.nspname::text, c.relname::text, c.relkind::text, c.relpersistence = 't', c.relhasrules,
 		c.relkind = 'r' AND c.relhassubclass AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid),
-		g.own, g.deferrable, a.attname::text, format_type(a.atttypid, a.atttypmod), format_type(a.atttypid, -1), a.attgenerated <> '',
+		g.own, g.deferrable, a.attname::text, a.attgenerated <> '',
+		replace(format_type(a.atttypid, a.atttypmod), '"', ''), (SELECT nspname::text FROM pg_catalog.pg_namespace WHERE oid = t.typnamespace), t.typname::text,
 		COALESCE(NULLIF(t.typbasetype, 0), t.oid) IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'numeric'::regtype),
 		COALESCE((SELECT bool_or(a.attnum = ANY (i.indkey)) FROM pg_catalog.pg_index i WHERE i.indrelid = c.oid AND i.indisunique), false),
 		COALESCE((SELECT array_position(k.conkey, a.attnum) FROM pg_catalog.pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'p'), 0)
@@ -43,14 +44,14 @@ func (postgres) describe(ctx context.Context, c *Conn, name Name) (*Table, error
 		var temporary, hasRules, hasHeirs bool
 		var place int
 		err := rows.Scan(&table.Name.Schema, &table.Name.Table, &kind, &temporary, &hasRules, &hasHeirs, &table.HasTriggers, &table.hasDeferrable,
-			&column.Name, &column.Type, &column.cast, &column.Generated, &column.Countable, &column.Indexed, &place)
+			&column.Name, &column.Generated, &column.Type, &column.postgresType.Schema, &column.postgresType.Table, &column.Countable, &column.Indexed, &place)
 		switch {
 		case (kind != "r" && kind != "p") || temporary:
 			table.Unfit = "it is a view, a foreign table or a temporary table"
 		case hasRules || hasHeirs:
 			table.Unfit = "it has rules, or tables that inherit from it"
 		}
-		if column.cast == "bytea" {
+		if isBuiltIn(column, "bytea") {
 			column.Form = postgresBytes
 		}
 		table.Columns = append(table.Columns, column)

@@ -40,8 +40,8 @@ type Column struct {
 	// Indexed is set if a foreign key could refer to the column.
 	Indexed bool
 
-	// cast is the name of a Postgres type without its modifier.
-	cast string
+	// postgresType is the schema and the name of a Postgres type, without its modifier.
+	postgresType Name
 	// autoIncrement and keyDefault say how MySQL gives a key column a value. keyDefault is SQL.
 	autoIncrement bool
 	keyDefault    string
