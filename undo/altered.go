@@ -80,35 +80,17 @@ func (f fitted) checkColumns(w write) error {
 	return nil
 }
 
-// checkRenames gives a conflict if a column that a write has changed is gone, and a new one of the same type stands in its place.
+// checkRenames gives a conflict if a column that a write has changed is gone, and the table has a new one.
 // That may be the same column under another name, and passing it over would leave the write in place.
 func (f fitted) checkRenames(w write) error {
+	isNew := func(column *tables.Column) bool { return !slices.Contains(f.columns, column) }
+	added := slices.IndexFunc(f.Columns, isNew)
 	for _, index := range changedColumns(w) {
-		if f.columns[index] != nil {
-			continue
-		}
-		for _, column := range f.newColumnsAt(index) {
-			if column.Type == f.shape.Columns[index].Type {
-				return conflictIn(f.Name, "the column %q is gone, and may have been renamed to %q", f.shape.Columns[index].Name, column.Name)
-			}
+		if f.columns[index] == nil && added >= 0 {
+			return conflictIn(f.Name, "the column %q is gone, and may have been renamed to %q", f.shape.Columns[index].Name, f.Columns[added].Name)
 		}
 	}
 	return nil
-}
-
-// newColumnsAt returns the columns that the shape lacks, and that stand between the present neighbours of one of its columns.
-func (f fitted) newColumnsAt(index int) []*tables.Column {
-	first := 0
-	for _, earlier := range f.columns[:index] {
-		if earlier != nil {
-			first = slices.Index(f.Columns, earlier) + 1
-		}
-	}
-	rest := f.Columns[first:]
-	if end := slices.IndexFunc(rest, func(column *tables.Column) bool { return slices.Contains(f.columns, column) }); end >= 0 {
-		return rest[:end]
-	}
-	return rest
 }
 
 // A conflict is why a record cannot be restored. Its text names tables and columns, and never quotes a value.

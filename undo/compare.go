@@ -36,8 +36,8 @@ type difference struct {
 	columns          []string
 }
 
-// compare looks for somebody else's write to a row. maintained is as in a [record].
-func compare(f fitted, kind Kind, image rowImage, now presentRow, maintained map[claimName][]string) difference {
+// compare looks for somebody else's write to a row. byTriggers is as in a [record].
+func compare(f fitted, kind Kind, image rowImage, now presentRow, byTriggers map[claimName][]string) difference {
 	_, changedAnything := image.assigned()
 	switch {
 	case kind == Deleted:
@@ -46,14 +46,14 @@ func compare(f fitted, kind Kind, image rowImage, now presentRow, maintained map
 		return difference{missing: changedAnything || kind == Inserted}
 	}
 
-	var byTriggers []string
+	var ignored []string
 	if kind == Inserted {
-		byTriggers = maintained[claimOn(f.Name, image.Key, exclusive)]
+		ignored = byTriggers[claimOn(f.Name, image.Key, exclusive)]
 	}
 	var d difference
 	for _, c := range image.Cells {
 		column := f.columns[c.Column]
-		if column == nil || c.Maintained || slices.Contains(byTriggers, column.Name) {
+		if column == nil || c.Maintained || slices.Contains(ignored, column.Name) {
 			continue
 		}
 		if (kind == Added && !now[column].IsNumber()) || (kind != Added && !now[column].Equal(c.After)) {

@@ -192,6 +192,7 @@ func TestAFailedWriteQuotesNoValue(t *testing.T) {
 		r := withStock(env)
 		for _, fn := range []writes{
 			insert("stock", map[string]any{"item": "rice"}),
+			insert("stock", map[string]any{"item": "oats", "units": struct{ Name string }{"rice"}}),
 			update("stock", "units = = 1", "item = 'rice'"),
 			update("stock", r.pick("item = 'tea'", "units = item::bigint", "units = item"), "item = 'rice'"),
 		} {

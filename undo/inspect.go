@@ -116,7 +116,7 @@ func (i *Inspector) Show(ctx context.Context, id string) (Record, []Change, erro
 	changes := make([][]Change, len(j.Writes))
 	for table := range j.Tables {
 		err := i.log.host.DB().Read(ctx, func(session *sqldb.Session) error {
-			return previewTable(ctx, i.log.catalog.In(session.Tx(), tables.Reading), j, table, rec.maintained, changes)
+			return previewTable(ctx, i.log.catalog.In(session.Tx(), tables.Reading), j, table, rec.byTriggers, changes)
 		})
 		if err != nil && !errors.As(err, new(conflict)) {
 			return Record{}, nil, errs.Wrap(err, "reading the rows of the undo record")

@@ -10,7 +10,7 @@ import (
 
 // previewTable works out what undoing a journal's writes to one table would meet, and writes nothing. It fills in
 // the changes of those writes. If the table's rows cannot be read, the changes say why, and so does the error.
-func previewTable(ctx context.Context, conn *tables.Conn, j journal, table int, maintained map[claimName][]string, changes [][]Change) error {
+func previewTable(ctx context.Context, conn *tables.Conn, j journal, table int, byTriggers map[claimName][]string, changes [][]Change) error {
 	s := j.Tables[table]
 	f, fitErr := fit(ctx, conn, s)
 	// undone has what the writes that have been passed would have left in their rows, by key.
@@ -35,7 +35,7 @@ func previewTable(ctx context.Context, conn *tables.Conn, j journal, table int, 
 		}
 		for i, image := range w.Rows {
 			now := withUndone(present[image.Key.ID()], undone, image.Key)
-			changes[index][i].Conflict = compare(f, w.Kind, image, now, maintained).text()
+			changes[index][i].Conflict = compare(f, w.Kind, image, now, byTriggers).text()
 			for place, c := range image.Cells {
 				if value, ok := now[f.columns[c.Column]]; ok {
 					changes[index][i].Columns[place].Now = value.String()

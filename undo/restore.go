@@ -70,13 +70,13 @@ func (l *Log) restore(ctx context.Context, tx *sql.Tx, id string, p policy) (fou
 		}
 	}
 
-	r := restorer{log: l, conn: l.catalog.In(tx, tables.Restoring), policy: p, maintained: rec.maintained}
+	r := restorer{log: l, conn: l.catalog.In(tx, tables.Restoring), policy: p, byTriggers: rec.byTriggers}
 	if err := r.restoreAll(ctx, j); err != nil {
 		return true, err
 	}
-	for name, columns := range r.maintained {
+	for name, columns := range r.byTriggers {
 		for _, earlier := range rivals[name] {
-			if err := records.setMaintained(earlier, columns); err != nil {
+			if err := records.setByTriggers(earlier, columns); err != nil {
 				return true, err
 			}
 		}
@@ -95,9 +95,9 @@ type restorer struct {
 	log    *Log
 	conn   *tables.Conn
 	policy policy
-	// maintained has the columns that a trigger has kept an undo from restoring, by the exclusive claim on their row. The undo of
+	// byTriggers has the columns that a trigger has kept an undo from restoring, by the exclusive claim on their row. The undo of
 	// the saga's earlier insert would otherwise take such a column for somebody else's write.
-	maintained map[claimName][]string
+	byTriggers map[claimName][]string
 }
 
 func (r restorer) restoreAll(ctx context.Context, j journal) error {
@@ -129,6 +129,9 @@ func (r restorer) restoreAll(ctx context.Context, j journal) error {
 
 // asConflict turns the database's refusal of a restored value into a conflict.
 func asConflict(table tables.Name, err error) error {
+	if errors.Is(err, errHiddenCascades) {
+		return conflictIn(table, "a foreign key now cascades from it to a table whose row-level security hides rows")
+	}
 	if refusal, ok := errors.AsType[*tables.RefusalError](err); ok {
 		return conflictIn(table, "the database does not accept the earlier values: %s", refusal.Reason)
 	}
@@ -148,7 +151,7 @@ func (r restorer) restoreWrite(ctx context.Context, f fitted, w write) error {
 			return err
 		}
 		for _, image := range w.Rows {
-			if text := compare(f, w.Kind, image, present[image.Key.ID()], r.maintained).text(); text != "" {
+			if text := compare(f, w.Kind, image, present[image.Key.ID()], r.byTriggers).text(); text != "" {
 				return conflictIn(f.Name, "%s", text)
 			}
 		}
@@ -165,6 +168,9 @@ func (r restorer) restoreWrite(ctx context.Context, f fitted, w write) error {
 }
 
 func (r restorer) deleteAgain(ctx context.Context, f fitted, w write, present map[string]presentRow) error {
+	if f.HiddenCascades {
+		return errHiddenCascades
+	}
 	keys := slices.DeleteFunc(w.keys(), func(key tables.Key) bool { return present[key.ID()] == nil })
 	from, err := firstReferrer(ctx, r.conn, f.Table, keys, func(tables.Reference) bool { return true })
 	if err != nil {
@@ -201,11 +207,36 @@ func (r restorer) putBack(ctx context.Context, f fitted, w write, present map[st
 		if now == nil {
 			return conflictIn(f.Name, "a row that was put back is not found by its key")
 		}
-		for _, c := range image.Cells {
-			c.Maintained = f.HasTriggers // an insertion's trigger may change any column
-			if err := r.checkRestored(f, image.Key, c, now); err != nil {
-				return err
-			}
+		if err := r.mendPutBack(ctx, f, image, now); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mendPutBack is for a row that has been inserted again. An insertion's trigger may have stamped some of its columns, so those are written once more.
+func (r restorer) mendPutBack(ctx context.Context, f fitted, image rowImage, now presentRow) error {
+	differing := slices.DeleteFunc(slices.Clone(image.Cells), func(c cell) bool {
+		return f.columns[c.Column] == nil || now[f.columns[c.Column]].Equal(c.Before)
+	})
+	if len(differing) > 0 && f.HasTriggers {
+		columns, row := f.valuesBefore(image, differing)
+		if _, err := r.conn.Put(ctx, f.Table, columns, row); err != nil {
+			return err
+		}
+		rows, err := readPresent(ctx, r.conn, f, write{Rows: []rowImage{image}})
+		if err != nil {
+			return err
+		}
+		now = rows[image.Key.ID()]
+	}
+
+	for _, c := range image.Cells {
+		// If the column still differs although its type is the same, a trigger insists on its own value.
+		column := f.columns[c.Column]
+		c.Maintained = f.HasTriggers && column != nil && column.Type == f.shape.Columns[c.Column].Type
+		if err := r.checkRestored(f, image.Key, c, now); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -224,7 +255,7 @@ func (r restorer) changeBack(ctx context.Context, f fitted, w write, present map
 		}
 		columns, row := f.valuesBefore(image, cells)
 		for _, column := range columns {
-			if from, ok := cascades[cellID{image.Key.ID(), column.Name}]; ok {
+			if from, ok := cascades.from(image.Key, column); ok {
 				return conflictIn(f.Name, "the table %q now refers to the column %q", from, column.Name)
 			}
 		}
@@ -261,13 +292,20 @@ func (f fitted) cellsToRestore(w write, image rowImage, now presentRow) []cell {
 
 	// Somebody else has written the row, so the database goes on maintaining its columns.
 	cells = slices.DeleteFunc(cells, func(c cell) bool { return c.Maintained })
-	if len(cells) == 0 {
-		return nil
-	}
-	if counter := now[f.columns[cells[0].Column]]; w.Kind == Added && counter.IsNumber() && !counter.Equal(cells[0].After) {
-		cells[0].Before = counter.Minus(w.Delta)
+	if w.Kind == Added {
+		for i, counter := range cells {
+			cells[i].Before = subtracted(counter, now[f.columns[counter.Column]], w.Delta)
+		}
 	}
 	return cells
+}
+
+// subtracted returns the value that undoes an addition to a counter, whatever that has now.
+func subtracted(counter cell, now tables.Value, delta int64) tables.Value {
+	if now.Equal(counter.After) || !now.IsNumber() {
+		return counter.Before
+	}
+	return now.Minus(delta)
 }
 
 // valuesBefore returns those of some cells' columns that still exist, and a row with the values to restore.
@@ -293,8 +331,8 @@ func (r restorer) checkRestored(f fitted, key tables.Key, c cell, now presentRow
 		return conflictIn(f.Name, "the column %q does not hold its earlier value exactly", column.Name)
 	}
 	name := claimOn(f.Name, key, exclusive)
-	if !slices.Contains(r.maintained[name], column.Name) {
-		r.maintained[name] = append(r.maintained[name], column.Name)
+	if !slices.Contains(r.byTriggers[name], column.Name) {
+		r.byTriggers[name] = append(r.byTriggers[name], column.Name)
 	}
 	return nil
 }

@@ -25,12 +25,12 @@ const imageBytesPerPart = 256 << 10
 const (
 	headColumns = `record, saga, saga_id, step, created, conflict`
 
-	selectParts    = `SELECT ` + headColumns + `, claim, depth, maintained, images FROM {undo_records} WHERE record = ? ORDER BY part`
+	selectParts    = `SELECT ` + headColumns + `, claim, depth, by_triggers, images FROM {undo_records} WHERE record = ? ORDER BY part`
 	selectOwner    = `SELECT saga_id, step FROM {undo_records} WHERE record = ? AND part = 0 LIMIT 1`
 	deleteRecord   = `DELETE FROM {undo_records} WHERE record = ?`
 	touchRecord    = `UPDATE {undo_records} SET depth = depth WHERE record = ? AND part = 0`
 	updateConflict = `UPDATE {undo_records} SET standing = ?, conflict = ? WHERE record = ? AND part = 0`
-	setMaintained  = `UPDATE {undo_records} SET maintained = ? WHERE record = ? AND claim = ?`
+	setByTriggers  = `UPDATE {undo_records} SET by_triggers = ? WHERE record = ? AND claim = ?`
 
 	// mysqlLatest has a query see the latest commits, whatever its transaction's snapshot is.
 	mysqlLatest = ` LOCK IN SHARE MODE`
@@ -47,7 +47,8 @@ func (l *Log) recordsIn(ctx context.Context, tx *sql.Tx) records {
 	return records{db: db, session: db.SessionIn(ctx, tx)}
 }
 
-// insert stores a record in as many parts as its claims and its images need.
+// insert stores a record in as many parts as its claims and its images need. A part's claim and its piece of the images are
+// unrelated. They share a row so that a small record is one row.
 func (r records) insert(o owner, claims []claim, images []byte) error {
 	pieces := slices.Collect(slices.Chunk(images, imageBytesPerPart))
 	rows := sqldb.List{Columns: []string{"record", "part", "saga", "claim", "depth", "standing", "saga_id", "step", "images"}}
@@ -71,7 +72,8 @@ func (r records) insert(o owner, claims []claim, images []byte) error {
 }
 
 // mayReadOldSnapshot reports whether a plain read may miss a claim although the transaction has locked that claim's row.
-// On Postgres, a transaction that has an old snapshot fails when it locks a row that has been written since.
+// On Postgres, a transaction that has an old snapshot fails when it locks a row that has been written since. It can miss only
+// the claim on a deleted row whose key it inserts, and the undo of that delete then meets a conflict.
 func (r records) mayReadOldSnapshot() bool { return r.db.Engine == sqldb.MySQL }
 
 // claims returns the stored claims that have one of these names.
@@ -130,19 +132,19 @@ type record struct {
 	head
 	parts  int64
 	claims []claim
-	// maintained has the columns that a trigger is known to change, by the exclusive claim on their row.
-	maintained map[claimName][]string
+	// byTriggers has the columns that a trigger is known to change, by the exclusive claim on their row.
+	byTriggers map[claimName][]string
 	images     []byte
 }
 
 // read takes no lock. The record has no parts if there is none.
 func (r records) read(id string) (record, error) {
-	rec := record{maintained: map[claimName][]string{}}
+	rec := record{byTriggers: map[claimName][]string{}}
 	err := r.session.Each(r.db.SQL(selectParts), []any{[]byte(id)}, func(rows *sql.Rows) error {
 		var h head
 		var c claim
-		var maintained, piece []byte
-		if err := rows.Scan(append(h.fields(), &c.name, &c.depth, &maintained, &piece)...); err != nil {
+		var byTriggers, piece []byte
+		if err := rows.Scan(append(h.fields(), &c.name, &c.depth, &byTriggers, &piece)...); err != nil {
 			return err
 		}
 		if rec.parts == 0 {
@@ -153,12 +155,12 @@ func (r records) read(id string) (record, error) {
 		if c.name != "" {
 			rec.claims = append(rec.claims, c)
 		}
-		if maintained == nil {
+		if byTriggers == nil {
 			return nil
 		}
 		var columns []string
-		err := json.Unmarshal(maintained, &columns)
-		rec.maintained[c.name] = columns
+		err := json.Unmarshal(byTriggers, &columns)
+		rec.byTriggers[c.name] = columns
 		return err
 	})
 	return rec, err
@@ -175,9 +177,9 @@ func (r records) delete(id string) (int64, error) {
 	return r.session.Exec(r.db.SQL(deleteRecord), []byte(id))
 }
 
-func (r records) setMaintained(c storedClaim, columns []string) error {
+func (r records) setByTriggers(c storedClaim, columns []string) error {
 	encoded, _ := json.Marshal(columns) // a list of strings always encodes
-	_, err := r.session.Exec(r.db.SQL(setMaintained), encoded, []byte(c.record), []byte(c.name))
+	_, err := r.session.Exec(r.db.SQL(setByTriggers), encoded, []byte(c.record), []byte(c.name))
 	return err
 }
 

@@ -111,6 +111,18 @@ func TestWhatCannotBeRestoredIsRefusedByName(t *testing.T) {
 			r.requireRefused("stock", text, fn)
 		}
 
+		for _, query := range []string{
+			`WITH gone AS (DELETE FROM stock RETURNING item) SELECT * FROM gone`,
+			`WITH one AS (SELECT 1) /* now */ UPDATE stock SET units = 0`,
+			`SELECT 1; DELETE FROM stock`,
+		} {
+			r.requireRefused("stock", "is not a query", func(ctx context.Context, tx *undo.Tx) error { return tx.QueryRowContext(ctx, query).Err() })
+		}
+		r.do("1", func(ctx context.Context, tx *undo.Tx) error {
+			query := `/* why */ SELECT LOWER(REPLACE(note, ') delete ', '')) FROM stock WHERE (item = ?)` + r.pick(";", " FOR UPDATE;", " FOR UPDATE")
+			return tx.QueryRowContext(ctx, query, "tea").Scan(new(string))
+		})
+
 		if r.isMySQL() {
 			r.exec(`CREATE TABLE memo (n INT PRIMARY KEY) ENGINE = MyISAM`)
 			r.requireRefused("memo", "its engine is MyISAM", insert("memo", map[string]any{"n": 1}))
@@ -149,8 +161,8 @@ func TestAWriteThatCascadesIsRefused(t *testing.T) {
 			`INSERT INTO items VALUES (1, 1)`, `INSERT INTO labels VALUES (1, 'b')`,
 		)
 		all := []string{"orders", "items", "labels"}
-		r.requireRefused("items", `items", which cannot be undone`, remove("orders", "id = 1"))
-		r.requireRefused("labels", `the column "code" cascades to the table`, update("orders", "code = 'c'", "id = 2"))
+		r.requireRefused("items", `items" refers to a row, and a delete that cascades cannot be undone`, remove("orders", "id = 1"))
+		r.requireRefused("labels", `labels" refers to the column "code"`, update("orders", "code = 'c'", "id = 2"))
 		r.requireUndone(all, remove("items", "order_id = 1"), remove("orders", "id = 1"))
 		r.requireUndone(all, update("orders", "code = 'c'", "id = 1"), update("orders", "code = code, note = 'x'", "id = 2"))
 
@@ -169,7 +181,9 @@ func TestRowsThatReferToEachOtherAreRestoredInOrder(t *testing.T) {
 			`INSERT INTO folders VALUES (2, 2, 2)`, `INSERT INTO folders VALUES (3, 2, 3)`, `INSERT INTO folders VALUES (1, 3, 1)`,
 		)
 		r.requireUndone([]string{"folders"}, remove("folders", "id > 0"))
-		r.requireRefused("folders", "the delete cascades", remove("folders", "id > 1"))
+		r.requireRefused("folders", "other rows of the table refer to them", remove("folders", "id > 1"))
+		r.exec(`UPDATE folders SET parent = 1 WHERE id = 2`)
+		r.requireRefused("folders", "the rows refer to each other", remove("folders", "id > 0"))
 
 		// Each row takes the place that the one before has left.
 		r.exec(`CREATE TABLE queue (id INT PRIMARY KEY, place INT UNIQUE)`, `INSERT INTO queue VALUES (1, 1), (2, 2), (3, 3)`)
@@ -177,6 +191,8 @@ func TestRowsThatReferToEachOtherAreRestoredInOrder(t *testing.T) {
 		if env.Engine == testdb.Postgres {
 			r.exec(`CREATE TABLE seats (id INT PRIMARY KEY, place INT UNIQUE DEFERRABLE)`, `INSERT INTO seats VALUES (1, 1), (2, 2)`)
 			r.requireUndone([]string{"seats"}, update("seats", "place = 3 - place", "id > 0"))
+			r.exec(`CREATE TABLE ranks (place INT PRIMARY KEY DEFERRABLE INITIALLY DEFERRED)`, `INSERT INTO ranks VALUES (1), (2)`)
+			r.requireRefused("ranks", "changed the primary key", update("ranks", "place = 3 - place", "place > 0"))
 			step := r.do("1", remove("seats", "id = 1"))
 			r.exec(`INSERT INTO seats VALUES (3, 1)`)
 			r.requireConflict(step, "seats", "seats_place_key")
@@ -254,7 +270,10 @@ func TestATableMayBeAlteredWhileASagaIsOpen(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		r := withStock(env)
 		step := r.do("1", update("stock", "units = 1, note = 'x'", tea), remove("stock", "item = 'rice'"), insert("stock", map[string]any{"item": "oats"}))
-		r.exec(`ALTER TABLE stock DROP COLUMN note`, `ALTER TABLE stock ADD COLUMN shelf INT DEFAULT 4`, `UPDATE stock SET shelf = 5 WHERE `+tea)
+		r.exec(`ALTER TABLE stock DROP COLUMN note`)
+		env.NoError(r.undo(step))
+		step = r.do("1", update("stock", "units = 1", tea), remove("stock", "item = 'rice'"), insert("stock", map[string]any{"item": "oats"}))
+		r.exec(`ALTER TABLE stock ADD COLUMN shelf INT DEFAULT 4`, `UPDATE stock SET shelf = 5 WHERE `+tea)
 		env.NoError(r.undo(step))
 		env.EqualValues(100*5+7*4, env.Number(`SELECT SUM(units * shelf) FROM stock`))
 		env.Equal(2, env.CountRows("stock"))

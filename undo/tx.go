@@ -66,7 +66,7 @@ func (t *Tx) end(fnErr error) error {
 	return cmp.Or(fnErr, failure)
 }
 
-// fail remembers a write's error. A mistake in the program is permanent, since another attempt would make it again.
+// fail remembers a statement's error, which may be nil. A mistake in the program is permanent, since another attempt would make it again.
 func (t *Tx) fail(err error) error {
 	if errors.Is(err, errs.ErrInvalid) {
 		err = errs.Permanent(err)
@@ -134,17 +134,23 @@ func (t *Tx) Add(ctx context.Context, table, column string, delta int64, where F
 	return t.write(ctx, table, func(table *tables.Table) (int, error) { return t.add(ctx, table, column, delta, where.sql) })
 }
 
-// QueryContext runs a query in the step's transaction. It may have ? for each argument, on every engine. It must not write.
+// QueryContext runs a query in the step's transaction. It may have ? for each argument, on every engine.
+// It must not write, and its failure fails the step, since the database may have ended the transaction.
 func (t *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	query, err := t.checkQuery(query, args)
 	if err != nil {
 		return nil, err
 	}
-	return t.tx.QueryContext(ctx, query, args...)
+	rows, err := t.tx.QueryContext(ctx, query, args...)
+	return rows, t.fail(err)
 }
 
 // QueryRowContext is [Tx.QueryContext] for at most one row.
 func (t *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	query, err := t.checkQuery(query, args)
 	if err != nil {
 		// A Row cannot be given an error, so it gets that of a context. The step then fails with the real one.
@@ -152,15 +158,15 @@ func (t *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *sq
 		cancel()
 		ctx = ended
 	}
-	return t.tx.QueryRowContext(ctx, query, args...)
+	row := t.tx.QueryRowContext(ctx, query, args...)
+	t.err = cmp.Or(t.err, row.Err())
+	return row
 }
 
 func (t *Tx) checkQuery(query string, args []any) (string, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	query, err := t.conn.Query(tables.Fragment{Text: query, Args: args})
-	if err != nil {
-		return "", t.fail(err)
+	if t.err != nil {
+		return "", t.err
 	}
-	return query, nil
+	query, err := t.conn.Query(tables.Fragment{Text: query, Args: args})
+	return query, t.fail(err)
 }

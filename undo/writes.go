@@ -19,6 +19,8 @@ const (
 
 var errTooMuch = errs.Invalid("one step can record at most %d rows and %d MiB: split the work among several steps", maxRows, maxBytes>>20)
 
+var errHiddenCascades = errs.Invalid("a foreign key cascades from it to a table whose row-level security hides rows, so the write cannot be undone")
+
 // checkFit refuses a table to which no write could be restored.
 func (l *Log) checkFit(table *tables.Table) error {
 	const cannot = "a write to the table %q cannot be undone: %s"
@@ -27,6 +29,8 @@ func (l *Log) checkFit(table *tables.Table) error {
 		return errs.Invalid(cannot, table.Name, table.Unfit)
 	case len(table.Key) == 0:
 		return errs.Invalid(cannot, table.Name, "it has no primary key")
+	case table.TriggersHidden && !l.allowsTriggers(table):
+		return errs.Invalid(cannot, table.Name, "MySQL hides its triggers from this user: grant the privilege TRIGGER, or give undo.AllowTriggers")
 	case table.HasTriggers && !l.allowsTriggers(table):
 		return errs.Invalid(cannot, table.Name, "it has triggers: if they do nothing that needs undoing, give undo.AllowTriggers")
 	default:
@@ -58,6 +62,9 @@ func (t *Tx) claim(ctx context.Context, table *tables.Table, keys []tables.Key, 
 }
 
 func (t *Tx) insert(ctx context.Context, table *tables.Table, values map[string]any) (map[string]any, error) {
+	if table.HiddenCascades {
+		return nil, errHiddenCascades
+	}
 	key, plainKey, err := t.conn.Insert(ctx, table, values)
 	if err != nil {
 		return nil, err
@@ -149,7 +156,7 @@ func (c change) columns() []*tables.Column {
 func (t *Tx) apply(ctx context.Context, c change, before []tables.Row) ([]rowImage, error) {
 	columns := c.columns()
 	keys := tables.KeysOf(before)
-	cascades, err := findCascades(ctx, t.conn, c.table, slices.DeleteFunc(c.columns(), func(column *tables.Column) bool { return !c.assigns(column) }), keys)
+	cascades, err := findCascades(ctx, t.conn, c.table, columns, keys)
 	if err != nil {
 		return nil, err
 	}
@@ -175,8 +182,8 @@ func (t *Tx) apply(ctx context.Context, c change, before []tables.Row) ([]rowIma
 			if old.Values[i].Equal(row.Values[i]) && !column.Maintained && old.Values[i].Comparable() {
 				continue
 			}
-			if from, ok := cascades[cellID{row.Key.ID(), column.Name}]; ok {
-				return nil, errs.Invalid("the change to the column %q cascades to the table %q, which cannot be undone", column.Name, from)
+			if from, ok := cascades.from(row.Key, column); ok {
+				return nil, errs.Invalid("the table %[2]q refers to the column %[1]q, and a change that cascades cannot be undone", column.Name, from)
 			}
 			image.Cells = append(image.Cells, cell{
 				Column:     slices.Index(c.table.Columns, column),
@@ -190,40 +197,10 @@ func (t *Tx) apply(ctx context.Context, c change, before []tables.Row) ([]rowIma
 	return images, nil
 }
 
-// A cellID names one column of one row.
-type cellID struct{ key, column string }
-
-// findCascades returns the cells to which a change would cascade, each with the table that it would cascade to.
-func findCascades(ctx context.Context, conn *tables.Conn, table *tables.Table, columns []*tables.Column, keys []tables.Key) (map[cellID]tables.Name, error) {
-	columns = slices.DeleteFunc(slices.Clone(columns), func(column *tables.Column) bool { return !column.Indexed })
-	if len(columns) == 0 {
-		return nil, nil
-	}
-	references, err := conn.References(ctx, table)
-	if err != nil {
-		return nil, err
-	}
-
-	cascades := map[cellID]tables.Name{}
-	for _, reference := range references {
-		isReferred := func(column *tables.Column) bool { return slices.Contains(reference.Referred, column.Name) }
-		if !reference.OnUpdate || !slices.ContainsFunc(columns, isReferred) {
-			continue
-		}
-		referred, err := conn.Referred(ctx, table, reference, keys)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range referred {
-			for _, column := range reference.Referred {
-				cascades[cellID{row.Key.ID(), column}] = reference.From
-			}
-		}
-	}
-	return cascades, nil
-}
-
 func (t *Tx) delete(ctx context.Context, table *tables.Table, where tables.Fragment) (int, error) {
+	if table.HiddenCascades {
+		return 0, errHiddenCascades
+	}
 	columns := table.Values()
 	rows, err := t.match(ctx, table, columns, where, exclusive)
 	if err != nil || len(rows) == 0 {
@@ -245,7 +222,7 @@ func (t *Tx) delete(ctx context.Context, table *tables.Table, where tables.Fragm
 			return err
 		}
 		if from != nil {
-			return errs.Invalid("the delete cascades to the table %q, which cannot be undone: delete or update those rows first", from)
+			return errs.Invalid("the table %q refers to a row, and a delete that cascades cannot be undone: delete or update the rows there first", from)
 		}
 		return t.conn.Delete(ctx, table, tables.KeysOf(level))
 	})
@@ -253,27 +230,6 @@ func (t *Tx) delete(ctx context.Context, table *tables.Table, where tables.Fragm
 		return 0, err
 	}
 	return len(images), t.note(table, write{Kind: Deleted, Rows: images})
-}
-
-// firstReferrer returns a table that refers to one of some rows, through a foreign key that counts. It returns nil if there is none.
-func firstReferrer(ctx context.Context, conn *tables.Conn, table *tables.Table, keys []tables.Key, counts func(tables.Reference) bool) (*tables.Name, error) {
-	references, err := conn.References(ctx, table)
-	if err != nil {
-		return nil, err
-	}
-	for _, reference := range references {
-		if !counts(reference) {
-			continue
-		}
-		referred, err := conn.Referred(ctx, table, reference, keys)
-		if err != nil {
-			return nil, err
-		}
-		if len(referred) > 0 {
-			return &reference.From, nil
-		}
-	}
-	return nil, nil
 }
 
 // note adds a write to the journal, unless it could not be restored.

@@ -58,6 +58,7 @@ func newRootCommand() *cobra.Command {
 		newOutboxCommand(db),
 		newWebhooksCommand(db),
 		newSagasCommand(db),
+		newUndoCommand(db),
 		newXACommand(db),
 	)
 	return root

@@ -17,7 +17,7 @@ func TestTheTablesOfEachPackage(t *testing.T) {
 		host.Regexp(`\n +saga: +2 of 2\nwarnings: +none`, host.stdout("doctor"))
 
 		// Tables that exist are upgraded even if their package is not named.
-		host.NoError(host.database.Exec(`DELETE FROM dblock_saga_migrations WHERE version_id = 1`))
+		host.NoError(host.database.Exec(`DELETE FROM dblock_saga_migrations WHERE version_id = 2`))
 		host.Contains(host.stdout("doctor"), "saga are out of date")
 		host.succeeds("migrate")
 		host.prints("[]\n", "sagas", "--json")

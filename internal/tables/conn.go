@@ -73,9 +73,17 @@ func (c *Conn) Get(ctx context.Context, table *Table, columns []*Column, keys []
 // Update applies a user's assignments to some rows. It returns the rows as they then are, as far as it
 // can tell in the order in which they were written. A row whose key has changed is missing, or has its new key.
 func (c *Conn) Update(ctx context.Context, table *Table, columns []*Column, set Fragment, keys []Key) ([]Row, error) {
+	// Within one statement rows could swap their keys, which would not show.
+	pageSize := keysPerStatement
+	if slices.ContainsFunc(table.Key, set.MayMention) {
+		pageSize = 1
+	}
 	var all []Row
-	for page := range slices.Chunk(keys, keysPerStatement) {
-		rows, err := c.update(ctx, table, columns, page, func(s *statement) { s.fragment("list of assignments", set) })
+	for page := range slices.Chunk(keys, pageSize) {
+		s := c.begin("UPDATE")
+		s.add(c.quoteTable(table.Name), " SET ")
+		s.fragment("list of assignments", set)
+		rows, err := c.finishUpdate(ctx, s, table, columns, page)
 		if err != nil {
 			return nil, err
 		}
@@ -86,18 +94,14 @@ func (c *Conn) Update(ctx context.Context, table *Table, columns []*Column, set 
 
 // Put gives some columns of one row these values, and returns what they then have.
 func (c *Conn) Put(ctx context.Context, table *Table, columns []*Column, row Row) ([]Row, error) {
-	return c.update(ctx, table, columns, []Key{row.Key}, func(s *statement) {
-		s.each(len(columns), ", ", func(i int) {
-			s.add(c.quote(columns[i].Name), " = ")
-			s.value(columns[i], row.Values[i])
-		})
-	})
+	s := c.begin("UPDATE", columns...)
+	s.add(c.quoteTable(table.Name), " SET ")
+	s.each(len(columns), ", ", func(i int) { s.equals(columns[i], row.Values[i]) })
+	return c.finishUpdate(ctx, s, table, columns, []Key{row.Key})
 }
 
-func (c *Conn) update(ctx context.Context, table *Table, columns []*Column, keys []Key, assign func(*statement)) ([]Row, error) {
-	s := c.begin("UPDATE")
-	s.add(c.quoteTable(table.Name), " SET ")
-	assign(s)
+// finishUpdate runs an update that has its assignments, and returns the rows as they then are.
+func (c *Conn) finishUpdate(ctx context.Context, s *statement, table *Table, columns []*Column, keys []Key) ([]Row, error) {
 	s.add(" WHERE ")
 	s.hasKey(table, keys)
 
@@ -241,7 +245,7 @@ func (c *Conn) PutBack(ctx context.Context, table *Table, columns []*Column, row
 		}
 	}
 
-	s := c.begin("INSERT")
+	s := c.begin("INSERT", columns...)
 	s.add("INTO ", c.quoteTable(table.Name), " (")
 	s.names(columns)
 	s.add(") ", c.dialect.traits().overrideIdentity, "VALUES (")

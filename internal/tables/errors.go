@@ -1,7 +1,9 @@
 package tables
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -67,6 +69,8 @@ func (c *Conn) withoutValues(err error) error {
 			return &RefusalError{Reason: err.Error(), Err: err}
 		}
 		return err
+	case code == "" && strings.Contains(err.Error(), "encode"): // pgx quotes an argument that it cannot send
+		return &RefusalError{Reason: "an argument does not fit its column's type", Err: err}
 	case code == "": // the error is not the server's
 		return err
 	case c.db.Engine == sqldb.Postgres:
@@ -76,16 +80,20 @@ func (c *Conn) withoutValues(err error) error {
 	}
 }
 
+// postgresBrokenRule finds the names in the server's own texts for a constraint. A trigger can raise the same codes, with any text.
+var postgresBrokenRule = regexp.MustCompile(`(?:null value in column "[^"]*".* )?violates [a-z -]+ constraint(?: "[^"]*")?`)
+
 func postgresError(code string, err error) error {
+	state := " (SQLSTATE " + code + ")"
 	switch code[:2] {
-	case "23": // a constraint, whose values are only in the error's detail
-		return &RefusalError{Reason: err.Error(), Err: err}
+	case "23":
+		return &RefusalError{Reason: cmp.Or(postgresBrokenRule.FindString(err.Error()), "a constraint or a trigger has refused the write") + state, Err: err}
 	case "22", "54":
-		return &RefusalError{Reason: "a value does not fit its column (SQLSTATE " + code + ")", Err: err}
-	case "P0":
-		return &RefusalError{Reason: "a trigger or a function has refused the write (SQLSTATE " + code + ")", Err: err}
-	default:
+		return &RefusalError{Reason: "a value does not fit its column" + state, Err: err}
+	case "08", "25", "3F", "40", "42", "53", "55", "57": // these are about the SQL, the session or the server
 		return err
+	default:
+		return &RefusalError{Reason: "a trigger or a function has refused the write" + state, Err: err}
 	}
 }
 

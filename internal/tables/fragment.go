@@ -102,12 +102,35 @@ func (s *statement) fragment(what string, f Fragment) {
 	s.add("\n") // this ends a comment
 }
 
-var readingStatement = regexp.MustCompile(`(?is)^(?:[\s(]|--[^\n]*|/\*.*?\*/)*(?:SELECT|WITH|VALUES|TABLE|SHOW)\b`)
+var (
+	readingStatement = regexp.MustCompile(`(?i)^[\s(]*(?:SELECT|WITH|VALUES|TABLE|SHOW)\b`)
+	// writingClause finds a write after WITH, or inside it. It passes FOR UPDATE, and functions such as REPLACE.
+	writingClause = regexp.MustCompile(`(?i)[()]\s*(?:(?:INSERT|REPLACE|MERGE)\s+[^\s(]|UPDATE\s|DELETE\s)`)
+)
 
-// Query returns a user's query in the form that the driver needs. It refuses a statement that does not begin as a query does.
+// onlyReads reports whether a statement is a query, as far as its words show. A function that it calls may still write.
+func onlyReads(text string, t traits) bool {
+	var words strings.Builder
+	for text != "" {
+		length := max(opaquePrefix(text, t), 1)
+		switch token := text[:length]; {
+		case strings.HasPrefix(token, "--"), strings.HasPrefix(token, "/*"):
+			words.WriteString(" ")
+		case length > 1 && !plainName.MatchString(token):
+			words.WriteString(" quoted ")
+		default:
+			words.WriteString(token)
+		}
+		text = text[length:]
+	}
+	plain := strings.TrimRight(words.String(), "; \t\r\n")
+	return readingStatement.MatchString(plain) && !writingClause.MatchString(plain) && !strings.Contains(plain, ";")
+}
+
+// Query returns a user's query in the form that the driver needs. It refuses a statement that writes.
 // A query may have ? for each argument, or the engine's own placeholders.
 func (c *Conn) Query(query Fragment) (string, error) {
-	if !readingStatement.MatchString(query.Text) {
+	if !onlyReads(query.Text, c.dialect.traits()) {
 		return "", errs.Invalid("the statement is not a query: write through Insert, Update, Delete or Add, so that the write can be undone")
 	}
 	if !c.dialect.traits().numbersArguments {

@@ -67,19 +67,38 @@ func (*mysql) traits() traits {
 // mysqlRestoreSettings let a statement write whatever a column can hold, such as a zero date or a key of 0.
 // In such a mode a value that does not fit is cut rather than refused, so the caller must read back what it has written.
 var mysqlRestoreSettings = []string{
-	`time_zone = '+00:00'`, `sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO'`, `foreign_key_checks = 1`, `unique_checks = 1`, `sql_big_selects = 1`,
+	`sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO'`, `foreign_key_checks = 1`, `unique_checks = 1`, `sql_big_selects = 1`,
 }
 
 // verb gives a restoring statement settings of its own, so the session's stay as they are.
-func (m *mysql) verb(word string, mode Mode) string {
+func (m *mysql) verb(word string, mode Mode, written []*Column) string {
+	settings := mysqlRestoreSettings
+	// Only in UTC does every TIMESTAMP have a text of its own. Other statements keep the session's zone, for what the server stamps by itself.
+	if slices.ContainsFunc(written, func(column *Column) bool { return column.Form == mysqlTimestamp }) {
+		settings = append(slices.Clip(settings), `time_zone = '+00:00'`)
+	}
 	switch {
 	case mode == Writing:
 		return word
 	case m.mariaDB:
-		return "SET STATEMENT " + strings.Join(mysqlRestoreSettings, ", ") + " FOR " + word
+		return "SET STATEMENT " + strings.Join(settings, ", ") + " FOR " + word
 	default:
-		return word + " /*+ SET_VAR(" + strings.Join(mysqlRestoreSettings, ") SET_VAR(") + ") */"
+		return word + " /*+ SET_VAR(" + strings.Join(settings, ") SET_VAR(") + ") */"
 	}
+}
+
+// equals compares a TIMESTAMP by its seconds, since two have the same text in the hour that daylight saving repeats. The range is for the index.
+func (*mysql) equals(s *statement, column *Column, value Value) {
+	if column.Form != mysqlTimestamp || mysqlZeroTime.Match(value[1:]) {
+		s.equals(column, value)
+		return
+	}
+	name := s.conn.quote(column.Name)
+	s.add(name, " BETWEEN ")
+	s.value(column, value)
+	s.add(" - INTERVAL 2 HOUR AND ")
+	s.value(column, value)
+	s.add(" + INTERVAL 2 HOUR AND UNIX_TIMESTAMP(", name, ") = ", string(value[1:])) // the literals have checked that this is a number
 }
 
 func (*mysql) render(column *Column, quoted string) string {
@@ -216,6 +235,12 @@ func (*mysql) insertAndFind(ctx context.Context, c *Conn, table *Table, values [
 			s.arg(uint64(generated))
 		case column.autoIncrement:
 			s.arg(generated)
+		case column.Form == mysqlTime || column.Form == mysqlTimestamp || strings.HasPrefix(column.Type, "decimal"):
+			// The server has rounded the value to the column's precision.
+			declared, _, _ := strings.Cut(column.Type, " ")
+			s.add("CAST(")
+			s.arg(keyValues[i])
+			s.add(" AS ", strings.Replace(declared, "timestamp", "datetime", 1), ")")
 		default:
 			s.arg(keyValues[i])
 		}

@@ -14,7 +14,7 @@ import (
 const everyRow = ` LIMIT 1000000`
 
 // selectFromCatalog begins a query that the session's limits on the application's own SQL must not refuse.
-func (m *mysql) selectFromCatalog() string { return m.verb("SELECT", Reading) + " " }
+func (m *mysql) selectFromCatalog() string { return m.verb("SELECT", Reading, nil) + " " }
 
 // mysqlName returns a name as a literal. An argument would cost the query another round trip.
 func mysqlName(name string) string { return fmt.Sprintf("_utf8mb4 x'%x'", name) }
@@ -64,7 +64,7 @@ func (m *mysql) describe(ctx context.Context, c *Conn, name Name) (*Table, error
 	if err != nil {
 		return nil, err
 	}
-	table.HasTriggers = triggers > 0
+	table.HasTriggers = triggers > 0 || table.TriggersHidden
 	// A row is written back as hexadecimal, in one statement.
 	const roomForNames = 64 << 10
 	table.MaxRowBytes = max(packetBytes/2-roomForNames, packetBytes/4)
@@ -86,15 +86,25 @@ func (m *mysql) definition(ctx context.Context, c *Conn, name Name) (Table, erro
 		return Table{Name: name, Unfit: "it is a view"}, err
 	}
 	tableSQL = autoIncrementOption.ReplaceAllString(tableSQL, "")
-	if known, ok := m.definitions.Load(name); ok && known.(mysqlDefinition).sql == tableSQL {
-		return known.(mysqlDefinition).table, nil
+	cached, _ := m.definitions.Load(name)
+	known, isKnown := cached.(mysqlDefinition)
+	isKnown = isKnown && known.sql == tableSQL
+	if isKnown && !known.table.TriggersHidden {
+		return known.table, nil
+	}
+	// The privilege may have been granted since.
+	seesTriggers, err := m.maySeeTriggers(ctx, c, name)
+	if err != nil || (isKnown && !seesTriggers) {
+		return known.table, err
 	}
 
 	table, err := m.readDefinition(ctx, c, name)
-	if err == nil {
-		m.definitions.Store(name, mysqlDefinition{sql: tableSQL, table: table})
+	if err != nil {
+		return table, err
 	}
-	return table, err
+	table.TriggersHidden = !seesTriggers
+	m.definitions.Store(name, mysqlDefinition{sql: tableSQL, table: table})
+	return table, nil
 }
 
 func (m *mysql) readDefinition(ctx context.Context, c *Conn, name Name) (Table, error) {
@@ -170,33 +180,14 @@ func scanMySQLColumn(rows *sql.Rows) (*Column, error) {
 	return column, err
 }
 
-// references is slow on MariaDB, which opens every table that the user can see.
+// references takes every foreign key for one that cascades, since a user who has grants only on tables is not shown the rules.
+// A write that such a key does not let cascade would be refused by the server in any case.
+//
+// The query is slow on MariaDB, which opens every table that the user can see.
 func (m *mysql) references(ctx context.Context, c *Conn, table *Table) ([]Reference, error) {
-	query := m.selectFromCatalog() + `CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, DELETE_RULE, UPDATE_RULE FROM information_schema.REFERENTIAL_CONSTRAINTS
-		WHERE CONSTRAINT_SCHEMA NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema') AND` +
-		isTable("UNIQUE_CONSTRAINT_SCHEMA", "REFERENCED_TABLE_NAME", table.Name) + everyRow
-	var constraints []referenceColumn
-	err := c.each(ctx, query, nil, func(rows *sql.Rows) error {
-		var r referenceColumn
-		err := rows.Scan(&r.from.Schema, &r.from.Table, &r.constraint, &r.deleteRule, &r.updateRule)
-		constraints = append(constraints, r)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-
-	var references []Reference
-	for _, r := range constraints {
-		query := m.selectFromCatalog() + fmt.Sprintf(`CONSTRAINT_NAME, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME, %s, %s
-			FROM information_schema.KEY_COLUMN_USAGE WHERE%s AND CONSTRAINT_NAME = %s AND REFERENCED_COLUMN_NAME IS NOT NULL
-			ORDER BY ORDINAL_POSITION`+everyRow,
-			mysqlName(r.deleteRule), mysqlName(r.updateRule), isTable("TABLE_SCHEMA", "TABLE_NAME", r.from), mysqlName(r.constraint))
-		found, err := c.readReferences(ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		references = append(references, found...)
-	}
-	return references, nil
+	query := m.selectFromCatalog() + `CONSTRAINT_NAME, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME, 'CASCADE', 'CASCADE'
+		FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema') AND` +
+		isTable("REFERENCED_TABLE_SCHEMA", "REFERENCED_TABLE_NAME", table.Name) +
+		` ORDER BY TABLE_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, ORDINAL_POSITION` + everyRow
+	return c.readReferences(ctx, query)
 }

@@ -33,7 +33,7 @@ func (postgres) traits() traits {
 	return traits{numbersArguments: true, returnsRows: true, lockRows: " FOR UPDATE", overrideIdentity: "OVERRIDING SYSTEM VALUE "}
 }
 
-func (postgres) verb(word string, _ Mode) string { return word }
+func (postgres) verb(word string, _ Mode, _ []*Column) string { return word }
 
 // render gives hexadecimal, which neither client_encoding nor bytea_output changes.
 func (p postgres) render(column *Column, quoted string) string {
@@ -100,6 +100,8 @@ func (postgres) finishRestore(ctx context.Context, c *Conn, table *Table) error 
 	_, err := c.tx.ExecContext(ctx, `SET CONSTRAINTS ALL IMMEDIATE`)
 	return c.withoutValues(err)
 }
+
+func (postgres) equals(s *statement, column *Column, value Value) { s.equals(column, value) }
 
 func (postgres) insert(ctx context.Context, c *Conn, table *Table, values []assignment) (Key, []any, error) {
 	return c.insertReturning(ctx, table, values, "DEFAULT VALUES")

@@ -17,7 +17,7 @@ func (postgres) exists(ctx context.Context, c *Conn, table string) (exists bool,
 // A partitioned table has the triggers of its partitions too.
 const postgresColumns = `SELECT n.nspname::text, c.relname::text, c.relkind::text, c.relpersistence = 't', c.relhasrules,
 		c.relkind = 'r' AND c.relhassubclass AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid),
-		g.own, g.deferrable, a.attname::text, a.attgenerated <> '',
+		g.own, g.deferrable, g.hidden, a.attname::text, a.attgenerated <> '',
 		replace(format_type(a.atttypid, a.atttypmod), '"', ''), (SELECT nspname::text FROM pg_catalog.pg_namespace WHERE oid = t.typnamespace), t.typname::text,
 		COALESCE(NULLIF(t.typbasetype, 0), t.oid) IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'numeric'::regtype),
 		COALESCE((SELECT bool_or(a.attnum = ANY (i.indkey)) FROM pg_catalog.pg_index i WHERE i.indrelid = c.oid AND i.indisunique), false),
@@ -26,7 +26,8 @@ const postgresColumns = `SELECT n.nspname::text, c.relname::text, c.relkind::tex
 	JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 	JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 	JOIN pg_catalog.pg_type t ON t.oid = a.atttypid,
-	LATERAL (SELECT COALESCE(bool_or(NOT tgisinternal AND tgenabled <> 'D'), false) AS own, COALESCE(bool_or(tgdeferrable), false) AS deferrable
+	LATERAL (SELECT COALESCE(bool_or(NOT tgisinternal AND tgenabled <> 'D'), false) AS own, COALESCE(bool_or(tgdeferrable), false) AS deferrable,
+			COALESCE(bool_or(row_security_active(tgconstrrelid) AND tgfoid::regproc::text ~ 'RI_FKey_(cascade|set)'), false) AS hidden
 		FROM pg_catalog.pg_trigger
 		WHERE tgrelid = ANY (c.oid || CASE c.relkind WHEN 'p' THEN ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)) END)) g
 	WHERE c.oid = `
@@ -43,7 +44,8 @@ func (postgres) describe(ctx context.Context, c *Conn, name Name) (*Table, error
 		var kind string
 		var temporary, hasRules, hasHeirs bool
 		var place int
-		err := rows.Scan(&table.Name.Schema, &table.Name.Table, &kind, &temporary, &hasRules, &hasHeirs, &table.HasTriggers, &table.hasDeferrable,
+		err := rows.Scan(&table.Name.Schema, &table.Name.Table, &kind, &temporary, &hasRules, &hasHeirs,
+			&table.HasTriggers, &table.hasDeferrable, &table.HiddenCascades,
 			&column.Name, &column.Generated, &column.Type, &column.postgresType.Schema, &column.postgresType.Table, &column.Countable, &column.Indexed, &place)
 		switch {
 		case (kind != "r" && kind != "p") || temporary:
@@ -70,6 +72,7 @@ func (postgres) describe(ctx context.Context, c *Conn, name Name) (*Table, error
 	return table, err
 }
 
+// postgresReferences includes the keys that refer to one of the table's partitions.
 const postgresReferences = `SELECT k.oid::text, n.nspname::text, c.relname::text, child.attname::text, parent.attname::text,
 		CASE WHEN k.confdeltype IN ('a', 'r') THEN 'RESTRICT' ELSE 'CASCADE' END,
 		CASE WHEN k.confupdtype IN ('a', 'r') THEN 'RESTRICT' ELSE 'CASCADE' END
@@ -79,7 +82,7 @@ const postgresReferences = `SELECT k.oid::text, n.nspname::text, c.relname::text
 	CROSS JOIN unnest(k.conkey, k.confkey) WITH ORDINALITY pair (child, parent, place)
 	JOIN pg_catalog.pg_attribute child ON child.attrelid = k.conrelid AND child.attnum = pair.child
 	JOIN pg_catalog.pg_attribute parent ON parent.attrelid = k.confrelid AND parent.attnum = pair.parent
-	WHERE k.contype = 'f' AND k.confrelid = (SELECT to_regclass($1)::oid)
+	WHERE k.contype = 'f' AND k.confrelid IN (SELECT to_regclass($1)::oid UNION SELECT relid::oid FROM pg_partition_tree(to_regclass($1)))
 	ORDER BY k.oid, pair.place`
 
 func (postgres) references(ctx context.Context, c *Conn, table *Table) ([]Reference, error) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"slices"
+
+	"github.com/dblock/dblock/internal/errs"
 )
 
 // A Reference is a foreign key, as seen from the table that it refers to.
@@ -13,7 +15,7 @@ type Reference struct {
 	Columns []string
 	// Referred are the columns that it refers to, in the same order.
 	Referred []string
-	// OnDelete and OnUpdate are set if such a write to a row changes the rows that refer to it.
+	// OnDelete and OnUpdate are set if such a write to a row may change the rows that refer to it.
 	OnDelete, OnUpdate bool
 }
 
@@ -100,7 +102,7 @@ func (s *statement) matching(ofParent, ofChild []string) {
 }
 
 // ChildrenFirst splits rows that are to be deleted into levels, so that no row refers to one of an earlier level.
-// It calls remove for each level. Rows that something else refers to, or that form a cycle, are the last level.
+// It calls remove for each level. It refuses rows that form a cycle, since none of them could be put back first.
 func (c *Conn) ChildrenFirst(ctx context.Context, table *Table, rows []Row, remove func([]Row) error) error {
 	references, err := c.References(ctx, table)
 	if err != nil {
@@ -130,7 +132,7 @@ func (c *Conn) ChildrenFirst(ctx context.Context, table *Table, rows []Row, remo
 			}
 		}
 		if len(level) == 0 {
-			return remove(later)
+			return errs.Invalid("the rows refer to each other, or other rows of the table refer to them: update those references first")
 		}
 		if err := remove(level); err != nil {
 			return err

@@ -13,7 +13,7 @@ type sqlite struct{}
 func (sqlite) traits() traits { return traits{ignoresCase: true, returnsRows: true} }
 
 // verb overrides a table's ON CONFLICT REPLACE, which would delete rows unseen.
-func (sqlite) verb(word string, _ Mode) string {
+func (sqlite) verb(word string, _ Mode, _ []*Column) string {
 	if word == "INSERT" || word == "UPDATE" {
 		return word + " OR ABORT"
 	}
@@ -78,6 +78,8 @@ func addBlob(s *statement, data []byte) {
 func (sqlite) prepareRestore(context.Context, *Conn, *Table) error { return nil }
 
 func (sqlite) finishRestore(context.Context, *Conn, *Table) error { return nil }
+
+func (sqlite) equals(s *statement, column *Column, value Value) { s.equals(column, value) }
 
 func (sqlite) insert(ctx context.Context, c *Conn, table *Table, values []assignment) (Key, []any, error) {
 	return c.insertReturning(ctx, table, values, "DEFAULT VALUES")

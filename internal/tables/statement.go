@@ -19,9 +19,9 @@ type statement struct {
 func (c *Conn) newStatement() *statement { return &statement{conn: c} }
 
 // begin returns a statement that starts with SELECT, INSERT, UPDATE or DELETE.
-func (c *Conn) begin(verb string) *statement {
+func (c *Conn) begin(verb string, written ...*Column) *statement {
 	s := c.newStatement()
-	s.add(c.dialect.verb(verb, c.mode), " ")
+	s.add(c.dialect.verb(verb, c.mode, written), " ")
 	return s
 }
 
@@ -85,9 +85,15 @@ func (s *statement) value(column *Column, value Value) {
 	s.fail(s.conn.dialect.literal(s, column, value))
 }
 
+// equals adds "column = value", which is both a condition and an assignment.
+func (s *statement) equals(column *Column, value Value) {
+	s.add(s.conn.quote(column.Name), " = ")
+	s.value(column, value)
+}
+
 // hasKey adds the condition that a row has one of the keys.
 func (s *statement) hasKey(table *Table, keys []Key) {
-	if len(table.Key) == 1 {
+	if len(table.Key) == 1 && table.Key[0].Form != mysqlTimestamp {
 		s.add(s.conn.quote(table.Key[0].Name), " IN (")
 		s.each(len(keys), ", ", func(i int) { s.value(table.Key[0], keys[i][0]) })
 		s.add(")")
@@ -95,10 +101,7 @@ func (s *statement) hasKey(table *Table, keys []Key) {
 	}
 	s.add("((")
 	s.each(len(keys), ") OR (", func(i int) {
-		s.each(len(table.Key), " AND ", func(j int) {
-			s.add(s.conn.quote(table.Key[j].Name), " = ")
-			s.value(table.Key[j], keys[i][j])
-		})
+		s.each(len(table.Key), " AND ", func(j int) { s.conn.dialect.equals(s, table.Key[j], keys[i][j]) })
 	})
 	s.add("))")
 }

@@ -15,6 +15,10 @@ type Table struct {
 	// Key has the columns of the primary key. It is empty if there is none.
 	Key         []*Column
 	HasTriggers bool
+	// TriggersHidden is set if the user is not shown the table's triggers. HasTriggers is then set too.
+	TriggersHidden bool
+	// HiddenCascades is set if a write may cascade to rows that a policy hides from the user.
+	HiddenCascades bool
 	// Unfit says why no write to the table could be restored, if that is so.
 	Unfit string
 	// MaxRowBytes is the most that the values of a row may add up to, if they are to be written back. 0 is no limit.

@@ -50,9 +50,12 @@ type dialect interface {
 	decode(result any) (Value, error)
 	// literal adds an expression that gives a value back. The value is not NULL.
 	literal(s *statement, column *Column, value Value) error
+	// equals adds the condition that a column has a value.
+	equals(s *statement, column *Column, value Value)
 
-	// verb returns SELECT, INSERT, UPDATE or DELETE, with whatever the engine needs beside it.
-	verb(word string, mode Mode) string
+	// verb returns SELECT, INSERT, UPDATE or DELETE, with whatever the engine needs beside it. written are the columns
+	// to which the statement gives stored values.
+	verb(word string, mode Mode, written []*Column) string
 	// prepareRestore readies the transaction for writing a table's values back. finishRestore checks what was deferred.
 	prepareRestore(ctx context.Context, c *Conn, table *Table) error
 	finishRestore(ctx context.Context, c *Conn, table *Table) error

@@ -218,10 +218,13 @@ func (h *handler) readRequest(w http.ResponseWriter, r *http.Request) (message r
 		return message, http.StatusRequestEntityTooLarge, errTooLarge
 	case message.Participant != h.name:
 		return message, http.StatusNotFound, fmt.Errorf("this is the participant %q, and the request is for %.100q", h.name, message.Participant)
-	case message.Action != actionDo:
-		return message, 0, nil
 	}
-	return message, http.StatusBadRequest, h.code.checkInput(message.Input)
+	if message.Action == actionDo {
+		if err := h.code.checkInput(message.Input); err != nil {
+			return message, http.StatusBadRequest, err
+		}
+	}
+	return message, http.StatusOK, nil
 }
 
 func parseRequest(body []byte) (request, error) {

@@ -54,9 +54,10 @@ func (h *handler) do(ctx context.Context, message request) (response, error) {
 // refuse commits the mark of a refusal, whose own transaction has been rolled back. Only that
 // mark makes the refusal final: a copy of the request may have succeeded meanwhile, and then that stands.
 func (h *handler) refuse(ctx context.Context, message request, reason string) (response, error) {
-	reply := refused(reason)
+	var reply response
 	err := h.transact(ctx, message, func(_ context.Context, row callRow) error {
 		earlier, isNew, err := row.insertOrLock(call{state: stateRefused, reply: []byte(reason)})
+		reply = refused(reason)
 		if !isNew {
 			reply = answerRepeatedDo(earlier)
 		}

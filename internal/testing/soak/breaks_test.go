@@ -87,6 +87,10 @@ func newServiceSoak(t *testing.T, broken deliberateBreak) *soak {
 		testdb.Postgres.Need(t)
 		s = newSoak(t, buildWorker(t, broken.edits...))
 		s.useBanks(testdb.Postgres.New(t), testdb.Postgres.New(t), testdb.Postgres.New(t))
+	case broken.workload == protocol.Undo:
+		testdb.Postgres.Need(t)
+		s = newSoak(t, buildWorker(t, broken.edits...))
+		s.useWallets(testdb.Postgres.New(t), testdb.Postgres.New(t), testdb.Postgres.New(t))
 	case broken.onPostgres:
 		testdb.Postgres.Need(t)
 		s = newSoak(t, buildWorker(t, broken.edits...))

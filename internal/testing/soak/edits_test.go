@@ -423,6 +423,54 @@ var deliberateBreaks = []deliberateBreak{
 		},
 	},
 
+	// A step's images commit or roll back together with its writes.
+	{
+		name:       "an image stored outside the step's transaction",
+		group:      ofServices,
+		violation:  "still has a claim or an image",
+		workload:   protocol.Undo,
+		needsDrain: true,
+		edits: []edit{{
+			file: "undo/undo.go",
+			old:  "	records := l.recordsIn(ctx, tx)\n",
+			new: `outside, err := l.host.DB().Pool().BeginTx(ctx, nil)
+				if err != nil {
+					return err
+				}
+				defer outside.Commit()
+				records := l.recordsIn(ctx, outside)
+				`,
+		}},
+	},
+
+	// An addition is undone by subtracting from what the counter has now.
+	{
+		name:       "an undo that overwrites",
+		group:      ofServices,
+		violation:  "do not add up",
+		workload:   protocol.Undo,
+		needsDrain: true,
+		edits: []edit{{
+			file: "undo/restore.go",
+			old:  "return now.Minus(delta)",
+			new:  "return counter.Before",
+		}},
+	},
+
+	// A refusal is committed, since the saga will not undo the step, and a copy of the request may still be on its way.
+	{
+		name:       "a refusal that leaves no mark",
+		group:      ofServices,
+		violation:  "not conserved",
+		workload:   protocol.Undo,
+		needsDrain: true,
+		edits: []edit{{
+			file: "saga/sagahttp/rules.go",
+			old:  "case message.MustFinish:",
+			new:  "case true:",
+		}},
+	},
+
 	// A coordinator stores its decision before it commits any branch, so a recoverer ends the other branches the same way.
 	{
 		name:       "a commit sent before the decision is stored",

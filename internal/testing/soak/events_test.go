@@ -95,8 +95,15 @@ func (s *soak) allEvents() []history.Event {
 		events = append(events, s.readTable(s.db, table)...)
 	}
 	// The first bank is the store's database, whose ledger has just been read.
+	ofBanks := []eventTable{ledgerTable}
+	if s.hasWorkload(protocol.Undo) {
+		ofBanks = walletTables
+	}
 	for i := 1; i < len(s.banks); i++ {
-		events = append(events, s.readTable(s.banks[i].Open(s.t), ledgerTable)...)
+		bank := s.banks[i].Open(s.t)
+		for _, table := range ofBanks {
+			events = append(events, s.readTable(bank, table)...)
+		}
 	}
 	return events
 }

@@ -33,7 +33,7 @@ type soak struct {
 	// database and db are the test's own way to the store's database, which passes no faulty proxy.
 	database testdb.Database
 	db       *sql.DB
-	// banks are the databases of the xa workload. The first is the store's.
+	// banks are the databases of the workloads xa and undo. The first is the store's.
 	banks []testdb.Database
 	// pooler, if set, is restarted whenever it crashes under the faults.
 	pooler *testdb.Server
@@ -164,6 +164,7 @@ func (s *soak) requireEveryWorkloadRan(eventCounts map[history.Kind]int) {
 		protocol.Locks:    {history.Write, history.Effect, history.Ran, history.Swap, history.Get},
 		protocol.Messages: {history.Published, history.Relayed, history.RelayedLate},
 		protocol.Sagas:    {history.Move, history.Ended, history.Booked, history.BookingEnded},
+		protocol.Undo:     {history.Move, history.Ended, history.Imbalance},
 		protocol.XA:       {history.Move, history.Ended},
 	}
 	for _, workload := range s.workloads {

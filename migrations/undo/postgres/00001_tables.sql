@@ -2,18 +2,18 @@
 -- The record of each step that can still be undone, in as many parts as it needs. Each part has a claim on one of the
 -- application's rows, or a piece of the row images, or both. Only part 0 has a "standing", and says whose the record is.
 CREATE TABLE IF NOT EXISTS {undo_records} (
-    record     bytea NOT NULL,
-    part       bigint NOT NULL,
-    saga       bytea NOT NULL,
-    claim      bytea NOT NULL,
-    depth      bigint NOT NULL,
-    maintained bytea,
-    standing   bigint NOT NULL,
-    created    bigint NOT NULL,
-    saga_id    bytea NOT NULL,
-    step       bytea NOT NULL,
-    conflict   bytea,
-    images     bytea NOT NULL,
+    record      bytea NOT NULL,
+    part        bigint NOT NULL,
+    saga        bytea NOT NULL,
+    claim       bytea NOT NULL,
+    depth       bigint NOT NULL,
+    by_triggers bytea,
+    standing    bigint NOT NULL,
+    created     bigint NOT NULL,
+    saga_id     bytea NOT NULL,
+    step        bytea NOT NULL,
+    conflict    bytea,
+    images      bytea NOT NULL,
     PRIMARY KEY (record, part)
 ) WITH (vacuum_truncate = off);
 CREATE INDEX IF NOT EXISTS {.undo_by_claim} ON {undo_records} (claim);

@@ -46,6 +46,8 @@ var finalPromises = []promise{
 	{messageKinds, noMessageIsLost},
 	{messageKinds, lateGroupMissesNothing},
 	{transferKinds, moneyIsConserved},
+	{[]Kind{Imbalance}, walletsAddUp},
+	{[]Kind{Leftover}, nothingIsLeft},
 	{bookingKinds, branchesAreKeptOrUndone},
 	{bookingKinds, updatesAreExact},
 }

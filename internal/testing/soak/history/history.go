@@ -59,6 +59,10 @@ const (
 	Move Kind = "move"
 	// Ended says that a transfer is done, or if Refused is set, that it has no effect.
 	Ended Kind = "ended"
+	// Imbalance is read from a bank that has automatic undo. Paid is what its wallets have beyond its receipts and its tips.
+	Imbalance Kind = "imbalance"
+	// Leftover is a row that such a bank must not have once every saga has ended. Name says what it is.
+	Leftover Kind = "leftover"
 )
 
 // The events of bookings, which are sagas with branches. Name is the saga's id. Each branch also has Call events, under a name of its own.

@@ -49,3 +49,17 @@ func moneyIsConserved(transfer []Event) error {
 	}
 	return nil
 }
+
+// walletsAddUp requires that no undo has destroyed another write to a counter, or has left its own behind.
+func walletsAddUp(banks []Event) error {
+	for _, bank := range banks {
+		if bank.Paid != 0 {
+			return violation("a bank's wallets do not add up", bank)
+		}
+	}
+	return nil
+}
+
+func nothingIsLeft(leftovers []Event) error {
+	return violation("every saga has ended, but a bank still has "+leftovers[0].Name, leftovers...)
+}

@@ -16,7 +16,12 @@ const (
 	Sagas = "sagas"
 	// XA is transfers of money among three databases, by two-phase commit.
 	XA = "xa"
+	// Undo is transfers of money between two databases, by sagas whose participants have automatic undo behind sagahttp.
+	Undo = "undo"
 )
+
+// Wallets is how many wallets each bank of the workload Undo has. They are few, so that many open sagas share each.
+const Wallets = 3
 
 // The faults that must come from inside a worker's process. A test orders one by writing its name, as a line, to the
 // worker's standard input. The worker reports it under the same name once it has happened.
