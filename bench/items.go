@@ -53,11 +53,16 @@ func itemsRow(ctx context.Context, l *lab, database testdb.Database) ([]string, 
 		}
 	}
 
-	var cells []string
-	for _, medians := range [][]float64{medianOfEach(micros), medianOfEach(written)} {
+	return smallAgainstLarge(micros, written), nil
+}
+
+// smallAgainstLarge is given samples of some measures, each at a small size and at a large one. It returns both medians of each, and their ratio.
+func smallAgainstLarge(measures ...[][]float64) (cells []string) {
+	for _, samples := range measures {
+		medians := medianOfEach(samples)
 		cells = append(cells, rounded(medians[0]), rounded(medians[1]), ratio(medians[1], medians[0]))
 	}
-	return cells, nil
+	return cells
 }
 
 func runBasket(ctx context.Context, definition *saga.Saga[basket], count int, writtenSoFar func() (int64, error)) (itemCost, error) {

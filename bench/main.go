@@ -16,7 +16,8 @@ import (
 )
 
 const allParts = "rates,handover,line,crowd,readers,duplicates,history,jobs,hold,table,steady," +
-	"messages,hotkey,publishing,fleet,crash,fanout,snapshot,hotname,sagas,workflows,items,xa"
+	"messages,hotkey,publishing,fleet,crash,fanout,snapshot,hotname,sagas,workflows,items," +
+	"participants,undo,undorows,xa"
 
 var (
 	partNames     = flag.String("only", allParts, "the parts to run")
@@ -31,29 +32,32 @@ var (
 type part func(context.Context, *lab) (table, error)
 
 var parts = map[string]part{
-	"rates":      measureRates,
-	"handover":   measureHandover,
-	"line":       measureLongWaitQueue,
-	"crowd":      measureCrowd,
-	"readers":    measureManyReaders,
-	"duplicates": measureDuplicateRequests,
-	"history":    measureLongHistory,
-	"jobs":       measureManyJobs,
-	"hold":       measureManyLocksHeld,
-	"table":      measureLargeTable,
-	"steady":     measureSteadyLoad,
-	"messages":   measureBacklog,
-	"publishing": measurePublishing,
-	"hotkey":     measureHotKey,
-	"fleet":      measureFleet,
-	"crash":      measureCrash,
-	"fanout":     measureFanOut,
-	"snapshot":   measureOldSnapshot,
-	"hotname":    measureHotNameUnderSnapshot,
-	"sagas":      measureSagas,
-	"workflows":  measureWorkflows,
-	"items":      measureItems,
-	"xa":         measureTwoPhaseCommit,
+	"rates":        measureRates,
+	"handover":     measureHandover,
+	"line":         measureLongWaitQueue,
+	"crowd":        measureCrowd,
+	"readers":      measureManyReaders,
+	"duplicates":   measureDuplicateRequests,
+	"history":      measureLongHistory,
+	"jobs":         measureManyJobs,
+	"hold":         measureManyLocksHeld,
+	"table":        measureLargeTable,
+	"steady":       measureSteadyLoad,
+	"messages":     measureBacklog,
+	"publishing":   measurePublishing,
+	"hotkey":       measureHotKey,
+	"fleet":        measureFleet,
+	"crash":        measureCrash,
+	"fanout":       measureFanOut,
+	"snapshot":     measureOldSnapshot,
+	"hotname":      measureHotNameUnderSnapshot,
+	"sagas":        measureSagas,
+	"workflows":    measureWorkflows,
+	"items":        measureItems,
+	"participants": measureParticipants,
+	"undo":         measureUndo,
+	"undorows":     measureUndoRows,
+	"xa":           measureTwoPhaseCommit,
 }
 
 func main() {
