@@ -130,12 +130,18 @@ func (s *Store) reenter(ctx context.Context, name storage.Name, set *settings, s
 		return nil, nil
 	}
 
-	held := outer.grant.lease.Terms
+	// The handle comes first, since it keeps a downgrade from beginning after the terms have been read.
+	inner := outer.grant.addHandle(ctx, scope)
+	if inner == nil {
+		return nil, nil
+	}
+	held := outer.grant.terms()
 	asksForMore := set.Weight > held.Weight || set.Limit < held.Limit
 	if asksForMore && !held.Exclusive() {
+		_ = inner.release(lease.KeepMinimumHold) // the outer holder learns of any loss
 		return nil, errs.Invalid("%q is held shared or in part, and cannot be upgraded from inside", name.Text)
 	}
-	return outer.grant.addHandle(ctx, scope), nil
+	return inner, nil
 }
 
 // withLock calls fn with the lock held, and releases the lock even if fn panics.

@@ -6,6 +6,8 @@ import (
 
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/jobs"
+	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 // An Attempt is one start of a run.
@@ -34,14 +36,25 @@ func callJob(ctx context.Context, fn jobFunc, attempt *jobs.Attempt) ([]byte, er
 	}
 
 	row := attempt.Row
-	return fn(ctx, &Attempt{
+	described := &Attempt{
 		Job:       row.Job.Text,
 		Run:       row.Run,
 		Number:    row.Attempts,
 		Scheduled: row.Scheduled.UTC(),
 		Lock:      lock,
 		inner:     attempt,
+	}
+	if row.Job.Space == storage.Idempotency { // the key is a client's secret, and the call belongs to its request's span
+		return fn(ctx, described)
+	}
+
+	var result []byte
+	span := tracing.Span{Kind: tracing.Job, Name: row.Job.Text, ID: row.Run, Attempt: row.Attempts}
+	err := lock.grant.store.tracer.Run(ctx, span, func(ctx context.Context) (err error) {
+		result, err = fn(ctx, described)
+		return err
 	})
+	return result, err
 }
 
 // Complete guards tx and records the run's success in it, with a result of up

@@ -10,6 +10,7 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 // An Option configures [New].
@@ -25,6 +26,7 @@ type config struct {
 	reapInterval time.Duration
 	logger       *slog.Logger
 	observers    []func(Event)
+	tracer       tracing.Tracer
 }
 
 // A reservation says when a store keeps a connection aside for renewals.
@@ -49,6 +51,11 @@ func configure(opts []Option) (config, error) {
 		ttl:          30 * time.Second,
 		reapInterval: time.Minute,
 		logger:       slog.Default(),
+	}
+	for _, opt := range opts {
+		if source, ok := opt.(tracing.Source); ok { // the option is contrib/dblockotel's
+			c.tracer.Backend = source.TracingBackend()
+		}
 	}
 	err := check.Options(opts, &c, Option.store)
 	return c, err

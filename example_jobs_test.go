@@ -39,21 +39,14 @@ func ExampleStore_Schedule() {
 	defer fleet.Close()
 	ctx := context.Background()
 
-	scheduleReport := func(ctx context.Context, store *dblock.Store, db *sql.DB, spec string) error {
+	scheduleReport := func(ctx context.Context, store *dblock.Store, spec string) error {
 		writeReport := func(ctx context.Context, attempt *dblock.Attempt) error {
-			tx, err := db.BeginTx(ctx, nil)
-			if err != nil {
-				return err
-			}
-			defer tx.Rollback()
-
-			if _, err := tx.ExecContext(ctx, `INSERT INTO reports (night) VALUES (?)`, attempt.Run); err != nil {
-				return err
-			}
-			if err := attempt.Complete(ctx, tx, nil); err != nil {
-				return err
-			}
-			return tx.Commit()
+			return store.Transact(ctx, func(tx *sql.Tx) error {
+				if _, err := tx.ExecContext(ctx, `INSERT INTO reports (night) VALUES (?)`, attempt.Run); err != nil {
+					return err
+				}
+				return attempt.Complete(ctx, tx, nil)
+			})
 		}
 		return store.Schedule(ctx, "report", spec, writeReport, dblock.Retries(3), dblock.CatchUp(48*time.Hour))
 	}
@@ -61,7 +54,7 @@ func ExampleStore_Schedule() {
 	// Here a night lasts a second. A real spec would be "CRON_TZ=Europe/Berlin 30 2 * * *".
 	ended := make(chan error)
 	for _, store := range fleet.stores {
-		go func() { ended <- scheduleReport(ctx, store, fleet.db, "@every 1s") }()
+		go func() { ended <- scheduleReport(ctx, store, "@every 1s") }()
 	}
 	for fleet.queryInt(`SELECT COUNT(DISTINCT night) FROM reports`) < 2 {
 		time.Sleep(50 * time.Millisecond)
@@ -87,24 +80,18 @@ func ExampleStore_Idempotent() {
 	defer fleet.Close()
 
 	// charge commits the payment and its response together.
-	charge := func(ctx context.Context, attempt *dblock.Attempt, details []byte) ([]byte, error) {
-		tx, err := fleet.db.BeginTx(ctx, nil)
-		if err != nil {
-			return nil, err
-		}
-		defer tx.Rollback()
-
-		var id int
-		row := tx.QueryRowContext(ctx, `INSERT INTO payments (details) VALUES (?) RETURNING id`, details)
-		if err := row.Scan(&id); err != nil {
-			return nil, err
-		}
-
-		response := fmt.Appendf(nil, "payment %d\n", id)
-		if err := attempt.Complete(ctx, tx, response); err != nil {
-			return nil, err
-		}
-		return response, tx.Commit()
+	charge := func(ctx context.Context, store *dblock.Store, attempt *dblock.Attempt, details []byte) ([]byte, error) {
+		var response []byte
+		err := store.Transact(ctx, func(tx *sql.Tx) error {
+			var id int
+			row := tx.QueryRowContext(ctx, `INSERT INTO payments (details) VALUES (?) RETURNING id`, details)
+			if err := row.Scan(&id); err != nil {
+				return err
+			}
+			response = fmt.Appendf(nil, "payment %d\n", id)
+			return attempt.Complete(ctx, tx, response)
+		})
+		return response, err
 	}
 
 	handle := func(store *dblock.Store, w http.ResponseWriter, r *http.Request) {
@@ -129,7 +116,7 @@ func ExampleStore_Idempotent() {
 
 		request := fmt.Appendf(nil, "%s %s\n%s", r.Method, r.RequestURI, body)
 		response, _, err := store.Idempotent(ctx, key, request, func(ctx context.Context, attempt *dblock.Attempt) ([]byte, error) {
-			return charge(ctx, attempt, body)
+			return charge(ctx, store, attempt, body)
 		}, dblock.KeepFor(24*time.Hour))
 
 		switch {

@@ -16,33 +16,27 @@ func ExampleLock_Guard() {
 	fleet := exampleNewFleet(`CREATE TABLE orders AS SELECT 42 AS id, 'paid' AS state`)
 	defer fleet.Close()
 
-	shipOrder := func(ctx context.Context, store *dblock.Store, db *sql.DB) error {
+	shipOrder := func(ctx context.Context, store *dblock.Store) error {
 		return store.Do(ctx, "order:42", func(ctx context.Context, lock *dblock.Lock) error {
-			tx, err := db.BeginTx(ctx, nil)
-			if err != nil {
-				return err
-			}
-			defer tx.Rollback()
+			return store.Transact(ctx, func(tx *sql.Tx) error {
+				if err := lock.Guard(ctx, tx); err != nil {
+					return err
+				}
 
-			if err := lock.Guard(ctx, tx); err != nil {
-				return err
-			}
+				var state string
+				if err := tx.QueryRowContext(ctx, `SELECT state FROM orders WHERE id = 42`).Scan(&state); err != nil {
+					return err
+				}
+				fmt.Println("the order is", state)
 
-			var state string
-			if err := tx.QueryRowContext(ctx, `SELECT state FROM orders WHERE id = 42`).Scan(&state); err != nil {
+				_, err := tx.ExecContext(ctx, `UPDATE orders SET state = 'shipped' WHERE id = 42`)
 				return err
-			}
-			fmt.Println("the order is", state)
-
-			if _, err := tx.ExecContext(ctx, `UPDATE orders SET state = 'shipped' WHERE id = 42`); err != nil {
-				return err
-			}
-			return tx.Commit()
+			})
 		})
 	}
 
 	fleet.concurrently(3, func(_ int, store *dblock.Store) error {
-		return shipOrder(context.Background(), store, fleet.db)
+		return shipOrder(context.Background(), store)
 	})
 	// Output:
 	// the order is paid
@@ -147,35 +141,29 @@ func ExampleStore_AcquireAll() {
 	fleet := exampleNewFleet(`CREATE TABLE accounts AS SELECT 'savings' AS name, 100 AS balance UNION SELECT 'current', 100`)
 	defer fleet.Close()
 
-	moveMoney := func(group *dblock.Group, from, to string, amount int) error {
+	moveMoney := func(store *dblock.Store, group *dblock.Group, from, to string, amount int) error {
 		ctx := group.Context() // ends if either lock is lost
-		tx, err := fleet.db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback()
+		return store.Transact(ctx, func(tx *sql.Tx) error {
+			for _, account := range []string{from, to} {
+				if err := group.Lock(account).Guard(ctx, tx); err != nil {
+					return err
+				}
+			}
 
-		for _, account := range []string{from, to} {
-			if err := group.Lock(account).Guard(ctx, tx); err != nil {
+			const add = `UPDATE accounts SET balance = balance + ? WHERE name = ?`
+			if _, err := tx.ExecContext(ctx, add, -amount, from); err != nil {
 				return err
 			}
-		}
-
-		const add = `UPDATE accounts SET balance = balance + ? WHERE name = ?`
-		if _, err := tx.ExecContext(ctx, add, -amount, from); err != nil {
+			_, err := tx.ExecContext(ctx, add, amount, to)
 			return err
-		}
-		if _, err := tx.ExecContext(ctx, add, amount, to); err != nil {
-			return err
-		}
-		return tx.Commit()
+		})
 	}
 	transfer := func(ctx context.Context, store *dblock.Store, from, to string, amount int) error {
 		group, err := store.AcquireAll(ctx, []string{from, to})
 		if err != nil {
 			return err
 		}
-		err = moveMoney(group, from, to, amount)
+		err = moveMoney(store, group, from, to, amount)
 		return errors.Join(err, group.Release(ctx))
 	}
 

@@ -372,6 +372,19 @@ func (m *modelMachine) grant(t *rapid.T, claim *modelClaim, lock *dblock.Lock) {
 	m.past = append(m.past, claim)
 }
 
+// downgrade makes an exclusive holder a shared one, in its place.
+func (m *modelMachine) downgrade(t *rapid.T) {
+	i := slices.IndexFunc(m.waitQueue, func(c *modelClaim) bool { return isHolding(c) && c.weight == c.limit })
+	if i < 0 {
+		t.Skip("there is none")
+	}
+	claim := m.waitQueue[i]
+	require.NoError(t, claim.lock.Downgrade(m.env.Ctx))
+	m.past = append(m.past, new(*claim)) // later fences must still be above that of its exclusive time
+	claim.weight = 1
+	claim.limit = 0
+}
+
 func isHolding(c *modelClaim) bool { return c.lock != nil }
 
 func isWaiting(c *modelClaim) bool { return c.lock == nil }
@@ -405,7 +418,7 @@ func (m *modelMachine) check(t *rapid.T) {
 	require.Equal(t, want, got)
 }
 
-// Random acquires, releases, expiries and reaps go to two stores and to a model, whose wait queues must stay the same.
+// Random acquires, downgrades, releases, expiries and reaps go to two stores and to a model, whose wait queues must stay the same.
 func TestLoadStoresAgreeWithAModel(t *testing.T) {
 	harness.Load(t, func(env *harness.Env) {
 		env.OpenStores()
@@ -414,11 +427,12 @@ func TestLoadStoresAgreeWithAModel(t *testing.T) {
 			runs++
 			model := &modelMachine{env: env, name: fmt.Sprintf("%d.", runs)}
 			t.Repeat(map[string]func(*rapid.T){
-				"":        model.check,
-				"acquire": model.acquire,
-				"try":     model.try,
-				"release": func(t *rapid.T) { require.NoError(t, model.remove(t, isHolding).lock.Release(env.Ctx)) },
-				"expire":  func(t *rapid.T) { expireClaim(env, model.remove(t, isHolding).lock) },
+				"":          model.check,
+				"acquire":   model.acquire,
+				"try":       model.try,
+				"downgrade": model.downgrade,
+				"release":   func(t *rapid.T) { require.NoError(t, model.remove(t, isHolding).lock.Release(env.Ctx)) },
+				"expire":    func(t *rapid.T) { expireClaim(env, model.remove(t, isHolding).lock) },
 				"give up": func(t *rapid.T) {
 					claim := model.remove(t, isWaiting)
 					claim.giveUp()

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dblock/dblock/internal/async"
 	"github.com/dblock/dblock/internal/lease"
 )
 
@@ -33,6 +34,11 @@ type grant struct {
 	maxHoldTimer *time.Timer
 	// warnIfLong is set while a warning is still to be logged if the lock is held for long.
 	warnIfLong bool
+
+	// downgraded is set once Downgrade has begun, and hasGuarded once Guard has been called. guardCalls counts the calls of Guard that have yet to return.
+	downgraded bool
+	hasGuarded bool
+	guardCalls async.Tasks
 }
 
 // newLock starts a lease that has just been acquired, and returns the

@@ -38,9 +38,11 @@ func (l *Lock) Guard(ctx context.Context, tx Tx) (err error) {
 		return errs.ErrNilTx
 	}
 	defer rollbackOnError(tx, &err)
-	if !l.grant.lease.Terms.Exclusive() {
-		return errs.Invalid("only an exclusive lock can guard a transaction")
+	done, err := l.grant.beginGuard()
+	if err != nil {
+		return err
 	}
+	defer done()
 	if err := l.err(); err != nil {
 		return err
 	}

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/paging"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
 	"github.com/dblock/dblock/internal/waitqueue"
@@ -43,9 +45,35 @@ func (s *Store) Holders(ctx context.Context, name string) ([]Claim, error) {
 }
 
 // List returns the live holders and waiters of every name that starts with
-// prefix, by name and then in the order of its wait queue. The prefix has no wildcards.
-func (s *Store) List(ctx context.Context, prefix string) ([]Claim, error) {
-	return s.users().List(ctx, prefix)
+// prefix, by name and then in the order of its wait queue. The prefix has no wildcards. With a [Cursor], a page has the claims of up to 100 names.
+func (s *Store) List(ctx context.Context, prefix string, opts ...ListOption) ([]Claim, error) {
+	page, err := paging.Open[string]("locks", namesPerPage, opts)
+	if err != nil {
+		return nil, err
+	}
+	if !page.Wanted() {
+		return s.users().List(ctx, prefix)
+	}
+	if err := errs.Join(check.Text("prefix", prefix, check.MaxName), s.checkOpen()); err != nil {
+		return nil, err
+	}
+
+	first := max(prefix, page.Start()+afterExactly)
+	names, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]string, error) {
+		return s.tables.Claims.Names(ctx, storage.Locks, first, prefix+afterAllText, namesPerPage)
+	})
+	if err != nil {
+		return nil, errs.Wrap(err, "listing locks")
+	}
+	var claims []Claim
+	if len(names) > 0 {
+		claims, err = s.users().list(ctx, first, names[len(names)-1]+afterExactly)
+		if err != nil {
+			return nil, err
+		}
+	}
+	page.Close(len(names), namesPerPage, func(i int) string { return names[i] })
+	return claims, nil
 }
 
 // list returns the live claims on the names from first up to but not including end.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/jobs"
 	"github.com/dblock/dblock/internal/jobs/cronspec"
+	"github.com/dblock/dblock/internal/paging"
+	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
 )
 
@@ -59,15 +62,26 @@ type Run struct {
 }
 
 // Runs returns up to limit of a job's runs, the most recently started first.
-func (s *Store) Runs(ctx context.Context, job string, limit int) ([]Run, error) {
-	if err := s.checkCall("job's name", job); err != nil {
+func (s *Store) Runs(ctx context.Context, job string, limit int, opts ...ListOption) ([]Run, error) {
+	page, err := paging.Open[jobs.RunPlace]("runs", limit, opts)
+	if err := cmp.Or(s.checkCall("job's name", job), err); err != nil {
 		return nil, err
 	}
-	if limit < 1 {
-		return nil, errs.Invalid("the limit is %d: it must be at least 1", limit)
+	if !page.Wanted() {
+		rows, err := s.runs.Recent(ctx, job, limit)
+		return runsOf(rows), err
 	}
-	rows, err := s.runs.Recent(ctx, job, limit)
-	return runsOf(rows), err
+
+	stored, err := s.runs.Page(ctx, job, page.After, limit)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := s.runs.AsSeen(ctx, stored)
+	if err != nil {
+		return nil, err
+	}
+	page.Close(len(stored), limit, func(i int) jobs.RunPlace { return jobs.PlaceOf(stored[i]) })
+	return runsOf(rows), nil
 }
 
 func runsOf(rows []storage.Run) []Run {
@@ -92,7 +106,43 @@ func runsOf(rows []storage.Run) []Run {
 // History is [Store.Runs] with the ticks of the job's present spec that have no run.
 // Each stretch of those is one [RunSkipped] entry, named for its first tick, whose Error
 // says why. It gives [ErrNotFound] if the job has neither runs nor a schedule.
-func (s *Store) History(ctx context.Context, job string, limit int) ([]Run, error) {
+//
+// A later page costs as much as all of the pages before it, so use [Store.Runs] to go far back.
+func (s *Store) History(ctx context.Context, job string, limit int, opts ...ListOption) ([]Run, error) {
+	page, err := paging.Open[jobs.RunPlace]("history", limit, opts)
+	if err != nil {
+		return nil, err
+	}
+	if !page.Wanted() {
+		return s.history(ctx, job, limit)
+	}
+
+	// Skipped ticks are worked out from the newest run backwards, so each page reads from the start until it has passed its own end.
+	for toRead := min(limit, math.MaxInt/8) + 2; ; toRead *= 4 {
+		runs, err := s.history(ctx, job, toRead)
+		if err != nil {
+			return nil, err
+		}
+		readAll := len(runs) < toRead
+		slices.SortFunc(runs, func(a, b Run) int { return a.place().Compare(b.place()) })
+		if page.After != nil {
+			runs = slices.DeleteFunc(runs, func(run Run) bool { return run.place().Compare(*page.After) <= 0 })
+		}
+		passedTies := len(runs) > limit && runs[len(runs)-1].place().Started < runs[limit-1].place().Started
+		if readAll || passedTies {
+			runs = runs[:min(len(runs), limit)]
+			page.Close(len(runs), limit, func(i int) jobs.RunPlace { return runs[i].place() })
+			return runs, nil
+		}
+	}
+}
+
+// place returns where a run is in a history. A skipped tick never started, so it is placed by its tick.
+func (r Run) place() jobs.RunPlace {
+	return jobs.RunPlace{Started: sqldb.Time(cmp.Or(r.Started, r.Scheduled).UnixMicro()), Run: r.Run}
+}
+
+func (s *Store) history(ctx context.Context, job string, limit int) ([]Run, error) {
 	runs, err := s.Runs(ctx, job, limit)
 	if err != nil {
 		return nil, err
@@ -124,9 +174,7 @@ func historyOf(report jobs.Report) []Run {
 		})
 	}
 
-	// A skipped tick never started, so it is placed by its tick.
-	timeOf := func(run Run) time.Time { return cmp.Or(run.Started, run.Scheduled) }
-	slices.SortStableFunc(runs, func(a, b Run) int { return timeOf(b).Compare(timeOf(a)) })
+	slices.SortStableFunc(runs, func(a, b Run) int { return cmp.Compare(b.place().Started, a.place().Started) })
 	return runs
 }
 

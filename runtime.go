@@ -11,6 +11,7 @@ import (
 	"github.com/dblock/dblock/internal/migrate"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/storage"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 type (
@@ -81,3 +82,5 @@ func (r storeRuntime) BeginOwnWork() (done func()) {
 func (r storeRuntime) Warn(message string, args ...any) { r.store.events.warn(message, args...) }
 
 func (r storeRuntime) Emit(event Event) { r.store.events.emit(event) }
+
+func (r storeRuntime) Tracer() tracing.Tracer { return r.store.tracer }

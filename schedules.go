@@ -1,8 +1,12 @@
 package dblock
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"time"
+
+	"github.com/dblock/dblock/internal/paging"
 )
 
 // A Job is one that has been given to [Store.Schedule], or to the command line's --once.
@@ -20,15 +24,21 @@ type Job struct {
 	Last *Run
 }
 
-// Jobs returns every scheduled job, by name.
-func (s *Store) Jobs(ctx context.Context) ([]Job, error) {
-	if err := s.checkOpen(); err != nil {
+// Jobs returns every scheduled job, by name. With a [Cursor], a page has up to 100.
+func (s *Store) Jobs(ctx context.Context, opts ...ListOption) ([]Job, error) {
+	page, err := paging.Open[string]("jobs", namesPerPage, opts)
+	if err := cmp.Or(err, s.checkOpen()); err != nil {
 		return nil, err
 	}
-	reports, err := s.schedules.Reports(ctx, "", afterAllText, 1)
+	most := math.MaxInt
+	if page.Wanted() {
+		most = namesPerPage
+	}
+	reports, err := s.schedules.FirstReports(ctx, page.Start()+afterExactly, afterAllText, 1, most)
 	if err != nil {
 		return nil, err
 	}
+	page.Close(len(reports), most, func(i int) string { return reports[i].Name })
 
 	list := make([]Job, len(reports))
 	for i, report := range reports {

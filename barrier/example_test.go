@@ -20,27 +20,23 @@ func ExampleBarrier_First() {
 	inbox, err := barrier.Open(ctx, store)
 	exampleCheck(err)
 
-	receive := func(ctx context.Context, db *sql.DB, inbox *barrier.Barrier, messageID, orderID string) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback()
-
-		first, err := inbox.First(ctx, tx, "shipping", messageID)
-		if err != nil {
-			return err
-		}
-		if first {
-			if _, err := tx.ExecContext(ctx, `INSERT INTO shipments (order_id) VALUES (?)`, orderID); err != nil {
+	receive := func(ctx context.Context, store *dblock.Store, inbox *barrier.Barrier, messageID, orderID string) error {
+		return store.Transact(ctx, func(tx *sql.Tx) error {
+			first, err := inbox.First(ctx, tx, "shipping", messageID)
+			if err != nil {
 				return err
 			}
-		}
-		return tx.Commit()
+			if first {
+				if _, err := tx.ExecContext(ctx, `INSERT INTO shipments (order_id) VALUES (?)`, orderID); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
 	}
 
-	exampleCheck(receive(ctx, db, inbox, "message-1", "1042"))
-	exampleCheck(receive(ctx, db, inbox, "message-1", "1042"))
+	exampleCheck(receive(ctx, store, inbox, "message-1", "1042"))
+	exampleCheck(receive(ctx, store, inbox, "message-1", "1042"))
 
 	var shipments int
 	exampleCheck(db.QueryRowContext(ctx, `SELECT COUNT(*) FROM shipments`).Scan(&shipments))
@@ -61,73 +57,52 @@ func ExampleBarrier_Do() {
 	errRefused := errors.New("refused")
 
 	// reserve serves the step's Do. key is the saga's Call.Key.
-	reserve := func(ctx context.Context, db *sql.DB, gate *barrier.Barrier, key string) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback()
+	reserve := func(ctx context.Context, store *dblock.Store, gate *barrier.Barrier, key string) error {
+		var soldOut bool
+		err := store.Transact(ctx, func(tx *sql.Tx) error {
+			soldOut = false
+			first, err := gate.Do(ctx, tx, key)
+			if !first {
+				return err // Without an error, an earlier copy of this request did the work.
+			}
 
-		first, err := gate.Do(ctx, tx, key)
-		if errors.Is(err, barrier.ErrCancelled) {
-			return errRefused // The key has been undone or refused already.
-		}
-		if err != nil {
+			err = tx.QueryRowContext(ctx, `UPDATE stock SET units = units - 1 WHERE units > 0 RETURNING units`).Scan(new(int))
+			if errors.Is(err, sql.ErrNoRows) {
+				// The key is committed as cancelled, so that a late copy of this request is refused too.
+				soldOut = true
+				_, err = gate.Cancel(ctx, tx, key)
+			}
 			return err
+		})
+		if errors.Is(err, barrier.ErrCancelled) || (err == nil && soldOut) {
+			return errRefused
 		}
-		if !first {
-			return tx.Commit() // An earlier copy of this request did the work.
-		}
-
-		result, err := tx.ExecContext(ctx, `UPDATE stock SET units = units - 1 WHERE units > 0`)
-		if err != nil {
-			return err
-		}
-		reserved, err := result.RowsAffected()
-		if err != nil {
-			return err
-		}
-		if reserved > 0 {
-			return tx.Commit()
-		}
-
-		// The item is sold out. Commit the key as cancelled, so that a late copy of this request is refused too.
-		if _, err := gate.Cancel(ctx, tx, key); err != nil {
-			return err
-		}
-		if err := tx.Commit(); err != nil {
-			return err
-		}
-		return errRefused
+		return err
 	}
 
 	// release serves the step's Undo.
-	release := func(ctx context.Context, db *sql.DB, gate *barrier.Barrier, key string) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback()
-
-		reserved, err := gate.Cancel(ctx, tx, key)
-		if err != nil {
-			return err
-		}
-		if reserved {
-			if _, err := tx.ExecContext(ctx, `UPDATE stock SET units = units + 1`); err != nil {
+	release := func(ctx context.Context, store *dblock.Store, gate *barrier.Barrier, key string) error {
+		return store.Transact(ctx, func(tx *sql.Tx) error {
+			reserved, err := gate.Cancel(ctx, tx, key)
+			if err != nil {
 				return err
 			}
-		}
-		return tx.Commit()
+			if reserved {
+				if _, err := tx.ExecContext(ctx, `UPDATE stock SET units = units + 1`); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
 	}
 
-	fmt.Println("a reserves:", reserve(ctx, db, gate, "a"))
-	fmt.Println("a reserves again:", reserve(ctx, db, gate, "a"))
-	fmt.Println("b finds no stock:", reserve(ctx, db, gate, "b"))
-	fmt.Println("a is undone:", release(ctx, db, gate, "a"))
-	fmt.Println("a late copy of b:", reserve(ctx, db, gate, "b"))
-	fmt.Println("c is undone before it arrives:", release(ctx, db, gate, "c"))
-	fmt.Println("c arrives:", reserve(ctx, db, gate, "c"))
+	fmt.Println("a reserves:", reserve(ctx, store, gate, "a"))
+	fmt.Println("a reserves again:", reserve(ctx, store, gate, "a"))
+	fmt.Println("b finds no stock:", reserve(ctx, store, gate, "b"))
+	fmt.Println("a is undone:", release(ctx, store, gate, "a"))
+	fmt.Println("a late copy of b:", reserve(ctx, store, gate, "b"))
+	fmt.Println("c is undone before it arrives:", release(ctx, store, gate, "c"))
+	fmt.Println("c arrives:", reserve(ctx, store, gate, "c"))
 
 	var units int
 	exampleCheck(db.QueryRowContext(ctx, `SELECT units FROM stock`).Scan(&units))

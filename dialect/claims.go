@@ -46,6 +46,11 @@ func (db claims) List(ctx context.Context, space storage.Space, first, end strin
 	return sqldb.Query(ctx, db.DB, scanWholeRow, db.SQL(query), int64(space), []byte(first), []byte(end))
 }
 
+func (db claims) Names(ctx context.Context, space storage.Space, first, end string, limit int) ([]string, error) {
+	const query = `SELECT DISTINCT name FROM {locks} WHERE space = ? AND name >= ? AND name < ? AND expires > {now} ORDER BY name LIMIT ?`
+	return sqldb.Query(ctx, db.DB, sqldb.Scalar[string], db.SQL(query), int64(space), []byte(first), []byte(end), int64(limit))
+}
+
 func (db claims) Rows(ctx context.Context, keys []storage.Key) ([]storage.Row, error) {
 	return sqldb.Find(ctx, db.DB, scanQueueRow, sqldb.Lookup{
 		Select: strings.ReplaceAll(queueColumns, "l.", "t.") + `, {now}`, // a Lookup calls its table t
@@ -120,6 +125,12 @@ func (db claims) evictTickets(ctx context.Context, rows []storage.Row) error {
 		return append(keyValues(row.Key), int64(row.Expires))
 	})
 	_, err := db.DeleteRows(ctx, "{locks}", unchanged)
+	return err
+}
+
+func (db claims) Share(ctx context.Context, ref storage.Ref) error {
+	const query = `UPDATE {locks} SET weight = 1, capacity = ? WHERE space = ? AND name = ? AND slot = ? AND token = ?`
+	_, err := db.Exec(ctx, db.SQL(query), append([]any{int64(storage.Unlimited)}, refValues(ref)...)...)
 	return err
 }
 

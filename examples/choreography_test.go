@@ -3,15 +3,13 @@ package examples_test
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
-	"errors"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/dblock/dblock"
-	"github.com/dblock/dblock/examples/internal/service"
+	"github.com/dblock/dblock/barrier"
 	"github.com/dblock/dblock/outbox"
 )
 
@@ -39,45 +37,51 @@ func TestAChoreographedOrder(t *testing.T) {
 	orders.subscribe(t, payments, "paid", reaction{statement: `UPDATE orders SET status = 'paid' WHERE id = :id`})
 	orders.subscribe(t, inventory, "unavailable", reaction{statement: `UPDATE orders SET status = 'cancelled' WHERE id = :id`})
 
-	for _, order := range []service.Request{
-		{Order: "1", Item: "tea", Amount: 5},
-		{Order: "2", Item: "tea", Amount: 500},  // The card is declined.
-		{Order: "3", Item: "coffee", Amount: 5}, // The item is not in stock.
+	for _, placed := range []order{
+		{ID: "1", Item: "tea", Amount: 5},
+		{ID: "2", Item: "tea", Amount: 500},  // The card is declined.
+		{ID: "3", Item: "coffee", Amount: 5}, // The item is not in stock.
 	} {
-		require.NoError(t, orders.Transact(t.Context(), func(tx *sql.Tx) error {
-			if _, err := tx.ExecContext(t.Context(), `INSERT INTO orders VALUES (?, 'placed')`, order.Order); err != nil {
+		require.NoError(t, orders.store.Transact(t.Context(), func(tx *sql.Tx) error {
+			if _, err := tx.ExecContext(t.Context(), `INSERT INTO orders VALUES (?, 'placed')`, placed.ID); err != nil {
 				return err
 			}
-			return orders.publish(t.Context(), tx, "placed", order)
+			return orders.topic("placed").Publish(t.Context(), tx, placed.ID, placed)
 		}))
 	}
 
 	require.Eventually(t, func() bool {
-		return queryValue(t, orders.Service, `SELECT group_concat(status) FROM orders`) == "paid,cancelled,cancelled"
+		return queryValue(t, orders.db, `SELECT group_concat(status) FROM orders`) == "paid,cancelled,cancelled"
 	}, time.Minute, 10*time.Millisecond)
-	require.Equal(t, "9", queryValue(t, inventory.Service, `SELECT units FROM stock`))
-	require.Equal(t, "5", queryValue(t, payments.Service, `SELECT SUM(amount) FROM charges`))
+	require.Equal(t, "9", queryValue(t, inventory.db, `SELECT units FROM stock`))
+	require.Equal(t, "5", queryValue(t, payments.db, `SELECT SUM(amount) FROM charges`))
 }
 
-// An eventService is a service with an outbox, through which it publishes events about orders.
+// An order is what every event is about.
+type order struct {
+	ID, Item string
+	Amount   int
+}
+
+// An eventService has a database, an outbox for its own events, and a barrier for those of others.
 type eventService struct {
-	*service.Service
-	box *outbox.Box
+	store *dblock.Store
+	db    *sql.DB
+	box   *outbox.Box
+	seen  *barrier.Barrier
 }
 
 func startEventService(t *testing.T, schema string) eventService {
-	started := startService(t, schema)
-	box, err := outbox.Open(t.Context(), started.Store)
+	store, db := newDatabase(t, schema)
+	box, err := outbox.Open(t.Context(), store)
 	require.NoError(t, err)
-	return eventService{Service: started, box: box}
+	seen, err := barrier.Open(t.Context(), store)
+	require.NoError(t, err)
+	return eventService{store: store, db: db, box: box, seen: seen}
 }
 
-func (s eventService) publish(ctx context.Context, tx *sql.Tx, topic string, order service.Request) error {
-	payload, err := json.Marshal(order)
-	if err != nil {
-		return err
-	}
-	return s.box.Publish(ctx, tx, outbox.Message{Topic: topic, Key: order.Order, Payload: payload})
+func (s eventService) topic(name string) *outbox.Topic[order] {
+	return outbox.NewTopic[order](s.box, name)
 }
 
 // A reaction is what a service does for an event. It runs a statement, and publishes the next event in the same transaction.
@@ -90,46 +94,36 @@ type reaction struct {
 	ifUnchanged string
 }
 
-// subscribe has the service react to each of the publisher's events on a topic.
-// The events travel over HTTP, and may come twice, so the barrier lets only the first copy through.
+// subscribe has the service react to each of the publisher's events on a topic, until the test ends. Between real services a
+// broker would carry the events. One may come twice, since the two databases commit apart, so the barrier lets only the first copy through.
 func (s eventService) subscribe(t *testing.T, publisher eventService, topic string, react reaction) {
-	firstCopy := func(ctx context.Context, tx dblock.Tx, eventID string) (bool, error) {
-		return s.Barrier.First(ctx, tx, topic, eventID)
+	receive := func(ctx context.Context, o order, event *outbox.Delivery) error {
+		return s.store.Transact(ctx, func(tx *sql.Tx) error {
+			if first, err := s.seen.First(ctx, tx, topic, event.ID); !first {
+				return err
+			}
+			return s.apply(ctx, tx, react, o)
+		})
 	}
-	s.Settle("/"+topic, firstCopy, func(ctx context.Context, tx *sql.Tx, order service.Request) error {
-		return s.apply(ctx, tx, react, order)
-	})
-	publisher.forward(t, topic, s.URL)
+	go func() { _ = publisher.topic(topic).Consume(t.Context(), "subscriber", receive) }()
 }
 
-func (s eventService) apply(ctx context.Context, tx *sql.Tx, react reaction, order service.Request) error {
-	nextTopic := react.ifChanged
-	err := service.Update(ctx, tx, "no row has changed", react.statement,
-		sql.Named("id", order.Order), sql.Named("item", order.Item), sql.Named("amount", order.Amount))
-	if errors.Is(err, service.ErrNo) {
-		nextTopic = react.ifUnchanged
-	} else if err != nil {
+func (s eventService) apply(ctx context.Context, tx *sql.Tx, react reaction, o order) error {
+	result, err := tx.ExecContext(ctx, react.statement, sql.Named("id", o.ID), sql.Named("item", o.Item), sql.Named("amount", o.Amount))
+	if err != nil {
+		return err
+	}
+	changed, err := result.RowsAffected()
+	if err != nil {
 		return err
 	}
 
-	if nextTopic == "" {
+	next := react.ifChanged
+	if changed == 0 {
+		next = react.ifUnchanged
+	}
+	if next == "" {
 		return nil
 	}
-	return s.publish(ctx, tx, nextTopic, order)
-}
-
-// forward posts each of the service's events on a topic to a subscriber, until the test ends.
-// The subscriber's URL serves as the name of its consumer group.
-func (s eventService) forward(t *testing.T, topic, subscriberURL string) {
-	post := func(ctx context.Context, event *outbox.Delivery) error {
-		var order service.Request
-		if err := json.Unmarshal(event.Payload, &order); err != nil {
-			return dblock.Permanent(err)
-		}
-		order.Key = event.ID
-		return service.Post(ctx, subscriberURL+"/"+topic, order)
-	}
-
-	require.NoError(t, s.box.Subscribe(t.Context(), topic, subscriberURL))
-	go func() { _ = s.box.Consume(t.Context(), topic, subscriberURL, post) }()
+	return s.topic(next).Publish(ctx, tx, o.ID, o)
 }

@@ -2,7 +2,6 @@
 //
 //   - start_test.go is the code of docs/getting-started.md.
 //   - tcc_test.go transfers money between two banks by Try-Confirm-Cancel.
-//   - refusal_test.go shows why a saga's participant must remember a request that it has refused.
 //   - choreography_test.go handles an order with events alone, and no saga.
 //
 // The folders quickstart, orderservice, shop and booking are programs to run, and brokers relays an outbox to NATS and to RabbitMQ.

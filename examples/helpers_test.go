@@ -1,24 +1,27 @@
 package examples_test
 
 import (
+	"database/sql"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/dblock/dblock/examples/internal/service"
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/dblocktest"
 )
 
-// startService starts a service whose tables are made by schema. The service stops with the test.
-func startService(t *testing.T, schema string) *service.Service {
-	started, err := service.Start(t.Context(), t.TempDir(), "service", "127.0.0.1:0", schema)
+// newDatabase returns a store on a database of its own, whose tables are made by schema.
+func newDatabase(t *testing.T, schema string) (*dblock.Store, *sql.DB) {
+	store := dblocktest.New(t)
+	db := dblocktest.DB(t, store)
+	_, err := db.ExecContext(t.Context(), schema)
 	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, started.Stop()) })
-	return started
+	return store, db
 }
 
-// queryValue runs a query that returns one value, on a service's database.
-func queryValue(t *testing.T, s *service.Service, query string) string {
+// queryValue runs a query that returns one value.
+func queryValue(t *testing.T, db *sql.DB, query string) string {
 	var value string
-	require.NoError(t, s.DB.QueryRowContext(t.Context(), query).Scan(&value))
+	require.NoError(t, db.QueryRowContext(t.Context(), query).Scan(&value))
 	return value
 }

@@ -40,25 +40,20 @@ var ErrSoldOut = errors.New("sold out")
 
 func (s *Shop) Sell(ctx context.Context, item string) error {
 	return s.store.Do(ctx, "stock:"+item, func(ctx context.Context, lock *dblock.Lock) error {
-		tx, err := s.db.BeginTx(ctx, nil)
-		if err != nil {
+		return s.store.Transact(ctx, func(tx *sql.Tx) error {
+			if err := lock.Guard(ctx, tx); err != nil {
+				return err
+			}
+			var units int
+			if err := tx.QueryRowContext(ctx, `SELECT units FROM stock WHERE item = $1`, item).Scan(&units); err != nil {
+				return err
+			}
+			if units == 0 {
+				return ErrSoldOut
+			}
+			_, err := tx.ExecContext(ctx, `UPDATE stock SET units = $1 WHERE item = $2`, units-1, item)
 			return err
-		}
-		defer tx.Rollback()
-		if err := lock.Guard(ctx, tx); err != nil {
-			return err
-		}
-		var units int
-		if err := tx.QueryRowContext(ctx, `SELECT units FROM stock WHERE item = $1`, item).Scan(&units); err != nil {
-			return err
-		}
-		if units == 0 {
-			return ErrSoldOut
-		}
-		if _, err := tx.ExecContext(ctx, `UPDATE stock SET units = $1 WHERE item = $2`, units-1, item); err != nil {
-			return err
-		}
-		return tx.Commit()
+		})
 	})
 }
 
@@ -67,18 +62,12 @@ func (s *Shop) RunJobs(ctx context.Context) error {
 }
 
 func (s *Shop) restock(ctx context.Context, attempt *dblock.Attempt) error {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback()
-	if _, err := tx.ExecContext(ctx, `UPDATE stock SET units = units + 1`); err != nil {
-		return err
-	}
-	if err := attempt.Complete(ctx, tx, nil); err != nil {
-		return err
-	}
-	return tx.Commit()
+	return s.store.Transact(ctx, func(tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, `UPDATE stock SET units = units + 1`); err != nil {
+			return err
+		}
+		return attempt.Complete(ctx, tx, nil)
+	})
 }
 
 func TestShop(t *testing.T) {

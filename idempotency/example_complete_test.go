@@ -19,33 +19,26 @@ func ExampleComplete() {
 	defer store.Close()
 
 	// ctx is the request's context.
-	placeOrder := func(ctx context.Context, db *sql.DB, w http.ResponseWriter) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
+	placeOrder := func(ctx context.Context, store *dblock.Store, w http.ResponseWriter) error {
+		var response idempotency.Response
+		err := store.Transact(ctx, func(tx *sql.Tx) error {
+			var id int
+			if err := tx.QueryRowContext(ctx, `INSERT INTO orders DEFAULT VALUES RETURNING id`).Scan(&id); err != nil {
+				return err
+			}
+			response = idempotency.Response{Status: http.StatusCreated, Body: fmt.Appendf(nil, "order %d", id)}
+			return idempotency.Complete(ctx, tx, response)
+		})
+		if err == nil {
+			response.Write(w)
 		}
-		defer tx.Rollback()
-
-		var id int
-		if err := tx.QueryRowContext(ctx, `INSERT INTO orders DEFAULT VALUES RETURNING id`).Scan(&id); err != nil {
-			return err
-		}
-
-		response := idempotency.Response{Status: http.StatusCreated, Body: fmt.Appendf(nil, "order %d", id)}
-		if err := idempotency.Complete(ctx, tx, response); err != nil {
-			return err
-		}
-		if err := tx.Commit(); err != nil {
-			return err
-		}
-		response.Write(w)
-		return nil
+		return err
 	}
 
 	idempotent, err := idempotency.Middleware(store, func(*http.Request) string { return "anonymous" })
 	exampleCheck(err)
 	handler := idempotent(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := placeOrder(r.Context(), db, w); err != nil {
+		if err := placeOrder(r.Context(), store, w); err != nil {
 			http.Error(w, "the order could not be placed", http.StatusInternalServerError)
 		}
 	}))

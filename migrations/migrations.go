@@ -29,13 +29,14 @@ type Line migrate.Handle
 
 // The migration sets of the opt-in packages. Each is in the folder of its package's name.
 var (
-	Outbox   = inFolder("outbox")
-	Barrier  = inFolder("barrier")
-	Webhook  = inFolder("webhook")
-	Saga     = inFolder("saga")
-	SagaHTTP = inFolder("sagahttp")
-	Undo     = inFolder("undo")
-	XA       = inFolder("xa")
+	Outbox    = inFolder("outbox")
+	Barrier   = inFolder("barrier")
+	Webhook   = inFolder("webhook")
+	Saga      = inFolder("saga")
+	SagaHTTP  = inFolder("sagahttp")
+	Undo      = inFolder("undo")
+	RateLimit = inFolder("ratelimit")
+	XA        = inFolder("xa")
 )
 
 // core is the migration set of the store's own tables.

@@ -12,6 +12,7 @@ import (
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/queue"
 	"github.com/dblock/dblock/internal/retry"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 // A Delivery is one attempt at a message.
@@ -49,6 +50,10 @@ func RetryAfter(d time.Duration, err error) error {
 	return retry.After(d, cmp.Or(err, errPutOff))
 }
 
+// Snooze returns an error by which a handler has its message delivered again after d. It uses no attempt, and is not logged.
+// The message holds up its key meanwhile, as a delayed one does. From [Box.Relay] it puts off the whole batch.
+func Snooze(d time.Duration) error { return queue.Snooze(d) }
+
 // Consume subscribes a group to a topic, and calls fn for each of its messages. An error, a panic,
 // a [Timeout] or a crash uses an attempt, and after the last the message is dead: see [Box.Dead].
 // A message that keeps crashing its process ends up dead too. A crash can make a message
@@ -71,7 +76,9 @@ func (b *Box) Consume(ctx context.Context, topic, group string, fn func(context.
 
 	config := set.config
 	config.CallSize = 1
-	config.Prefetch = set.batchSize
+	if !set.hasRate { // a message that was fetched ahead would start later than its turn, and crowd the next ones
+		config.Prefetch = set.batchSize
+	}
 	config.Handle = func(ctx context.Context, jobs []*queue.Job) queue.Outcome {
 		job := jobs[0]
 		message, err := decodeMessage(topic, job.Key, job.Body)
@@ -79,7 +86,8 @@ func (b *Box) Consume(ctx context.Context, topic, group string, fn func(context.
 			return queue.Outcome{Err: err}
 		}
 		delivery := &Delivery{Message: message, Attempt: int(job.Attempts), Published: job.Created.UTC(), job: job}
-		return queue.Outcome{Err: fn(ctx, delivery)}
+		span := tracing.Span{Kind: tracing.Consume, Name: topic, Group: group, ID: job.ID, Attempt: delivery.Attempt, Parent: message.Headers}
+		return queue.Outcome{Err: b.host.Tracer().Run(ctx, span, func(ctx context.Context) error { return fn(ctx, delivery) })}
 	}
 	return b.serve(ctx, topic, group, config)
 }
@@ -105,14 +113,18 @@ func (b *Box) Relay(ctx context.Context, topic, group string, fn func(context.Co
 	config.Endless = true
 	config.Handle = func(ctx context.Context, jobs []*queue.Job) queue.Outcome {
 		messages := make([]Message, len(jobs))
+		span := tracing.Span{Kind: tracing.Relay, Name: topic, Group: group, Count: len(jobs)}
 		for i, job := range jobs {
 			message, err := decodeMessage(topic, job.Key, job.Body)
 			if err != nil {
 				return queue.Outcome{Err: err}
 			}
 			messages[i] = message
+			if message.Headers != nil {
+				span.Links = append(span.Links, message.Headers)
+			}
 		}
-		return queue.Outcome{Err: fn(ctx, messages)}
+		return queue.Outcome{Err: b.host.Tracer().Run(ctx, span, func(ctx context.Context) error { return fn(ctx, messages) })}
 	}
 	return b.serve(ctx, topic, group, config)
 }

@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 
+	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/queue"
 )
 
@@ -16,9 +17,9 @@ type Failure struct {
 }
 
 // Dead returns up to limit of a group's dead messages, oldest first.
-func (b *Box) Dead(ctx context.Context, topic, group string, limit int) ([]Failure, error) {
+func (b *Box) Dead(ctx context.Context, topic, group string, limit int, opts ...dblock.ListOption) ([]Failure, error) {
 	return onGroup(ctx, b, topic, group, "listing the dead", func(id int64) ([]Failure, error) {
-		letters, err := b.queues.DeadLetters(ctx, queue.Scope{Queue: id}, limit)
+		letters, err := b.queues.DeadLetters(ctx, queue.Scope{Queue: id}, limit, opts)
 		var failures []Failure
 		for _, letter := range letters {
 			message, _ := decodeMessage(topic, letter.Key, letter.Body) // if the headers are damaged, the stored failure says so

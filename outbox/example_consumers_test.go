@@ -25,27 +25,20 @@ func ExampleDelivery_Complete() {
 	box, err := outbox.Open(ctx, store)
 	exampleCheck(err)
 
-	writeInvoices := func(ctx context.Context, box *outbox.Box, db *sql.DB) error {
+	writeInvoices := func(ctx context.Context, box *outbox.Box, store *dblock.Store) error {
 		return box.Consume(ctx, "orders", "billing", func(ctx context.Context, delivery *outbox.Delivery) error {
-			tx, err := db.BeginTx(ctx, nil)
-			if err != nil {
-				return err
-			}
-			defer tx.Rollback()
-
-			if _, err := tx.ExecContext(ctx, `INSERT INTO invoices (order_id) VALUES (?)`, delivery.Key); err != nil {
-				return err
-			}
-			if err := delivery.Complete(ctx, tx); err != nil {
-				return err
-			}
-			return tx.Commit()
+			return store.Transact(ctx, func(tx *sql.Tx) error {
+				if _, err := tx.ExecContext(ctx, `INSERT INTO invoices (order_id) VALUES (?)`, delivery.Key); err != nil {
+					return err
+				}
+				return delivery.Complete(ctx, tx)
+			})
 		})
 	}
 
 	exampleCheck(box.PublishNow(ctx, outbox.Message{Topic: "orders", Key: "1042"}))
 	ended := make(chan error, 1)
-	go func() { ended <- writeInvoices(ctx, box, db) }()
+	go func() { ended <- writeInvoices(ctx, box, store) }()
 
 	var invoices int
 	for invoices == 0 {

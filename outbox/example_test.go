@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 
 	"github.com/dblock/dblock"
@@ -31,19 +32,12 @@ func Example() {
 
 	// Publish the message in the transaction that saves the order.
 	placeOrder := func(id string) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback()
+		return store.Transact(ctx, func(tx *sql.Tx) error {
+			// Your own INSERT of the order goes here.
 
-		// Your own INSERT of the order goes here.
-
-		message := outbox.Message{Topic: "orders", Key: id, Payload: []byte("placed")}
-		if err := box.Publish(ctx, tx, message); err != nil {
-			return err
-		}
-		return tx.Commit()
+			message := outbox.Message{Topic: "orders", Key: id, Payload: []byte("placed")}
+			return box.Publish(ctx, tx, message)
+		})
 	}
 	if err := placeOrder("1042"); err != nil {
 		panic(err)

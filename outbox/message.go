@@ -27,6 +27,9 @@ type Message struct {
 	// Delay is the least time from the call that publishes the message until it is delivered, up to 100 years.
 	// A negative one makes the message due at once. It is 0 in a delivery.
 	Delay time.Duration
+	// At is when the message falls due, by the database's clock, up to 100 years ahead. A time that
+	// has passed makes it due at once. A message cannot have both At and Delay. It is zero in a delivery.
+	At time.Time
 }
 
 const maxHeaders = 64 << 10
@@ -42,10 +45,18 @@ func (m Message) check() error {
 	if err != nil {
 		return err
 	}
-	if m.Delay > retry.LongestDelay {
+	switch {
+	case m.Delay > retry.LongestDelay:
 		return errs.Invalid("the Delay is %v: the limit is 100 years", m.Delay)
+	case m.Delay != 0 && !m.At.IsZero():
+		return errs.Invalid("a message cannot have both a Delay and an At")
+	case time.Until(m.At) > retry.LongestDelay:
+		return errs.Invalid("At is %s: the limit is 100 years from now", m.At.Format(time.RFC3339))
 	}
+	return m.checkHeaders()
+}
 
+func (m Message) checkHeaders() error {
 	size := 0
 	for name, value := range m.Headers {
 		if err := cmp.Or(check.Name("header's name", name), check.Text("header's value", value, maxHeaders)); err != nil {

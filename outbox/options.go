@@ -31,6 +31,7 @@ func (o option) apply(s *settings) error { return o(s) }
 type settings struct {
 	config    queue.Config
 	batchSize int
+	hasRate   bool
 }
 
 func newSettings(defaultDelays []time.Duration, opts []Option) (*settings, error) {
@@ -82,5 +83,15 @@ func BatchSize(n int) Option {
 	return option(func(s *settings) error {
 		s.batchSize = n
 		return queue.CheckCount("BatchSize", n)
+	})
+}
+
+// Rate has a group start on at most so many messages in any span of the length per, across all processes, and spaces them evenly. Every
+// attempt counts. A message that waits for its turn stays in the database, and takes no worker. Give each consumer of the group the same Rate.
+func Rate(events int, per time.Duration) Option {
+	return option(func(s *settings) (err error) {
+		s.hasRate = true
+		s.config.Rate, err = queue.NewRate(events, per)
+		return err
 	})
 }

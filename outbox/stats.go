@@ -18,6 +18,8 @@ type Stats struct {
 	// Oldest is the earliest time at which a pending message fell due: when it was published or redriven, or when its Delay ended.
 	// A failure does not move it, and a message that waits behind another of its key does not count. It is zero if none has fallen due.
 	Oldest time.Time
+	// Paused is set between [Box.Pause] and [Box.Resume].
+	Paused bool
 }
 
 // Stats returns a row for each group, even if it has no messages, in order of topic and group. It reads every message that is not done.
@@ -45,7 +47,8 @@ func sumTallies(tallies []tally) []Stats {
 		case t.kind == subscription:
 			rowsOf[t.queue] = []int{len(all)}
 			rowsOf[topicID(t.topic)] = append(rowsOf[topicID(t.topic)], len(all))
-			all = append(all, Stats{Topic: t.topic, Group: t.group})
+			all = append(all, Stats{Topic: t.topic, Group: t.group, Paused: t.count > 0})
+			continue
 		case t.kind == undispatched && rowsOf[t.queue] == nil:
 			rowsOf[t.queue] = []int{len(all)}
 			all = append(all, Stats{Topic: t.topic})

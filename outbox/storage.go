@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/dblock/dblock/internal/queue/store"
@@ -15,6 +16,7 @@ var tables = store.Tables{
 	Queues:  "{outbox_groups}",
 	Inflow:  "{outbox}",
 	Delays:  "{outbox_delays}",
+	Rates:   "{outbox_rates}",
 	Body:    "id, headers, payload, created",
 	Ordered: true,
 }
@@ -42,6 +44,13 @@ var sweeps = []sqldb.Sweep{
 		Key:            []string{"id"},
 		VersionColumns: []string{"expires"},
 		Dead:           `t.expires < {time}`,
+	},
+	// A bucket goes once it has been full for a minute. Its time is in nanoseconds.
+	{
+		Table:          "{outbox_rates}",
+		Key:            []string{"id"},
+		VersionColumns: []string{"full_at"},
+		Dead:           `t.full_at < ({time} - 60000000) * 1000`,
 	},
 	// The note of when a delivery first fell due goes once the delivery is gone.
 	{
@@ -80,15 +89,37 @@ type encodedMessage struct {
 	headers []byte
 }
 
-// insertionOf returns the insertion that publishes messages.
-func insertionOf(messages []encodedMessage) sqldb.Insertion {
-	rows := sqldb.ListOf(messages, "queue, delay, size, topic, work_key, id, headers, payload", func(m encodedMessage) []any {
-		return []any{
-			topicID(m.Topic), max(m.Delay, 0).Microseconds(), int64(len(m.headers) + len(m.Payload)),
-			[]byte(m.Topic), []byte(m.Key), []byte(m.ID), m.headers, sqldb.NonNilBytes(m.Payload),
+// insertionsOf returns the insertions that publish messages, in their order. The database
+// works out the delay of a message that has At, so each stretch of those has an insertion of its own.
+func insertionsOf(messages []encodedMessage) []sqldb.Insertion {
+	var insertions []sqldb.Insertion
+	for len(messages) > 0 {
+		timed := !messages[0].At.IsZero()
+		count := slices.IndexFunc(messages, func(m encodedMessage) bool { return m.At.IsZero() == timed })
+		if count < 0 {
+			count = len(messages)
 		}
-	})
-	return sqldb.Insertion{Table: "{outbox}", Rows: rows, TimestampColumns: []string{"created"}}
+
+		rows := sqldb.ListOf(messages[:count], "queue, delay, size, topic, work_key, id, headers, payload", encodedMessage.values)
+		insertion := sqldb.Insertion{Table: "{outbox}", Rows: rows, TimestampColumns: []string{"created"}}
+		if timed {
+			insertion.UntilColumn = "delay"
+		}
+		insertions = append(insertions, insertion)
+		messages = messages[count:]
+	}
+	return insertions
+}
+
+func (m encodedMessage) values() []any {
+	delayOrTime := max(m.Delay, 0).Microseconds()
+	if m.At.After(time.Unix(0, 0)) {
+		delayOrTime = m.At.UnixMicro()
+	}
+	return []any{
+		topicID(m.Topic), delayOrTime, int64(len(m.headers) + len(m.Payload)),
+		[]byte(m.Topic), []byte(m.Key), []byte(m.ID), m.headers, sqldb.NonNilBytes(m.Payload),
+	}
 }
 
 func (s storage) isSubscribed(ctx context.Context, topic, group string) (bool, error) {

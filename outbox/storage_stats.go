@@ -23,7 +23,7 @@ type tally struct {
 type tallyKind int
 
 const (
-	// subscription names a group.
+	// subscription names a group. Its count is 1 if the group is paused.
 	subscription tallyKind = 0
 	// undispatched counts the messages of a topic that have yet to be copied to its groups.
 	undispatched tallyKind = 1
@@ -36,7 +36,7 @@ const (
 
 // selectTallies is one statement, so that no message is counted twice as it is dispatched.
 // A row of {outbox} whose queue is negative has been dispatched, and stays only until its body has been copied.
-var selectTallies = `SELECT ` + subscription.sql() + ` AS kind, id, topic, name, 0 AS n, 0 AS oldest
+var selectTallies = `SELECT ` + subscription.sql() + ` AS kind, id, topic, name, CASE WHEN turns < 0 THEN 1 ELSE 0 END AS n, 0 AS oldest
 		FROM {outbox_groups} WHERE length(name) > 0
 	UNION ALL SELECT ` + undispatched.sql() + `, queue, topic, NULL, COUNT(*), 0 FROM {outbox} WHERE queue >= 0 GROUP BY queue, topic
 	UNION ALL SELECT CASE t.state WHEN {dead} THEN ` + dead.sql() + ` ELSE ` + pending.sql() + ` END,

@@ -44,3 +44,20 @@ func TestAStoredOutboxWithAHistoryOpens(t *testing.T) {
 		env.Equal([]string{"copied", "delayed"}, harness.AwaitN(env, got, 2))
 	})
 }
+
+func TestAStoredOutboxWithAPauseAndARateOpens(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.Use(env.Fixture("..", "outbox3"))
+		box := open(env, env.B)
+		env.Reap()
+		env.True(statsOf(env, box, "g").Paused)
+		env.Equal(1, env.CountRows("dblock_outbox_rates"), "the bucket is not full yet")
+
+		got := make(chan string, 1)
+		subscribeAndConsume(env, box, idsTo(got), outbox.Rate(1, time.Second))
+		env.NoError(box.Resume(env.Ctx, "t", "g"))
+		env.Advance(50 * 365 * 24 * time.Hour)
+		env.Equal("waiting", harness.Await(env, got))
+	})
+}

@@ -32,22 +32,15 @@ func ExampleSaga_Start() {
 	orders, err := saga.Open(ctx, store, "order", []saga.Step[order]{accept})
 	exampleCheck(err)
 
-	placeOrder := func(ctx context.Context, db *sql.DB, orders *saga.Saga[order], id string, state order) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback()
-
-		if _, err := tx.ExecContext(ctx, `INSERT INTO orders (id, status) VALUES (?, 'placed')`, id); err != nil {
-			return err
-		}
-		if err := orders.Start(ctx, tx, id, state); err != nil {
-			return err
-		}
-		return tx.Commit()
+	placeOrder := func(ctx context.Context, store *dblock.Store, orders *saga.Saga[order], id string, state order) error {
+		return store.Transact(ctx, func(tx *sql.Tx) error {
+			if _, err := tx.ExecContext(ctx, `INSERT INTO orders (id, status) VALUES (?, 'placed')`, id); err != nil {
+				return err
+			}
+			return orders.Start(ctx, tx, id, state)
+		})
 	}
-	exampleCheck(placeOrder(ctx, db, orders, "1042", order{Item: "tea"}))
+	exampleCheck(placeOrder(ctx, store, orders, "1042", order{Item: "tea"}))
 
 	ended := make(chan error, 1)
 	go func() { ended <- orders.Work(ctx) }()

@@ -30,7 +30,7 @@ func book(price int) func(context.Context, *saga.Call[journey]) error {
 func unbook(context.Context, *saga.Call[journey]) error { return nil }
 
 // withJourneys calls fn with a saga of these steps, on a new database.
-func withJourneys(steps []saga.Step[journey], fn func(context.Context, *sql.DB, *saga.Saga[journey]) error) {
+func withJourneys(steps []saga.Step[journey], fn func(context.Context, *dblock.Store, *saga.Saga[journey]) error) {
 	ctx := context.Background()
 	db, err := connect.Open(ctx, "sqlite::memory:")
 	if err != nil {
@@ -48,14 +48,14 @@ func withJourneys(steps []saga.Step[journey], fn func(context.Context, *sql.DB, 
 	if err != nil {
 		panic(err)
 	}
-	if err := fn(ctx, db, journeys); err != nil {
+	if err := fn(ctx, store, journeys); err != nil {
 		panic(err)
 	}
 }
 
 // runJourney runs one saga to its end, and prints its total.
 func runJourney(first journey, steps ...saga.Step[journey]) {
-	withJourneys(steps, func(ctx context.Context, _ *sql.DB, journeys *saga.Saga[journey]) error {
+	withJourneys(steps, func(ctx context.Context, _ *dblock.Store, journeys *saga.Saga[journey]) error {
 		last, err := journeys.Run(ctx, "1", first)
 		fmt.Println("total:", last.Total)
 		return err
@@ -135,36 +135,28 @@ func ExampleStep_sleeping() {
 }
 
 func ExampleSaga_SignalTx() {
-	recordPayment := func(ctx context.Context, db *sql.DB, journeys *saga.Saga[journey], id, receipt string) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback()
-
-		if _, err := tx.ExecContext(ctx, `INSERT INTO payments (receipt) VALUES (?)`, receipt); err != nil {
-			return err
-		}
-		if err := journeys.SignalTx(ctx, tx, id, "paid", []byte(receipt)); err != nil {
-			return err
-		}
-		return tx.Commit()
+	recordPayment := func(ctx context.Context, store *dblock.Store, journeys *saga.Saga[journey], id, receipt string) error {
+		return store.Transact(ctx, func(tx *sql.Tx) error {
+			if _, err := tx.ExecContext(ctx, `INSERT INTO payments (receipt) VALUES (?)`, receipt); err != nil {
+				return err
+			}
+			return journeys.SignalTx(ctx, tx, id, "paid", []byte(receipt))
+		})
 	}
 
 	steps := []saga.Step[journey]{{Name: "paid", Await: true, Do: book(500)}}
-	withJourneys(steps, func(ctx context.Context, db *sql.DB, journeys *saga.Saga[journey]) error {
-		tx, err := db.BeginTx(ctx, nil)
+	withJourneys(steps, func(ctx context.Context, store *dblock.Store, journeys *saga.Saga[journey]) error {
+		err := store.Transact(ctx, func(tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, `CREATE TABLE payments (receipt TEXT)`)
+			return errors.Join(err, journeys.Start(ctx, tx, "1", journey{}))
+		})
 		if err != nil {
-			return err
-		}
-		_, err = tx.ExecContext(ctx, `CREATE TABLE payments (receipt TEXT)`)
-		if err := errors.Join(err, journeys.Start(ctx, tx, "1", journey{}), tx.Commit()); err != nil {
 			return err
 		}
 
 		_, info, err := journeys.Get(ctx, "1")
 		fmt.Println(info.Standing, "at", info.Step)
-		if err := errors.Join(err, recordPayment(ctx, db, journeys, "1", "r-77")); err != nil {
+		if err := errors.Join(err, recordPayment(ctx, store, journeys, "1", "r-77")); err != nil {
 			return err
 		}
 		last, err := journeys.Run(ctx, "1", journey{})

@@ -9,9 +9,11 @@ import (
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/paging"
 	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/sagas"
 	"github.com/dblock/dblock/internal/sagas/progress"
+	"github.com/dblock/dblock/internal/sagas/sagastore"
 )
 
 // A Standing sums up where a saga is. More may be added.
@@ -110,15 +112,16 @@ func infoOf(status sagas.Status) Info {
 
 // List returns up to limit sagas, with the stuck ones first. An empty name or standing stands for all. Those of
 // one name and standing come oldest first, or newest first if they have ended.
-func (i *Inspector) List(ctx context.Context, name string, standing Standing, limit int) ([]Info, error) {
+func (i *Inspector) List(ctx context.Context, name string, standing Standing, limit int, opts ...dblock.ListOption) ([]Info, error) {
 	if err := cmp.Or(check.Text("saga's name", name, check.MaxName), i.client.Err()); err != nil {
 		return nil, err
 	}
 	if standing != "" && !slices.Contains(standings, standing) {
 		return nil, errs.Invalid("there is no standing %.40q: use one of %v", standing, standings)
 	}
-	if limit < 1 {
-		return nil, errs.Invalid("the limit is %d: it must be at least 1", limit)
+	page, err := paging.Open[sagastore.Place]("sagas", limit, opts)
+	if err != nil {
+		return nil, err
 	}
 
 	var wanted []progress.Standing
@@ -127,7 +130,7 @@ func (i *Inspector) List(ctx context.Context, name string, standing Standing, li
 			wanted = append(wanted, progress.Standing(number))
 		}
 	}
-	statuses, err := i.client.List(ctx, name, wanted, limit)
+	statuses, err := i.client.List(ctx, name, wanted, limit, page)
 	if err != nil {
 		return nil, errs.Wrap(err, "listing sagas")
 	}

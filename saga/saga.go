@@ -85,12 +85,16 @@ func (s *Saga[S]) newRequest(id string, state S) (*sagas.StartRequest, error) {
 // ctx bounds only the wait: if it ends, this process still finishes the saga, unless the store is closed first.
 // After any other error the saga may have started, and stays for any [Saga.Work], or for a repeat.
 func (s *Saga[S]) Run(ctx context.Context, id string, state S) (S, error) {
+	var last S
 	request, err := s.newRequest(id, state)
 	if err != nil {
-		var none S
-		return none, err
+		return last, err
 	}
-	return finalState[S](s.runner.Run(ctx, request))
+	err = s.runner.Traced(ctx, request, func(ctx context.Context) (err error) {
+		last, err = finalState[S](s.runner.Run(ctx, request))
+		return err
+	})
+	return last, err
 }
 
 // Start adds a saga to tx, which is on the store's database. If that commits, any [Saga.Work] drives it.
@@ -99,7 +103,7 @@ func (s *Saga[S]) Start(ctx context.Context, tx dblock.Tx, id string, state S) e
 	return optin.RollbackOnError(tx, func() error {
 		request, err := s.newRequest(id, state)
 		if err == nil {
-			err = s.runner.StartIn(ctx, tx, request)
+			err = s.runner.Traced(ctx, request, func(ctx context.Context) error { return s.runner.StartIn(ctx, tx, request) })
 		}
 		return errs.Wrap(err, "starting the saga")
 	})

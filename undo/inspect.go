@@ -12,6 +12,7 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/paging"
 	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/internal/tables"
 )
@@ -43,32 +44,40 @@ func recordOf(h head) Record {
 }
 
 // List returns up to limit records, with those in conflict first, and otherwise oldest first.
-func (i *Inspector) List(ctx context.Context, limit int) ([]Record, error) {
-	return i.list(ctx, limit, standingConflict, standingOpen)
+func (i *Inspector) List(ctx context.Context, limit int, opts ...dblock.ListOption) ([]Record, error) {
+	return i.list(ctx, limit, opts, standingConflict, standingOpen)
 }
 
 // Conflicts is [Inspector.List] for the records that are in conflict.
-func (i *Inspector) Conflicts(ctx context.Context, limit int) ([]Record, error) {
-	return i.list(ctx, limit, standingConflict)
+func (i *Inspector) Conflicts(ctx context.Context, limit int, opts ...dblock.ListOption) ([]Record, error) {
+	return i.list(ctx, limit, opts, standingConflict)
 }
 
-func (i *Inspector) list(ctx context.Context, limit int, standings ...standing) ([]Record, error) {
-	if limit < 1 {
-		return nil, errs.Invalid("the limit is %d: it must be at least 1", limit)
-	}
-	if err := i.log.host.Err(); err != nil {
+func (i *Inspector) list(ctx context.Context, limit int, opts []dblock.ListOption, standings ...standing) ([]Record, error) {
+	page, err := paging.Open[place]("records", limit, opts)
+	if err := cmp.Or(err, i.log.host.Err()); err != nil {
 		return nil, err
 	}
 	var all []Record
+	var places []place
 	for _, s := range standings {
-		heads, err := listHeads(ctx, i.log.host.DB(), s, limit-len(all))
+		after := page.Start()
+		if after.Standing > s {
+			continue
+		}
+		if after.Standing < s {
+			after = place{Standing: s}
+		}
+		heads, err := listHeads(ctx, i.log.host.DB(), after, limit-len(all))
 		if err != nil {
 			return nil, errs.Wrap(err, "listing undo records")
 		}
 		for _, h := range heads {
 			all = append(all, recordOf(h))
+			places = append(places, place{Standing: s, Created: h.created, ID: h.id})
 		}
 	}
+	page.Close(len(all), limit, func(index int) place { return places[index] })
 	return all, nil
 }
 

@@ -190,14 +190,24 @@ func storeConflict(ctx context.Context, db *sqldb.DB, id, text string) error {
 	return err
 }
 
-// listHeads returns the oldest records that have a standing.
-func listHeads(ctx context.Context, db *sqldb.DB, s standing, limit int) ([]head, error) {
-	query := fmt.Sprintf(`SELECT %s FROM {undo_records} %s WHERE standing = ? ORDER BY created, record LIMIT ?`, headColumns, db.UseIndex("by_standing"))
+// A place is where a record is in a listing.
+type place struct {
+	Standing standing
+	Created  sqldb.Time
+	ID       string
+}
+
+// listHeads returns the oldest records that have a place's standing, and come after that place.
+func listHeads(ctx context.Context, db *sqldb.DB, after place, limit int) ([]head, error) {
+	later, laterArgs := db.KeyAfter([]string{"created", "record"}, int64(after.Created), []byte(after.ID))
+	query := fmt.Sprintf(`SELECT %s FROM {undo_records} %s WHERE standing = ? AND %s ORDER BY created, record LIMIT ?`,
+		headColumns, db.UseIndex("by_standing"), later)
+	args := slices.Concat([]any{int64(after.Standing)}, laterArgs, []any{int64(limit)})
 	scan := func(rows *sql.Rows) (h head, err error) {
 		err = rows.Scan(h.fields()...)
 		return h, err
 	}
 	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]head, error) {
-		return sqldb.Query(ctx, db, scan, db.SQL(query), int64(s), int64(limit))
+		return sqldb.Query(ctx, db, scan, db.SQL(query), args...)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/queue"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 // A deliverer makes the attempts of one call of Deliver.
@@ -21,11 +22,23 @@ type deliverer struct {
 	hosts *hostLimiter
 	// stopping ends when the store starts to shut down.
 	stopping context.Context
+	tracer   tracing.Tracer
+}
+
+// tracedAttempt makes an attempt inside a span, which belongs to the trace that has sent the notice.
+func (d *deliverer) tracedAttempt(ctx context.Context, job *queue.Job) (status int, err error) {
+	contentType, trace := parseStoredHeaders(job.Headers)
+	span := tracing.Span{Kind: tracing.DeliverWebhook, Name: job.Key, ID: job.ID, Attempt: int(job.Attempts), Parent: trace}
+	err = d.tracer.Run(ctx, span, func(ctx context.Context) (err error) {
+		status, err = d.attempt(ctx, job, contentType)
+		return err
+	})
+	return status, err
 }
 
 // attempt sends one notice, and returns the reply's status.
 // The lookup and the request share the timeout. A wait for the host is no part of it.
-func (d *deliverer) attempt(ctx context.Context, job *queue.Job) (status int, err error) {
+func (d *deliverer) attempt(ctx context.Context, job *queue.Job, contentType string) (status int, err error) {
 	began := time.Now()
 	lookupCtx, cancel := optin.CallContext(ctx, d.timeout)
 	defer cancel()
@@ -34,6 +47,10 @@ func (d *deliverer) attempt(ctx context.Context, job *queue.Job) (status int, er
 		return 0, fmt.Errorf("looking up the endpoint: %w", err)
 	}
 	address, err := parseURL(endpoint.URL)
+	if err != nil {
+		return 0, err
+	}
+	header, err := requestHeader(endpoint, contentType, d.tracer.Inject(ctx))
 	if err != nil {
 		return 0, err
 	}
@@ -50,7 +67,7 @@ func (d *deliverer) attempt(ctx context.Context, job *queue.Job) (status int, er
 	}
 	ctx, cancel = context.WithTimeout(ctx, timeLeft)
 	defer cancel()
-	return post(ctx, d.client, address, endpoint.Secrets, job.ID, job.Payload)
+	return post(ctx, d.client, outgoing{to: address, header: header, secrets: endpoint.Secrets, id: job.ID, body: job.Payload})
 }
 
 // awaitHost gives ErrClosed at a shutdown, so that a notice which has not been sent is handed back.

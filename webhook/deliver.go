@@ -15,6 +15,8 @@ type Endpoint struct {
 	URL string
 	// Secrets are each base64, with or without "whsec_" before it. Give the old and the new during a rotation: a request is signed with all.
 	Secrets []string
+	// Headers are further ones that the receiver requires, such as Authorization. They are never stored.
+	Headers map[string]string
 }
 
 // Deliver sends the notices that are due. Any number of processes may call it. It calls lookup at
@@ -49,6 +51,7 @@ func (s *Sender) Deliver(ctx context.Context, lookup func(ctx context.Context, e
 		lookup:   lookup,
 		client:   newWatchedClient(&client),
 		stopping: s.host.Stopping(),
+		tracer:   s.host.Tracer(),
 	}
 	if config.SpareCalls > 0 {
 		d.hosts = new(hostLimiter)
@@ -60,9 +63,13 @@ func (s *Sender) Deliver(ctx context.Context, lookup func(ctx context.Context, e
 	config.PerKey = (config.Workers + 3) / 4 // a quarter, rounded up
 	config.HandlerAppliesTimeout = true
 	config.Handle = func(ctx context.Context, jobs []*queue.Job) queue.Outcome {
-		status, err := d.attempt(ctx, jobs[0])
+		if err := set.pause.check(ctx, s.storage, jobs[0].Key); err != nil {
+			return queue.Outcome{Err: err}
+		}
+		status, err := d.tracedAttempt(ctx, jobs[0])
 		return queue.Outcome{Code: int64(status), Err: err}
 	}
+	config.Log = logAttempts
 	config.Event = func(job *queue.Job) dblock.Event {
 		return dblock.Event{Kind: dblock.EventNotice, Name: job.Key, Run: job.ID}
 	}

@@ -2,6 +2,7 @@ package webhook_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -40,19 +41,12 @@ func Example() {
 
 	// Store the notice in the transaction that marks the order as paid.
 	markPaid := func(id string) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback()
+		return store.Transact(ctx, func(tx *sql.Tx) error {
+			// Your own UPDATE of the order goes here.
 
-		// Your own UPDATE of the order goes here.
-
-		notice := webhook.Notice{Endpoint: "merchant-7", ID: "paid-" + id, Body: []byte(`{"status": "paid"}`)}
-		if err := sender.Send(ctx, tx, notice); err != nil {
-			return err
-		}
-		return tx.Commit()
+			notice := webhook.Notice{Endpoint: "merchant-7", ID: "paid-" + id, Body: []byte(`{"status": "paid"}`)}
+			return sender.Send(ctx, tx, notice)
+		})
 	}
 	if err := markPaid("1042"); err != nil {
 		panic(err)

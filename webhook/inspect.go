@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/queue"
@@ -35,10 +36,14 @@ func (s *Sender) Status(ctx context.Context, endpoint, id string) (Status, error
 			return Status{}, err
 		}
 		if status == nil {
-			return Status{}, fmt.Errorf("%w: no notice %q for %q is remembered", errs.ErrNotFound, id, endpoint)
+			return Status{}, errNoNotice(endpoint, id)
 		}
 		return *status, nil
 	})
+}
+
+func errNoNotice(endpoint, id string) error {
+	return fmt.Errorf("%w: no notice %q for %q is remembered", errs.ErrNotFound, id, endpoint)
 }
 
 // Remembers reports whether an endpoint has any notice that is pending, dead or delivered within 30 days.
@@ -88,12 +93,13 @@ type Failure struct {
 }
 
 // Dead returns up to limit of an endpoint's dead notices, oldest first.
-func (s *Sender) Dead(ctx context.Context, endpoint string, limit int) ([]Failure, error) {
+func (s *Sender) Dead(ctx context.Context, endpoint string, limit int, opts ...dblock.ListOption) ([]Failure, error) {
 	return onEndpoint(s, endpoint, "listing the dead", func() ([]Failure, error) {
-		letters, err := s.queues.DeadLetters(ctx, scopeOf(endpoint), limit)
+		letters, err := s.queues.DeadLetters(ctx, scopeOf(endpoint), limit, opts)
 		var failures []Failure
 		for _, letter := range letters {
 			notice := Notice{Endpoint: endpoint, ID: letter.ID, Body: letter.Payload}
+			notice.ContentType, _ = parseStoredHeaders(letter.Headers)
 			failures = append(failures, Failure{Notice: notice, Attempts: letter.Attempts, Error: letter.Failure})
 		}
 		return failures, err

@@ -33,6 +33,7 @@ type settings struct {
 	// dialCheck is nil if any address may be dialled.
 	dialCheck dialCheck
 	client    *http.Client
+	pause     pauseRule
 }
 
 func newSettings(opts []Option) (*settings, error) {
@@ -98,6 +99,27 @@ func Client(c *http.Client) Option {
 			return errs.Invalid("the *http.Client is nil")
 		}
 		s.client = c
+		return nil
+	})
+}
+
+// KeepBodies keeps the body of a notice for as long as the notice is remembered, so that [Sender.Resend] can send it again.
+// By default a body is dropped when it has been delivered.
+func KeepBodies() Option {
+	return option(func(s *settings) error {
+		s.config.KeepPayloads = true
+		return nil
+	})
+}
+
+// PauseFailing sends an endpoint nothing for the time d, once its last attempts have all failed, in whichever process. failures is how many,
+// up to 100, and d is up to a day. Its notices wait, and use no attempts. Then a few are tried: a success ends the pause, and a failure renews it.
+func PauseFailing(failures int, d time.Duration) Option {
+	return option(func(s *settings) error {
+		if failures < 1 || failures > 100 || d <= 0 || d > 24*time.Hour {
+			return errs.Invalid("PauseFailing has %d failures and %v: it takes 1 to 100 failures, and a time of up to a day", failures, d)
+		}
+		s.pause = pauseRule{failures: failures, length: d}
 		return nil
 	})
 }

@@ -27,27 +27,33 @@ const (
 	longestRetryAfter = 2 * time.Hour
 )
 
+// An outgoing request is a notice on its way to its endpoint.
+type outgoing struct {
+	to      *url.URL
+	header  http.Header
+	secrets []string
+	id      string
+	body    []byte
+}
+
 // post makes one attempt, and returns the reply's status.
 // Its error is stored, so it has nothing of the URL, the secrets or the reply's body.
-func post(ctx context.Context, client *watchedClient, to *url.URL, secrets []string, id string, body []byte) (status int, err error) {
+func post(ctx context.Context, client *watchedClient, out outgoing) (status int, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, to.String(), bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, out.to.String(), bytes.NewReader(out.body))
 	if err != nil {
 		return 0, errMalformedURL
 	}
 	now := time.Now()
-	signatures, err := sign(secrets, id, now, body)
+	signatures, err := sign(out.secrets, out.id, now, out.body)
 	if err != nil {
 		return 0, err
 	}
-	request.Header = http.Header{
-		"Content-Type":      {"application/json"},
-		"User-Agent":        {"dblock"},
-		"Webhook-Id":        {id},
-		"Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)},
-		"Webhook-Signature": {signatures},
-	}
+	request.Header = out.header
+	request.Header.Set("Webhook-Id", out.id)
+	request.Header.Set("Webhook-Timestamp", strconv.FormatInt(now.Unix(), 10))
+	request.Header.Set("Webhook-Signature", signatures)
 
 	reply, err := client.do(request)
 	if err != nil {

@@ -3,10 +3,13 @@ package webhook
 import (
 	"context"
 	"database/sql"
+	"fmt"
 
+	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 // queueID names the one queue that has all notices. An endpoint is a key in it.
@@ -16,7 +19,7 @@ var tables = store.Tables{
 	Name:          "webhook",
 	Work:          "{webhooks}",
 	Queues:        "{webhook_queues}",
-	Body:          "id, NULL, payload, created",
+	Body:          "id, (SELECT headers FROM {webhook_headers} h WHERE h.seq = t.seq), payload, created",
 	UniqueKey:     true,
 	RestoreQueues: true,
 	KeepFor:       optin.DefaultKeepFor,
@@ -25,8 +28,8 @@ var tables = store.Tables{
 // uniqueKey is a notice's endpoint and id.
 var uniqueKey = []string{"work_key", "id"}
 
-// sweep forgets the notices that were delivered long ago.
-var sweep = sqldb.Sweep{
+// sweepOfDelivered forgets the notices that were delivered long ago.
+var sweepOfDelivered = sqldb.Sweep{
 	Table:          "{webhooks}",
 	Key:            uniqueKey,
 	VersionColumns: []string{"expires"},
@@ -35,7 +38,20 @@ var sweep = sqldb.Sweep{
 	Expiry:         "expires",
 }
 
+// sweepOfHeaders deletes the headers of notices that have gone. A seq is never used again, so those can wait until most notices have.
+var sweepOfHeaders = sqldb.Sweep{
+	Table:          "{webhook_headers}",
+	Key:            []string{"seq"},
+	VersionColumns: []string{"created"},
+	Dead:           `NOT EXISTS (SELECT 1 FROM {webhooks} w WHERE w.seq = t.seq)`,
+	Expiry:         "created",
+	Grace:          optin.DefaultKeepFor,
+}
+
 const (
+	insertHeaders  = `INSERT INTO {webhook_headers} (seq, created, headers) SELECT seq, created, ? FROM {webhooks} WHERE work_key = ? AND id = ?`
+	selectToResend = `SELECT seq, state, size - length(payload) FROM {webhooks} WHERE work_key = ? AND id = ?`
+
 	selectStatus = `SELECT state, due, attempts, code, failure FROM {webhooks} WHERE work_key = ? AND id = ?`
 	selectAnyOf  = `SELECT 1 FROM {work_by_key} WHERE queue = ? AND work_key = ? AND length(work_key) > 0 LIMIT 1`
 	// selectStats counts the pending notices and the dead ones. The pending states have the lowest numbers, and done has the highest.
@@ -51,10 +67,29 @@ type storage struct {
 }
 
 // insert adds notices in the caller's transaction, and leaves out those that are there already.
-func (s storage) insert(ctx context.Context, tx sqldb.Execer, notices []Notice) error {
-	if len(notices) == 0 {
-		return nil
+// A notice that has headers is inserted by itself, since it must not give them to an earlier notice with its id.
+func (s storage) insert(ctx context.Context, tx sqldb.Execer, notices []Notice, trace tracing.Carrier) error {
+	callerTx := s.db.InCallerTx(tx)
+	for len(notices) > 0 {
+		headers := notices[0].storedHeaders(trace)
+		count := 1
+		for headers == "" && count < len(notices) && notices[count].ContentType == "" {
+			count++
+		}
+
+		added, err := callerTx.Insert(ctx, s.insertionOf(notices[:count]))
+		if err == nil && added > 0 && headers != "" {
+			_, err = callerTx.Exec(ctx, s.queues.SQL(insertHeaders), []byte(headers), []byte(notices[0].Endpoint), []byte(notices[0].ID))
+		}
+		if err != nil {
+			return err
+		}
+		notices = notices[count:]
 	}
+	return nil
+}
+
+func (s storage) insertionOf(notices []Notice) sqldb.Insertion {
 	rows := make([]store.NewRow, len(notices))
 	for i, notice := range notices {
 		rows[i] = store.NewRow{
@@ -69,7 +104,25 @@ func (s storage) insert(ctx context.Context, tx sqldb.Execer, notices []Notice) 
 	}
 	insertion := s.queues.Insertion(rows)
 	insertion.Key = uniqueKey
-	_, err := s.db.InCallerTx(tx).Insert(ctx, insertion)
+	return insertion
+}
+
+func (s storage) resend(ctx context.Context, endpoint, id string) error {
+	_, err := store.RetryWithQueueLock(ctx, s.queues, queueID, func(tx store.Tx) (struct{}, error) {
+		var seq, droppedBytes int64
+		var state store.State
+		found, err := tx.Session.Row(s.queues.SQL(selectToResend), []any{[]byte(endpoint), []byte(id)}, &seq, &state, &droppedBytes)
+		switch {
+		case err != nil:
+		case !found:
+			err = errNoNotice(endpoint, id)
+		case droppedBytes > 0:
+			err = fmt.Errorf("%w: the notice's body was dropped when it was delivered: give Deliver the option KeepBodies", errs.ErrConflict)
+		case state == store.Done || state == store.Dead:
+			err = tx.Revive(seq)
+		}
+		return struct{}{}, err
+	})
 	return err
 }
 

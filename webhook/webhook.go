@@ -8,6 +8,7 @@ package webhook
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"strings"
 	"unicode/utf8"
 
@@ -16,6 +17,8 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/queue"
+	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/tracing"
 	"github.com/dblock/dblock/migrations"
 )
 
@@ -39,7 +42,9 @@ func Open(ctx context.Context, store *dblock.Store, opts ...OpenOption) (*Sender
 	if err != nil {
 		return nil, err
 	}
-	host.AddSweep(sweep)
+	for _, sweep := range []sqldb.Sweep{sweepOfDelivered, sweepOfHeaders, sweepOfOldAttempts} {
+		host.AddSweep(sweep)
+	}
 	queues := queue.NewClient(host, tables)
 	return &Sender{host: host, queues: queues, storage: storage{db: host.DB(), queues: queues.Store}}, nil
 }
@@ -49,8 +54,10 @@ type Notice struct {
 	// Endpoint is the application's own name for the receiver: 1 to 512 bytes of UTF-8 without NUL.
 	// ID goes into a header, so it is 1 to 512 characters of printable ASCII, with no space at either end.
 	Endpoint, ID string
-	// Body is up to 1 MiB of UTF-8. It is sent as JSON, and is never logged.
+	// Body is up to 1 MiB of UTF-8, and is never logged.
 	Body []byte
+	// ContentType is by default application/json. A body that is neither JSON nor empty needs it.
+	ContentType string
 }
 
 // check refuses what some standard receiver could not verify. Their libraries decode headers in different ways, and read the body as text.
@@ -66,6 +73,10 @@ func (n Notice) check() error {
 		return errs.Invalid("the notice's ID cannot go into a header: it has a space at one end")
 	case !utf8.Valid(n.Body):
 		return errs.Invalid("the notice's body is not UTF-8, so not every receiver could verify it: send JSON, with binary data in base64")
+	case n.ContentType != "":
+		return checkContentType(n.ContentType)
+	case len(n.Body) > 0 && !json.Valid(n.Body):
+		return errs.Invalid("the notice's body is not JSON, so it needs a ContentType")
 	}
 	return nil
 }
@@ -80,7 +91,9 @@ func isPrintableASCII(text string) bool {
 // On any error it rolls tx back, so that nothing commits without its notices.
 func (s *Sender) Send(ctx context.Context, tx dblock.Tx, notices ...Notice) error {
 	return optin.RollbackOnError(tx, func() error {
-		return errs.Wrap(s.send(ctx, tx, notices), "storing notices")
+		return s.host.Tracer().Run(ctx, tracing.Span{Kind: tracing.SendWebhook, Count: len(notices)}, func(ctx context.Context) error {
+			return errs.Wrap(s.send(ctx, tx, notices), "storing notices")
+		})
 	})
 }
 
@@ -93,9 +106,23 @@ func (s *Sender) send(ctx context.Context, tx dblock.Tx, notices []Notice) error
 			return err
 		}
 	}
-	if err := s.storage.insert(ctx, tx, notices); err != nil {
+	if err := s.storage.insert(ctx, tx, notices, s.host.Tracer().Inject(ctx)); err != nil {
 		return err
 	}
 	s.queues.Expect(queueID, queue.CommitPoll)
 	return nil
+}
+
+// Resend has a notice that was delivered, or is dead, sent again with the same ID and all of its attempts. A pending one stays as it is.
+//
+// It gives [dblock.ErrNotFound] for a notice that is not remembered, and [dblock.ErrConflict] if its body has been dropped: see [KeepBodies].
+func (s *Sender) Resend(ctx context.Context, endpoint, id string) error {
+	_, err := onEndpoint(s, endpoint, "resending", func() (struct{}, error) {
+		if err := check.Name("notice's ID", id); err != nil {
+			return struct{}{}, err
+		}
+		defer s.queues.Wake(queueID)
+		return struct{}{}, s.storage.resend(ctx, endpoint, id)
+	})
+	return err
 }

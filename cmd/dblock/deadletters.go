@@ -19,6 +19,7 @@ type backlogJSON struct {
 	Pending  int       `json:"pending"`
 	Dead     int       `json:"dead"`
 	Oldest   time.Time `json:"oldest,omitzero"`
+	Paused   bool      `json:"paused,omitempty"`
 }
 
 // deadLetterJSON has the fields of admin.DeadLetter.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"database/sql"
 	"testing"
+	"time"
 
 	"github.com/dblock/dblock/outbox"
 	"github.com/dblock/dblock/webhook"
@@ -66,4 +67,45 @@ func TestSeeingToDeadNotices(t *testing.T) {
 	host.prints("1 redriven.\n", "webhooks", "redrive", "e", "2")
 	host.prints("1 discarded.\n", "webhooks", "discard", "e", "--all")
 	host.Regexp(`\ne +1 +0`, host.stdout("webhooks"))
+}
+
+func TestPausingListingAndCancellingMessages(t *testing.T) {
+	host := onSQLite(t)
+	app := host.startApplication()
+	box, err := outbox.Open(app.ctx, app.store)
+	host.NoError(err)
+	host.NoError(box.Subscribe(app.ctx, "t", "g"))
+	host.NoError(box.PublishNow(app.ctx,
+		outbox.Message{Topic: "t", ID: "now"},
+		outbox.Message{Topic: "t", ID: "later", Key: "k", Delay: time.Hour},
+	))
+
+	host.prints("Paused.\n", "outbox", "pause", "t", "g")
+	host.Contains(host.stdout("outbox", "--json"), `"paused":true`)
+	host.prints("Resumed.\n", "outbox", "resume", "t", "g")
+	host.NotContains(host.stdout("outbox", "--json"), "paused")
+	host.explains(host.run("outbox", "pause", "t", "typo"), 1, "no group")
+
+	host.Regexp(`^ID .*\nnow +- +20.* no +0 +-\n$`, host.stdout("outbox", "pending", "t", "g"))
+	host.Contains(host.stdout("outbox", "delayed", "t", "g", "--json"), `[{"id":"later","key":"k","due":"20`)
+	host.prints("Cancelled.\n", "outbox", "cancel", "t", "k", "later")
+	host.explains(host.run("outbox", "cancel", "t", "k", "later"), 1, "nothing was cancelled")
+	host.prints("[]\n", "outbox", "delayed", "t", "g", "--json")
+}
+
+func TestListingAttemptsAndResending(t *testing.T) {
+	host := onSQLite(t)
+	app := host.startApplication()
+	sender, err := webhook.Open(app.ctx, app.store)
+	host.NoError(err)
+	app.commit(func(tx *sql.Tx) error { return sender.Send(app.ctx, tx, webhook.Notice{Endpoint: "e", ID: "1"}) })
+	app.workUntil(func(ctx context.Context) error {
+		failLookup := func(context.Context, string) (webhook.Endpoint, error) { return webhook.Endpoint{}, errClearsScreen }
+		return sender.Deliver(ctx, failLookup, webhook.Backoff())
+	}, `"dead":1`, "webhooks", "--json")
+
+	host.Regexp(`\n1 +1 +20.* 0 +looking up the endpoint: no\\x1b`, host.stdout("webhooks", "attempts", "e"))
+	host.explains(host.run("webhooks", "attempts", "typo"), 1, "no notice")
+	host.prints("The notice is pending.\n", "webhooks", "resend", "e", "1")
+	host.explains(host.run("webhooks", "resend", "e", "2"), 1, "no notice")
 }

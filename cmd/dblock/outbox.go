@@ -13,7 +13,7 @@ import (
 func newOutboxCommand(db *database) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "outbox",
-		Short:             "Show each group's backlog, and see to its dead messages",
+		Short:             "Show each group's backlog, and see to its messages",
 		Example:           "  dblock outbox\n  dblock outbox dead orders mailer\n  dblock outbox redrive orders mailer --all",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -34,6 +34,11 @@ func newOutboxCommand(db *database) *cobra.Command {
 		dead.newListCommand("dead TOPIC GROUP", "List the dead messages, oldest first, with their errors"),
 		dead.newRedriveCommand("redrive TOPIC GROUP [ID...]", "Have dead messages delivered again"),
 		dead.newDiscardCommand("discard TOPIC GROUP [ID...]", "Delete dead messages, which frees their keys"),
+		newMessageListCommand(db, "pending", "List the messages that are due", admin.MessageQuery{}),
+		newMessageListCommand(db, "delayed", "List the messages that are not due yet", admin.MessageQuery{Delayed: true}),
+		newGroupActionCommand(db, "pause", "Keep a group's consumers from taking messages", "Paused.", admin.Messages.Pause),
+		newGroupActionCommand(db, "resume", "End a group's pause", "Resumed.", admin.Messages.Resume),
+		newCancelCommand(db),
 	)
 	return cmd
 }
@@ -48,7 +53,7 @@ func openDeadMessages(ctx context.Context, view *admin.Admin, args []string) (ad
 }
 
 var groupBacklogFormat = listFormat[outbox.Stats]{
-	header: []string{"TOPIC", "GROUP", "PENDING", "DEAD", "OLDEST"},
+	header: []string{"TOPIC", "GROUP", "PENDING", "DEAD", "OLDEST", "PAUSED"},
 	row: func(backlog outbox.Stats) []string {
 		return []string{
 			backlog.Topic,
@@ -56,6 +61,7 @@ var groupBacklogFormat = listFormat[outbox.Stats]{
 			strconv.Itoa(backlog.Pending),
 			strconv.Itoa(backlog.Dead),
 			formatTime(backlog.Oldest),
+			yesOrNo(backlog.Paused),
 		}
 	},
 	json: func(backlog outbox.Stats) any {
@@ -65,6 +71,7 @@ var groupBacklogFormat = listFormat[outbox.Stats]{
 			Pending: backlog.Pending,
 			Dead:    backlog.Dead,
 			Oldest:  backlog.Oldest,
+			Paused:  backlog.Paused,
 		}
 	},
 }

@@ -37,6 +37,8 @@ func newWebhooksCommand(db *database) *cobra.Command {
 		dead.newListCommand("dead ENDPOINT", "List the dead notices, oldest first, with their errors"),
 		dead.newRedriveCommand("redrive ENDPOINT [ID...]", "Have dead notices sent again"),
 		dead.newDiscardCommand("discard ENDPOINT [ID...]", "Forget dead notices"),
+		newAttemptsCommand(db),
+		newResendCommand(db),
 	)
 	return cmd
 }

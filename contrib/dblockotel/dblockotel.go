@@ -1,7 +1,7 @@
-// Package dblockotel turns a store's events into OpenTelemetry metrics.
+// Package dblockotel gives a store OpenTelemetry's traces and metrics. [Instrument] is the one option for both.
 //
-// Every label has a few fixed values. Names of locks and jobs are never labels,
-// because there may be any number of them. docs/operations.md lists the metrics.
+// Metrics have the topic, the group, the job, the saga and the step as labels, for up to 100 of each kind.
+// Names of locks and endpoints are never labels, because there may be any number of them. docs/operations.md lists the metrics and the spans.
 package dblockotel
 
 import (
@@ -15,9 +15,11 @@ import (
 	"github.com/dblock/dblock"
 )
 
-// Observer returns a function for [dblock.WithObserver]. Make one for each store.
+const scope = "github.com/dblock/dblock"
+
+// Observer returns a function for [dblock.WithObserver], which records the metrics alone. Make one for each store.
 func Observer(provider metric.MeterProvider) (func(dblock.Event), error) {
-	instruments, err := newInstruments(provider.Meter("github.com/dblock/dblock"))
+	instruments, err := newInstruments(provider.Meter(scope))
 	if err != nil {
 		return nil, err
 	}
@@ -30,6 +32,8 @@ type observer struct {
 	instruments
 	// lastHeld is the number of locks that the store held at its previous event.
 	lastHeld atomic.Int64
+
+	groups, jobs, sagaNames, steps labelBound
 }
 
 func (o *observer) observe(event dblock.Event) {
@@ -57,11 +61,14 @@ func (o *observer) observe(event dblock.Event) {
 	case dblock.EventRun:
 		o.observeRun(ctx, event)
 	case dblock.EventDelivery:
-		o.observeDelivery(ctx, event, "outbox")
+		topic, group := o.groups.admit(event.Name, event.Group)
+		o.observeDelivery(ctx, event, kindLabel("outbox"), attribute.String("topic", topic), attribute.String("group", group))
 	case dblock.EventNotice:
-		o.observeDelivery(ctx, event, "webhook")
+		o.observeDelivery(ctx, event, kindLabel("webhook"))
 	case dblock.EventStep:
-		o.sagaCalls.record(ctx, event.Duration, attribute.String("action", event.Action), outcomeLabel(string(event.State)))
+		saga, step := o.steps.admit(event.Name, event.Step)
+		o.sagaCalls.record(ctx, event.Duration, attribute.String("saga", saga), attribute.String("step", step),
+			attribute.String("action", event.Action), outcomeLabel(string(event.State)))
 	case dblock.EventSaga:
 		o.observeSaga(ctx, event)
 	}
@@ -81,15 +88,18 @@ func (o *observer) observeRun(ctx context.Context, event dblock.Event) {
 	if isIdempotentCall {
 		o.idempotentCalls.record(ctx, event.Duration, outcome)
 	} else {
-		o.runs.record(ctx, event.Duration, outcome)
+		job, _ := o.jobs.admit(event.Name, "")
+		// Prometheus has a label "job" of its own.
+		o.runs.record(ctx, event.Duration, attribute.String("job_name", job), outcome)
 	}
 }
 
-func (o *observer) observeDelivery(ctx context.Context, event dblock.Event, kind string) {
-	kindLabel := attribute.String("kind", kind)
-	o.deliveries.record(ctx, event.Duration, kindLabel, outcomeLabel(string(event.State)))
-	o.deliveryLag.Record(ctx, event.Lag.Seconds(), metric.WithAttributes(kindLabel))
+func (o *observer) observeDelivery(ctx context.Context, event dblock.Event, labels ...attribute.KeyValue) {
+	o.deliveryLag.Record(ctx, event.Lag.Seconds(), metric.WithAttributes(labels...))
+	o.deliveries.record(ctx, event.Duration, append(labels, outcomeLabel(string(event.State)))...)
 }
+
+func kindLabel(kind string) attribute.KeyValue { return attribute.String("kind", kind) }
 
 // sagaOutcomes names the states of an EventSaga in the words of package saga.
 var sagaOutcomes = map[dblock.RunState]string{
@@ -99,7 +109,8 @@ var sagaOutcomes = map[dblock.RunState]string{
 }
 
 func (o *observer) observeSaga(ctx context.Context, event dblock.Event) {
-	labels := metric.WithAttributes(outcomeLabel(sagaOutcomes[event.State]))
+	saga, _ := o.sagaNames.admit(event.Name, "")
+	labels := metric.WithAttributes(attribute.String("saga", saga), outcomeLabel(sagaOutcomes[event.State]))
 	o.sagas.Add(ctx, 1, labels)
 
 	// A saga that is stuck has not ended, so it has no duration yet.

@@ -3,6 +3,7 @@ package dblockotel_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -38,9 +39,9 @@ func TestMetrics(t *testing.T) {
 	observe(dblock.Event{Kind: dblock.EventReaped, Count: 7, Held: 1})
 	observe(dblock.Event{Kind: dblock.EventRenewalFailed, Held: 1})
 	observe(dblock.Event{Kind: dblock.EventNotice, State: dblock.RunFailed, Held: 1})
-	observe(dblock.Event{Kind: dblock.EventStep, Action: "undo", State: dblock.RunRetrying, Held: 1})
-	observe(dblock.Event{Kind: dblock.EventSaga, State: dblock.RunRetrying, Held: 1})
-	observe(dblock.Event{Kind: dblock.EventSaga, State: dblock.RunSucceeded, Held: 1})
+	observe(dblock.Event{Kind: dblock.EventStep, Name: "trip", Step: "pay", Action: "undo", State: dblock.RunRetrying, Held: 1})
+	observe(dblock.Event{Kind: dblock.EventSaga, Name: "trip", State: dblock.RunRetrying, Held: 1})
+	observe(dblock.Event{Kind: dblock.EventSaga, Name: "trip", State: dblock.RunSucceeded, Held: 1})
 
 	require.Equal(t, map[string]int64{
 		"dblock.acquires outcome=granted":      3,
@@ -55,19 +56,33 @@ func TestMetrics(t *testing.T) {
 		"dblock.conflicts ":        1,
 		"dblock.reaped ":           7,
 
-		"dblock.runs outcome=failed":         1,
-		"dblock.run.duration outcome=failed": 1,
+		"dblock.runs job_name=job,outcome=failed":         1,
+		"dblock.run.duration job_name=job,outcome=failed": 1,
 
 		"dblock.deliveries kind=webhook,outcome=failed":        1,
 		"dblock.delivery.duration kind=webhook,outcome=failed": 1,
 		"dblock.delivery.lag kind=webhook":                     1,
 
-		"dblock.saga.calls action=undo,outcome=retrying":         1,
-		"dblock.saga.call.duration action=undo,outcome=retrying": 1,
-		"dblock.sagas outcome=stuck":                             1,
-		"dblock.sagas outcome=done":                              1,
-		"dblock.saga.duration outcome=done":                      1,
+		"dblock.saga.calls action=undo,outcome=retrying,saga=trip,step=pay":         1,
+		"dblock.saga.call.duration action=undo,outcome=retrying,saga=trip,step=pay": 1,
+		"dblock.sagas outcome=stuck,saga=trip":                                      1,
+		"dblock.sagas outcome=done,saga=trip":                                       1,
+		"dblock.saga.duration outcome=done,saga=trip":                               1,
 	}, collectCounts(t, reader))
+}
+
+func TestLabelsHaveABound(t *testing.T) {
+	reader := metric.NewManualReader()
+	observe, err := dblockotel.Observer(metric.NewMeterProvider(metric.WithReader(reader)))
+	require.NoError(t, err)
+	for i := range 300 {
+		observe(dblock.Event{Kind: dblock.EventDelivery, Name: fmt.Sprint("t", i%150), Group: "g", State: dblock.RunSucceeded})
+	}
+
+	counts := collectCounts(t, reader)
+	require.EqualValues(t, 2, counts["dblock.deliveries group=g,kind=outbox,outcome=succeeded,topic=t99"])
+	require.EqualValues(t, 100, counts["dblock.deliveries group=_OTHER,kind=outbox,outcome=succeeded,topic=_OTHER"])
+	require.Len(t, counts, 3*101+1, "three metrics for each pair of names, and the count of locks")
 }
 
 // collectCounts returns each counter's value and each histogram's count, by the series' name and labels.

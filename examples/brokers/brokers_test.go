@@ -44,7 +44,7 @@ func newRecordingInbox(t *testing.T) Inbox {
 		_, err := tx.ExecContext(ctx, `INSERT INTO received VALUES (?)`, string(payload))
 		return err
 	}
-	return Inbox{DB: db, Barrier: seen, Handle: record}
+	return Inbox{Store: store, Barrier: seen, Handle: record}
 }
 
 // A flakyRelay sends batches to a broker, and pretends that two of them were not acknowledged, so that those are sent again.

@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"sync"
 	"syscall"
 	"time"
 
@@ -26,22 +25,15 @@ import (
 )
 
 func main() {
-	listener, err := net.Listen("tcp", "127.0.0.1:8080")
-	if err != nil {
-		log.Fatal(err)
-	}
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err = run(ctx, cmp.Or(os.Getenv("DBLOCK_URL"), "sqlite:orders.db"), listener)
-	stop()
-	if err != nil {
+	if err := run(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-// run opens the database and the store, and serves until ctx ends.
-func run(ctx context.Context, url string, listener net.Listener) error {
-	db, err := connect.Open(ctx, url)
+// run opens the database and the store, and serves until a signal comes.
+func run() error {
+	ctx := context.Background()
+	db, err := connect.Open(ctx, cmp.Or(os.Getenv("DBLOCK_URL"), "sqlite:orders.db"))
 	if err != nil {
 		return err
 	}
@@ -57,7 +49,30 @@ func run(ctx context.Context, url string, listener net.Listener) error {
 	if err != nil {
 		return err
 	}
-	return s.serve(ctx, listener)
+	listener, err := net.Listen("tcp", cmp.Or(os.Getenv("ADDRESS"), "127.0.0.1:8080"))
+	if err != nil {
+		return err
+	}
+	return s.serve(listener)
+}
+
+// serve runs the HTTP server and the workers. At a signal the server stops first, because its requests still need the store.
+func (s *service) serve(listener net.Listener) error {
+	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	server := &http.Server{Handler: http.TimeoutHandler(s.routes, 5*time.Second, ""), ReadTimeout: 5 * time.Second}
+	go server.Serve(listener)
+	fmt.Println("listening on", listener.Addr())
+
+	drained, markDrained := context.WithCancelCause(context.Background())
+	context.AfterFunc(signalled, func() { markDrained(server.Shutdown(context.Background())) })
+	return s.store.Serve(drained, 20*time.Second,
+		s.orders.Work,
+		func(ctx context.Context) error { return s.changes.Consume(ctx, "history", s.recordChange) },
+		func(ctx context.Context) error {
+			return s.store.Schedule(ctx, "report", "30 2 * * *", s.writeReport, dblock.Retries(3))
+		},
+	)
 }
 
 // An order is the body of a request, and also the state of its saga.
@@ -65,12 +80,16 @@ type order struct {
 	Amount int `json:"amount"`
 }
 
+// A change is the message that is published when an order gets a new status.
+type change struct {
+	Status string
+}
+
 type service struct {
-	db      *sql.DB
 	store   *dblock.Store
-	box     *outbox.Box
+	changes *outbox.Topic[change]
 	orders  *saga.Saga[order]
-	handler http.Handler
+	routes  *http.ServeMux
 }
 
 // newService creates the tables, and sets up the outbox, the saga and the routes.
@@ -83,11 +102,11 @@ func newService(ctx context.Context, db *sql.DB, store *dblock.Store) (*service,
 		return nil, err
 	}
 
-	s := &service{db: db, store: store}
-	s.box, err = outbox.Open(ctx, store)
+	box, err := outbox.Open(ctx, store)
 	if err != nil {
 		return nil, err
 	}
+	s := &service{store: store, changes: outbox.NewTopic[change](box, "orders"), routes: http.NewServeMux()}
 
 	s.orders, err = saga.Open(ctx, store, "order", []saga.Step[order]{
 		{Name: "accept", Local: true, Do: s.setStatus("accepted"), Undo: s.setStatus("cancelled")},
@@ -102,24 +121,8 @@ func newService(ctx context.Context, db *sql.DB, store *dblock.Store) (*service,
 	if err != nil {
 		return nil, err
 	}
-	mux := http.NewServeMux()
-	mux.Handle("POST /orders", idempotent(http.HandlerFunc(s.placeOrder)))
-	s.handler = mux
+	s.routes.Handle("POST /orders", idempotent(http.HandlerFunc(s.placeOrder)))
 	return s, nil
-}
-
-// inTransaction calls fn in a transaction, and commits unless fn fails.
-func (s *service) inTransaction(ctx context.Context, fn func(*sql.Tx) error) error {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback()
-
-	if err := fn(tx); err != nil {
-		return err
-	}
-	return tx.Commit()
 }
 
 // customerID keeps each customer's idempotency keys apart. A real service would check the password first.
@@ -140,7 +143,7 @@ func (s *service) placeOrder(w http.ResponseWriter, r *http.Request) {
 	ctx := r.Context()
 	id := rand.Text()
 	response := idempotency.Response{Status: http.StatusAccepted, Body: []byte(id + "\n")}
-	err = s.inTransaction(ctx, func(tx *sql.Tx) error {
+	err = s.store.Transact(ctx, func(tx *sql.Tx) error {
 		if _, err := tx.ExecContext(ctx, `INSERT INTO orders (id, status) VALUES (?, 'placed')`, id); err != nil {
 			return err
 		}
@@ -163,7 +166,7 @@ func (s *service) setStatus(status string) func(context.Context, *saga.Call[orde
 		if _, err := call.Tx.ExecContext(ctx, `UPDATE orders SET status = ? WHERE id = ?`, status, call.ID); err != nil {
 			return err
 		}
-		return s.box.Publish(ctx, call.Tx, outbox.Message{Topic: "orders", Key: call.ID, Payload: []byte(status)})
+		return s.changes.Publish(ctx, call.Tx, call.ID, change{Status: status})
 	}
 }
 
@@ -182,10 +185,10 @@ func refund(_ context.Context, call *saga.Call[order]) error {
 }
 
 // recordChange handles the messages of the topic "orders". It adds each change to the history exactly once.
-func (s *service) recordChange(ctx context.Context, delivery *outbox.Delivery) error {
-	return s.inTransaction(ctx, func(tx *sql.Tx) error {
+func (s *service) recordChange(ctx context.Context, changed change, delivery *outbox.Delivery) error {
+	return s.store.Transact(ctx, func(tx *sql.Tx) error {
 		const insert = `INSERT INTO history (order_id, status) VALUES (?, ?)`
-		if _, err := tx.ExecContext(ctx, insert, delivery.Key, string(delivery.Payload)); err != nil {
+		if _, err := tx.ExecContext(ctx, insert, delivery.Key, changed.Status); err != nil {
 			return err
 		}
 		return delivery.Complete(ctx, tx)
@@ -194,47 +197,11 @@ func (s *service) recordChange(ctx context.Context, delivery *outbox.Delivery) e
 
 // writeReport is the nightly job. It records how many orders have been paid so far.
 func (s *service) writeReport(ctx context.Context, attempt *dblock.Attempt) error {
-	return s.inTransaction(ctx, func(tx *sql.Tx) error {
+	return s.store.Transact(ctx, func(tx *sql.Tx) error {
 		const insert = `INSERT INTO reports (night, paid) SELECT ?, COUNT(*) FROM orders WHERE status = 'paid'`
 		if _, err := tx.ExecContext(ctx, insert, attempt.Run); err != nil {
 			return err
 		}
 		return attempt.Complete(ctx, tx, nil)
 	})
-}
-
-// serve runs the HTTP server and the workers until ctx ends or one of them fails, and then stops them all.
-func (s *service) serve(ctx context.Context, listener net.Listener) error {
-	// The workers' context does not end with ctx, so that a signal does not cut their handlers short.
-	workCtx := context.WithoutCancel(ctx)
-	server := &http.Server{Handler: s.handler, ReadHeaderTimeout: 5 * time.Second}
-	tasks := []func() error{
-		func() error { return server.Serve(listener) },
-		func() error { return s.orders.Work(workCtx) },
-		func() error { return s.box.Consume(workCtx, "orders", "history", s.recordChange) },
-		func() error {
-			return s.store.Schedule(workCtx, "report", "30 2 * * *", s.writeReport, dblock.Retries(3), dblock.CatchUp(24*time.Hour))
-		},
-	}
-
-	ended := make(chan error, len(tasks))
-	var running sync.WaitGroup
-	for _, task := range tasks {
-		running.Go(func() { ended <- task() })
-	}
-
-	// Each task blocks until it is stopped, so a task that returns before then has failed.
-	var taskErr error
-	select {
-	case <-ctx.Done():
-	case taskErr = <-ended:
-	}
-
-	// The HTTP server stops first, because the requests that are under way still need the store.
-	stopCtx, cancel := context.WithTimeout(workCtx, 20*time.Second)
-	defer cancel()
-	serverErr := server.Shutdown(stopCtx)
-	storeErr := s.store.Shutdown(stopCtx)
-	running.Wait()
-	return errors.Join(taskErr, serverErr, storeErr)
 }

@@ -1,12 +1,16 @@
+//go:build unix
+
 package main
 
 import (
-	"context"
+	"fmt"
 	"io"
-	"net"
 	"net/http"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -17,22 +21,35 @@ import (
 	"github.com/dblock/dblock/dblocktest"
 )
 
+// TestMain lets a test start this very binary as the service.
+func TestMain(m *testing.M) {
+	if os.Getenv("BE_THE_SERVICE") != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
 func TestOrdersArePaidOrCancelledAndTheServiceStops(t *testing.T) {
+	ctx := t.Context()
 	url := "sqlite:" + filepath.Join(t.TempDir(), "orders.db")
-	db, err := connect.Open(t.Context(), url)
+	db, err := connect.Open(ctx, url)
 	require.NoError(t, err)
 	defer db.Close()
 
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	process := exec.CommandContext(ctx, os.Args[0])
+	process.Env = append(os.Environ(), "BE_THE_SERVICE=1", "DBLOCK_URL="+url, "ADDRESS=127.0.0.1:0")
+	process.Stderr = t.Output()
+	printed, err := process.StdoutPipe()
 	require.NoError(t, err)
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	ended := make(chan error, 1)
-	go func() { ended <- run(ctx, url, listener) }()
+	require.NoError(t, process.Start())
+	var address string
+	_, err = fmt.Fscanf(printed, "listening on %s\n", &address)
+	require.NoError(t, err)
 
-	paid := postOrder(t, listener, "1", `{"amount": 5}`)
-	require.Equal(t, paid, postOrder(t, listener, "1", `{"amount": 5}`))
-	declined := postOrder(t, listener, "2", `{"amount": 500}`)
+	paid := postOrder(t, address, "1", `{"amount": 5}`)
+	require.Equal(t, paid, postOrder(t, address, "1", `{"amount": 5}`))
+	declined := postOrder(t, address, "2", `{"amount": 500}`)
 
 	for id, want := range map[string]string{paid: "accepted,paid", declined: "accepted,cancelled"} {
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
@@ -43,13 +60,16 @@ func TestOrdersArePaidOrCancelledAndTheServiceStops(t *testing.T) {
 		}, time.Minute, 10*time.Millisecond)
 	}
 
-	stop()
-	require.NoError(t, <-ended)
+	require.NoError(t, process.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, process.Wait())
+	var held int
+	require.NoError(t, db.QueryRowContext(ctx, `SELECT COUNT(*) FROM dblock_locks WHERE state <> 0`).Scan(&held))
+	require.Zero(t, held, "the workers have released their leases")
 }
 
 // postOrder places an order under an idempotency key, and returns the order's id.
-func postOrder(t *testing.T, listener net.Listener, key, body string) string {
-	url := "http://" + listener.Addr().String() + "/orders"
+func postOrder(t *testing.T, address, key, body string) string {
+	url := "http://" + address + "/orders"
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
 	require.NoError(t, err)
 	request.SetBasicAuth("ada", "secret")

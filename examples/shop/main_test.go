@@ -45,7 +45,7 @@ func TestOrdersAreFinishedOrUndone(t *testing.T) {
 		var heard, want []string
 		for _, status := range []string{"placed", "accepted", lastStatus} {
 			heard = append(heard, nextLine())
-			want = append(want, fmt.Sprintf(`The merchant hears: {"order": %q, "status": %q}`, id, status))
+			want = append(want, fmt.Sprintf(`The merchant hears: {"order":%q,"status":%q}`, id, status))
 		}
 		require.ElementsMatch(t, want, heard)
 	}

@@ -3,41 +3,56 @@ package main
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"net/http"
 	"time"
 
-	"github.com/dblock/dblock/examples/internal/service"
-	"github.com/dblock/dblock/outbox"
+	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/saga"
+	"github.com/dblock/dblock/saga/sagahttp"
+	"github.com/dblock/dblock/webhook"
 )
 
 const paymentsSchema = `CREATE TABLE IF NOT EXISTS charges (id TEXT, amount INTEGER)`
 
-// startPayments starts the payment service. It takes a charge at once,
-// and confirms that to the shop a little later, through an outbox of its own.
-func startPayments(ctx context.Context, dir, shopURL string) (*service.Service, error) {
-	s, err := service.Start(ctx, dir, "payments", anyPort, paymentsSchema)
-	if err != nil {
-		return nil, err
-	}
-	box, err := outbox.Open(ctx, s.Store)
+// A charge is what the shop asks of the payment service.
+type charge struct {
+	Order  string
+	Amount int
+}
+
+// payments takes a charge at once, and confirms it to the shop afterwards, by a webhook.
+type payments struct{ urls map[string]string }
+
+func (p payments) open(ctx context.Context, store *dblock.Store, mux *http.ServeMux) ([]worker, error) {
+	sender, err := webhook.Open(ctx, store)
 	if err != nil {
 		return nil, err
 	}
 
-	s.Guard("/charge", s.Barrier.Do, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
-		const chargeUpToLimit = `INSERT INTO charges SELECT ?1, ?2 WHERE ?2 <= 100`
-		if err := service.Update(ctx, tx, "the card was declined", chargeUpToLimit, r.Order, r.Amount); err != nil {
+	handler, err := sagahttp.Handler(ctx, store, "charge", sagahttp.Participant[charge, struct{}]{
+		Do: func(ctx context.Context, tx *sql.Tx, c charge) (none struct{}, err error) {
+			if c.Amount > 100 {
+				return none, saga.Refuse(errors.New("the card was declined"))
+			}
+			if _, err := tx.ExecContext(ctx, `INSERT INTO charges VALUES (?, ?)`, c.Order, c.Amount); err != nil {
+				return none, err
+			}
+			return none, sender.Send(ctx, tx, webhook.Notice{Endpoint: "shop", ID: c.Order})
+		},
+		// A refund is a row of its own, since books must keep the charge. Automatic undo would delete it.
+		Undo: func(ctx context.Context, tx *sql.Tx, c charge, _ struct{}) error {
+			_, err := tx.ExecContext(ctx, `INSERT INTO charges VALUES (?, ?)`, c.Order, -c.Amount)
 			return err
-		}
-		return box.Publish(ctx, tx, outbox.Message{Topic: "cleared", Key: r.Order, Delay: 300 * time.Millisecond})
-	})
-	s.Settle("/refund", s.Barrier.Cancel, func(ctx context.Context, tx *sql.Tx, r service.Request) error {
-		_, err := tx.ExecContext(ctx, `INSERT INTO charges VALUES (?, ?)`, r.Order, -r.Amount)
-		return err
-	})
-
-	confirm := func(ctx context.Context, cleared *outbox.Delivery) error {
-		return service.Post(ctx, shopURL+"/paid", service.Request{Order: cleared.Key})
+		},
+	}, sagahttp.Secrets(secret))
+	if err != nil {
+		return nil, err
 	}
-	go func() { _ = box.Consume(ctx, "cleared", "shop", confirm) }() // The consumer ends with ctx.
-	return s, nil
+	mux.Handle("/charge", handler)
+
+	deliver := func(ctx context.Context) error {
+		return sender.Deliver(ctx, always(p.urls["shop"]+"/paid"), webhook.AllowPrivate(), webhook.Backoff(time.Second, time.Minute))
+	}
+	return []worker{deliver}, nil
 }

@@ -47,6 +47,7 @@ func (a *Admin) Pool() *sql.DB { return host.Of(a.store).DB().Pool() }
 func OptInPackages() []migrations.Line {
 	return []migrations.Line{
 		migrations.Outbox, migrations.Barrier, migrations.Webhook, migrations.Saga, migrations.SagaHTTP, migrations.Undo, migrations.XA,
+		migrations.RateLimit,
 	}
 }
 

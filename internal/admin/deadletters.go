@@ -26,7 +26,7 @@ type DeadLetters struct{ queue deadLetterQueue }
 
 // A deadLetterQueue is the outbox's or the webhook sender's API, for one consumer group or one endpoint.
 type deadLetterQueue interface {
-	list(ctx context.Context, limit int) ([]DeadLetter, error)
+	list(ctx context.Context, limit int, opts []dblock.ListOption) ([]DeadLetter, error)
 	// redrive applies to every dead letter if it is given no ids.
 	redrive(ctx context.Context, ids []string) (int, error)
 	discard(ctx context.Context, ids []string) (int, error)
@@ -41,8 +41,8 @@ type Selection struct {
 }
 
 // List returns up to limit dead letters, oldest first.
-func (d DeadLetters) List(ctx context.Context, limit int) ([]DeadLetter, error) {
-	return d.queue.list(ctx, limit)
+func (d DeadLetters) List(ctx context.Context, limit int, opts ...dblock.ListOption) ([]DeadLetter, error) {
+	return d.queue.list(ctx, limit, opts)
 }
 
 // Redrive has the selected dead letters delivered again, and returns how many. The count holds even if there is an error.

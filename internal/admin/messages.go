@@ -2,7 +2,9 @@ package admin
 
 import (
 	"context"
+	"fmt"
 
+	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/migrations"
 	"github.com/dblock/dblock/outbox"
 )
@@ -30,6 +32,41 @@ func (m Messages) DeadLetters(topic, group string) DeadLetters {
 	return DeadLetters{queue: groupQueue{box: m.box, topic: topic, group: group}}
 }
 
+// A MessageQuery asks for a page of one consumer group's messages that are neither done nor dead.
+type MessageQuery struct {
+	Topic, Group string
+	// Delayed asks for the messages that are not due yet, in place of those that are.
+	Delayed bool
+	Limit   int
+}
+
+// List gives [dblock.ErrNotFound] if there is no such group.
+func (m Messages) List(ctx context.Context, query MessageQuery, opts ...dblock.ListOption) ([]outbox.Pending, error) {
+	if query.Delayed {
+		return m.box.Delayed(ctx, query.Topic, query.Group, query.Limit, opts...)
+	}
+	return m.box.Pending(ctx, query.Topic, query.Group, query.Limit, opts...)
+}
+
+// Pause is [outbox.Box.Pause].
+func (m Messages) Pause(ctx context.Context, topic, group string) error {
+	return m.box.Pause(ctx, topic, group)
+}
+
+// Resume is [outbox.Box.Resume].
+func (m Messages) Resume(ctx context.Context, topic, group string) error {
+	return m.box.Resume(ctx, topic, group)
+}
+
+// Cancel removes a message from every group. It gives [dblock.ErrConflict] if the message could not be cancelled.
+func (m Messages) Cancel(ctx context.Context, topic, key, id string) error {
+	cancelled, err := m.box.Cancel(ctx, topic, key, id)
+	if err == nil && !cancelled {
+		return fmt.Errorf("%w: nothing was cancelled: a consumer has taken the message, or no message with that key and id is left", dblock.ErrConflict)
+	}
+	return err
+}
+
 // A groupQueue is the deadLetterQueue of a consumer group.
 type groupQueue struct {
 	box   *outbox.Box
@@ -37,8 +74,8 @@ type groupQueue struct {
 	group string
 }
 
-func (q groupQueue) list(ctx context.Context, limit int) ([]DeadLetter, error) {
-	failures, err := q.box.Dead(ctx, q.topic, q.group, limit)
+func (q groupQueue) list(ctx context.Context, limit int, opts []dblock.ListOption) ([]DeadLetter, error) {
+	failures, err := q.box.Dead(ctx, q.topic, q.group, limit, opts...)
 	return convert(failures, deadMessage), err
 }
 

@@ -79,14 +79,24 @@ func (w Webhooks) DeadLetters(ctx context.Context, endpoint string) (DeadLetters
 	return DeadLetters{queue: endpointQueue{sender: w.sender, endpoint: endpoint}}, nil
 }
 
+// Attempts returns an endpoint's latest attempts, as [webhook.Sender.Attempts] does.
+func (w Webhooks) Attempts(ctx context.Context, endpoint string, limit int, opts ...dblock.ListOption) ([]webhook.Attempt, error) {
+	return w.sender.Attempts(ctx, endpoint, limit, opts...)
+}
+
+// Resend is [webhook.Sender.Resend].
+func (w Webhooks) Resend(ctx context.Context, endpoint, id string) error {
+	return w.sender.Resend(ctx, endpoint, id)
+}
+
 // An endpointQueue is the deadLetterQueue of a webhook endpoint.
 type endpointQueue struct {
 	sender   *webhook.Sender
 	endpoint string
 }
 
-func (q endpointQueue) list(ctx context.Context, limit int) ([]DeadLetter, error) {
-	failures, err := q.sender.Dead(ctx, q.endpoint, limit)
+func (q endpointQueue) list(ctx context.Context, limit int, opts []dblock.ListOption) ([]DeadLetter, error) {
+	failures, err := q.sender.Dead(ctx, q.endpoint, limit, opts...)
 	return convert(failures, deadNotice), err
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/dblock/dblock/internal/loop"
 	"github.com/dblock/dblock/internal/migrate"
 	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 // A Host is a store as an opt-in package sees it.
@@ -56,6 +57,8 @@ type Host[Lock, Option, Claim, Event any] interface {
 	Warn(message string, args ...any)
 	// Emit sends an event to the observers, without waiting for them.
 	Emit(event Event)
+	// Tracer returns what makes the store's spans.
+	Tracer() tracing.Tracer
 }
 
 // Locks are the store's methods of the same names, in another namespace.

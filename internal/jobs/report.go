@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/dblock/dblock/internal/jobs/cronspec"
@@ -29,10 +30,16 @@ type Report struct {
 
 // Reports returns a report, with up to limit runs, for each scheduled job from first up to but not including end.
 func (s *ScheduleStore) Reports(ctx context.Context, first, end string, limit int) ([]Report, error) {
+	return s.FirstReports(ctx, first, end, limit, math.MaxInt)
+}
+
+// FirstReports is [ScheduleStore.Reports] for no more than mostJobs jobs.
+func (s *ScheduleStore) FirstReports(ctx context.Context, first, end string, limit, mostJobs int) ([]Report, error) {
 	jobs, err := s.jobs(ctx, first, end)
 	if err != nil {
 		return nil, err
 	}
+	jobs = jobs[:min(len(jobs), mostJobs)]
 	// The time is read first, so that a run that starts while the rest is read does not look skipped.
 	now, err := s.now(ctx)
 	if err != nil {

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -67,6 +68,54 @@ func (s RunStore) Recent(ctx context.Context, job string, limit int) ([]storage.
 	if err != nil {
 		return nil, err
 	}
+	return s.AsSeen(ctx, rows)
+}
+
+// A RunPlace is where a run is in the list of its job's runs.
+type RunPlace struct {
+	Started sqldb.Time
+	Run     string
+}
+
+// PlaceOf returns a run's place.
+func PlaceOf(row storage.Run) RunPlace { return RunPlace{Started: row.Started, Run: row.Run} }
+
+// Compare is negative if p comes before other, which it does if it is newer.
+func (p RunPlace) Compare(other RunPlace) int {
+	return cmp.Or(cmp.Compare(other.Started, p.Started), cmp.Compare(other.Run, p.Run))
+}
+
+// Page returns up to limit of a job's rows that come after a place, or from the start if that is nil.
+func (s RunStore) Page(ctx context.Context, job string, after *RunPlace, limit int) ([]storage.Run, error) {
+	by := sqldb.Time(math.MaxInt64)
+	if after != nil {
+		by = after.Started
+	}
+	// The index has no order among runs that started at the same time, so the read must reach past all that tie with the page's last.
+	for toRead := min(limit, math.MaxInt/4) + 2; ; toRead *= 2 {
+		rows, err := s.latest(ctx, job, by, toRead)
+		if err != nil {
+			return nil, err
+		}
+		readAll := len(rows) < toRead
+		var oldest sqldb.Time
+		if !readAll {
+			oldest = rows[len(rows)-1].Started
+		}
+		rows = slices.DeleteFunc(rows, func(row storage.Run) bool {
+			wasShown := after != nil && PlaceOf(row).Compare(*after) <= 0
+			return wasShown || (!readAll && row.Started == oldest)
+		})
+		if readAll || len(rows) >= limit {
+			slices.SortFunc(rows, func(a, b storage.Run) int { return PlaceOf(a).Compare(PlaceOf(b)) })
+			return rows[:min(len(rows), limit)], nil
+		}
+	}
+}
+
+// AsSeen returns rows as [RunStore.Recent] shows them.
+func (s RunStore) AsSeen(ctx context.Context, rows []storage.Run) (_ []storage.Run, err error) {
+	rows = slices.Clone(rows)
 	for i, row := range rows {
 		if row.State != storage.Running {
 			continue

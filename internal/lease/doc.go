@@ -18,7 +18,7 @@
 //   - watcher.go and watch.go read the wait queues, and tell a waiter when nothing is in its way.
 //   - lease.go has the holder's deadline, and ends the lease when that passes.
 //   - renew.go and renewer.go move the deadline.
-//   - release.go frees the row.
+//   - share.go downgrades a holder, and release.go frees the row.
 //   - send.go repeats a request until it is answered, and records what is known of the copies that were not.
 //
 // # Why two holders never overlap

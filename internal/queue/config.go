@@ -6,6 +6,8 @@ import (
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/gcra"
+	"github.com/dblock/dblock/internal/queue/store"
 )
 
 // DefaultWorkers is the most calls at once, unless the user says otherwise.
@@ -19,6 +21,8 @@ type Config struct {
 	Policy
 	Limits
 
+	// Rate, if it is set, limits the rows that all of the queue's workers claim together.
+	Rate gcra.Limit
 	// Timeout ends the context of one call. 0 is no limit.
 	Timeout time.Duration
 	// HandlerAppliesTimeout is set if Handle applies Timeout itself, because a part of its call is not to count.
@@ -35,6 +39,17 @@ type Config struct {
 	HandlerRecords bool
 	// Event, if it is set, names an attempt for observers. The worker fills in how the attempt ended.
 	Event func(*Job) dblock.Event
+	// Log, if it is set, is called in the transaction that records the attempts.
+	Log func(store.Tx, []Attempt) error
+}
+
+// An Attempt is a job whose call has succeeded, or has failed by its own fault.
+type Attempt struct {
+	Job     *Job
+	Took    time.Duration
+	Code    int64
+	Failed  bool
+	Failure string
 }
 
 // Limits say how much a worker does at once.

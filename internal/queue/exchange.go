@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dblock/dblock/internal/gcra"
 	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/retry"
 	"github.com/dblock/dblock/internal/sqldb"
@@ -15,6 +16,7 @@ import (
 type request struct {
 	madeAt time.Time
 	policy Policy
+	rate   gcra.Limit
 	holder int64
 	// results are to be recorded.
 	results []result
@@ -36,9 +38,10 @@ type request struct {
 
 // lockMode lets exchanges run side by side, except those that deal with the remains of a crash or of a lost reply.
 // Such an exchange must come after any transaction whose outcome is in doubt, and it may write rows that are another worker's.
+// Workers that have a rate also go one at a time, since they share a bucket.
 func (r request) lockMode() store.LockMode {
 	ofEarlierLease := slices.ContainsFunc(r.results, func(ended result) bool { return ended.job.Holder != r.holder })
-	if len(r.goneHolders) > 0 || r.knownClaims != nil || ofEarlierLease {
+	if len(r.goneHolders) > 0 || r.knownClaims != nil || ofEarlierLease || r.hasRate() {
 		return store.Exclusive
 	}
 	return store.Shared
@@ -56,6 +59,8 @@ type reply struct {
 
 	jobs []*Job
 	scan scanSummary
+	// throttledFor is how long the rate leaves nothing to claim.
+	throttledFor time.Duration
 	// front and heads are what the queue's floors are to learn.
 	front front
 	heads map[string]store.Head

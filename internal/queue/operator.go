@@ -4,7 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/paging"
 	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/sqldb"
 )
@@ -15,12 +17,18 @@ type Scope struct {
 	Key   string
 }
 
-// DeadLetters returns the oldest dead letters of a scope.
-func (c *Client) DeadLetters(ctx context.Context, scope Scope, limit int) ([]store.DeadLetter, error) {
-	if limit < 1 {
-		return nil, errs.Invalid("the limit is %d: it must be at least 1", limit)
+// DeadLetters returns a page of a scope's dead letters, oldest first.
+func (c *Client) DeadLetters(ctx context.Context, scope Scope, limit int, opts []dblock.ListOption) ([]store.DeadLetter, error) {
+	page, err := paging.Open[int64]("dead", limit, opts)
+	if err != nil {
+		return nil, err
 	}
-	return c.Store.DeadLetters(ctx, scope.Queue, scope.Key, limit)
+	letters, err := c.Store.DeadLetters(ctx, scope.Queue, scope.Key, page.Start(), limit)
+	if err != nil {
+		return nil, err
+	}
+	page.Close(len(letters), limit, func(i int) int64 { return letters[i].Seq })
+	return letters, nil
 }
 
 // Redrive gives the dead letters with these ids their attempts back, and returns how many there were. With no ids it is for all of them.

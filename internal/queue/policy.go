@@ -18,6 +18,8 @@ type Policy struct {
 	// IsolateSuspects puts the rows that were in a crash on trial, to find the one that kills its process: see suspects.go.
 	// Without it, no crash makes a row a dead letter.
 	IsolateSuspects bool
+	// KeepPayloads has a row that is done keep its payload.
+	KeepPayloads bool
 }
 
 const crashText = "the process that had it died, or lost its lock"
@@ -34,7 +36,7 @@ const (
 func (p Policy) decide(row store.Row, attempt result, random float64) store.Change {
 	// A handler's committed transaction outweighs whatever came after it.
 	if row.Completed || attempt.ending == succeeded {
-		return store.Change{Action: store.Finish, Attempts: row.Attempts, Code: attempt.Code}
+		return store.Change{Action: store.Finish, Attempts: row.Attempts, Code: attempt.Code, KeepPayload: p.KeepPayloads}
 	}
 
 	change := store.Change{Attempts: row.Attempts, Crashes: row.Crashes}
@@ -45,6 +47,12 @@ func (p Policy) decide(row store.Row, attempt result, random float64) store.Chan
 	case interrupted:
 		change.Action = store.Release
 		change.Attempts--
+		return change
+	case snoozed:
+		change.Action = store.Snooze
+		change.Attempts--
+		change.Crashes = row.Survived().Crashes
+		change.Delay, _ = snoozeOf(attempt.Err)
 		return change
 	case crashed:
 		return p.afterCrash(row, change, random)

@@ -177,6 +177,8 @@ func (p *workerPool) perform(c call) callEnd {
 	switch {
 	case leaseLost:
 		end.failure = crashed
+	case IsSnooze(outcome.Err):
+		end.failure = snoozed
 	case stopped:
 		end.failure = interrupted
 	default:

@@ -15,6 +15,7 @@
 // These carry them out:
 //
 //   - worker.go is the loop, and exchange.go its one transaction, which records results and claims more rows.
+//   - throttle.go holds that transaction to the queue's pause and its rate.
 //   - pool.go calls the handler.
 //   - poller.go tells workers that rows are due, or that a holder has gone.
 //   - operator.go lists, redrives and deletes rows.

@@ -15,6 +15,8 @@ const (
 	failed
 	// interrupted is work that was not started, or that a stop has cut short. It uses no attempt.
 	interrupted
+	// snoozed is work whose handler has asked for it to come again later. It uses no attempt.
+	snoozed
 	// crashed is work whose holder has lost its lease.
 	crashed
 	// recordedByHandler leaves the worker nothing to write: see [Config.HandlerRecords].
@@ -43,4 +45,15 @@ type recorded struct {
 	result
 	// change is nil if the row was not written, because it was no longer the job's.
 	change *store.Change
+}
+
+// attemptsAmong returns the results that have used an attempt, and that are not crashes.
+func attemptsAmong(results []recorded) []Attempt {
+	var attempts []Attempt
+	for _, r := range results {
+		if r.change != nil && (r.ending == succeeded || r.ending == failed) {
+			attempts = append(attempts, Attempt{Job: r.job, Took: r.took, Code: r.Code, Failed: r.ending == failed, Failure: r.change.Failure})
+		}
+	}
+	return attempts
 }

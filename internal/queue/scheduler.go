@@ -51,6 +51,8 @@ type scheduler struct {
 	searchAt time.Time
 	// recheckAt is when to try again what the last exchange had to leave.
 	recheckAt time.Time
+	// throttledUntil is when the queue's rate next allows a claim.
+	throttledUntil time.Time
 
 	trial trial
 	// suspectWaitingSince is zero unless a last trial is waiting for the worker's other rows.
@@ -206,12 +208,22 @@ func (s *scheduler) wait(seen observation) time.Duration {
 		return s.recheckAt.Sub(seen.now)
 	case seen.anyWaiting: // prefetched rows must be released in time
 		return longestPrefetch / 4
-	case seen.now.Before(s.batches.restUntil):
-		return s.batches.restUntil.Sub(seen.now)
+	case s.trial.job != nil && s.trial.patienceEnds.Before(s.restUntil()):
+		return s.trial.patienceEnds.Sub(seen.now)
+	case !seen.now.After(s.restUntil()):
+		return s.restUntil().Sub(seen.now)
 	case s.trial.job != nil:
 		return s.trial.patienceEnds.Sub(seen.now)
 	}
 	return forever
+}
+
+// restUntil is the time until which the worker claims nothing.
+func (s *scheduler) restUntil() time.Time {
+	if s.throttledUntil.After(s.batches.restUntil) {
+		return s.throttledUntil
+	}
+	return s.batches.restUntil
 }
 
 // exchanged takes in the reply to a request.
@@ -230,6 +242,10 @@ func (s *scheduler) exchanged(asked request, answer reply, now time.Time) {
 	s.supply = drained
 	if asked.limits.rows == 0 || len(answer.jobs) == asked.limits.rows || answer.scan.moreDue {
 		s.supply = mayHaveRows
+	}
+	if answer.throttledFor > 0 {
+		s.supply = mayHaveRows
+		s.throttledUntil = now.Add(answer.throttledFor)
 	}
 	s.lastScan = answer.scan
 	s.searchAt = now.Add(min(s.exchangeTime, longestSearchRest))
@@ -272,6 +288,7 @@ func (s *scheduler) exchangeFailed(now time.Time) {
 // endRest takes in that an operator has acted, or that a test has moved the time.
 func (s *scheduler) endRest() {
 	s.batches.restUntil = time.Time{}
+	s.throttledUntil = time.Time{}
 }
 
 // observeStopped is observe for a worker that has stopped. Its request records results, and claims nothing.
@@ -318,7 +335,7 @@ func (s *scheduler) request(seen observation) request {
 	if s.trial.isOverdue(seen.now) {
 		req.overdueTrial = s.trial.job
 	}
-	resting := !seen.now.After(s.batches.restUntil)
+	resting := !seen.now.After(s.restUntil())
 	if !s.trial.isLast() && !resting {
 		req.limits.rows = s.freeRows(seen)
 	}

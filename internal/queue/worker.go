@@ -211,8 +211,13 @@ func (w *worker) observe(staleBefore time.Time) observation {
 func (w *worker) exchange(ctx context.Context, req request) ([]*Job, error) {
 	queues := w.client.Store
 	req.floors = w.client.floors.of(w.config.Queue)
+	req.rate = w.config.Rate
 	answer, err := store.WithQueueLock(ctx, queues, w.config.Queue, req.lockMode(), func(tx store.Tx) (reply, error) {
-		return runExchange(tx, queues.Tables, req)
+		answer, err := runThrottled(tx, queues.Tables, req)
+		if err != nil || w.config.Log == nil {
+			return answer, err
+		}
+		return answer, w.config.Log(tx, attemptsAmong(answer.recorded))
 	})
 	if err != nil {
 		w.client.floors.forgetKeys() // another server may have taken over, which lacks the last commits

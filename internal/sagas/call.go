@@ -14,6 +14,7 @@ import (
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 // An attempt is one call of a branch. It has its own copy of all that the call needs, since the driver's row moves on meanwhile.
@@ -37,6 +38,19 @@ type attempt struct {
 func (a *attempt) interrupt() {
 	a.interrupted.Store(true)
 	a.cancel()
+}
+
+func (a *attempt) span(saga string) tracing.Span {
+	return tracing.Span{
+		Kind:    tracing.SagaCall,
+		Name:    saga,
+		ID:      a.call.ID,
+		Step:    a.code.Name,
+		Item:    a.call.Item,
+		Action:  string(a.action),
+		Attempt: a.call.Attempt,
+		Parent:  tracing.Decode(a.from.Trace),
+	}
 }
 
 // A finishedCall is an attempt that has ended.
@@ -133,9 +147,11 @@ func (d *driver) invoke(a *attempt, tx *sql.Tx) *finishedCall {
 	call.Tx = tx
 
 	var change Change
-	err := d.catchPanic(a.code.Name, func() (err error) {
-		change, err = a.code.Functions[a.action](a.ctx, call)
-		return err
+	err := d.host.Tracer().Run(a.ctx, a.span(d.def.Name), func(ctx context.Context) error {
+		return d.catchPanic(a.code.Name, func() (err error) {
+			change, err = a.code.Functions[a.action](ctx, call)
+			return err
+		})
 	})
 	finished := d.classify(a, err)
 	finished.change = change

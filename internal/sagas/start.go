@@ -15,6 +15,7 @@ import (
 	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sagas/sagastore"
 	"github.com/dblock/dblock/internal/sqldb"
+	"github.com/dblock/dblock/internal/tracing"
 )
 
 // A FirstState is the state that a saga is to start with.
@@ -58,6 +59,15 @@ func (r *Runner) NewRequest(id string, state FirstState) *StartRequest {
 		Progress:  progress.New(r.newSteps, fingerprint, r.def.Deadline),
 	}
 	return &StartRequest{row: row, earlier: state.Earlier, loss: state.Loss}
+}
+
+// Traced calls start inside a span. If the request starts a saga, every call of that saga belongs to the span's trace.
+func (r *Runner) Traced(ctx context.Context, request *StartRequest, start func(context.Context) error) error {
+	tracer := r.host.Tracer()
+	return tracer.Run(ctx, tracing.Span{Kind: tracing.StartSaga, Name: r.def.Name, ID: request.row.ID}, func(ctx context.Context) error {
+		request.row.Progress.Trace = tracer.Inject(ctx).Encode()
+		return start(ctx)
+	})
 }
 
 func hashOf(stateJSON []byte) []byte {

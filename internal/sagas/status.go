@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
+	"github.com/dblock/dblock/internal/paging"
 	"github.com/dblock/dblock/internal/queue/store"
 	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sagas/sagastore"
@@ -26,24 +27,37 @@ type Status struct {
 }
 
 // List returns up to limit sagas that have one of the standings, in the order of those. An empty name stands for all names.
-func (c *Client) List(ctx context.Context, name string, standings []progress.Standing, limit int) ([]Status, error) {
+func (c *Client) List(ctx context.Context, name string, standings []progress.Standing, limit int, page paging.Page[sagastore.Place]) ([]Status, error) {
 	clock, err := c.clock.Start(ctx)
 	if err != nil {
 		return nil, err
 	}
 	now := clock()
-	var all []sagastore.Record
+	var records []sagastore.Record
+	var places []sagastore.Place
 	for _, standing := range standings {
-		if len(all) == limit {
-			break
+		filter := sagastore.Filter{Name: name, Standing: standing, Limit: limit - len(records), Now: now}
+		if filter.Limit == 0 || standing < page.Start().Standing {
+			continue
 		}
-		rows, err := c.store.List(ctx, sagastore.Filter{Name: name, Standing: standing, Limit: limit - len(all), Now: now})
+		if standing == page.Start().Standing {
+			filter.After = page.After
+		}
+		listed, err := c.store.List(ctx, filter)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, rows...)
+		for _, saga := range listed {
+			records = append(records, saga.Record)
+			places = append(places, saga.Place)
+		}
 	}
-	return c.statusesOf(ctx, all, now)
+
+	statuses, err := c.statusesOf(ctx, records, now)
+	if err == nil {
+		page.Close(len(places), limit, func(i int) sagastore.Place { return places[i] })
+	}
+	return statuses, err
 }
 
 // Status returns one saga, with its state and its items.

@@ -18,6 +18,10 @@ type Insertion struct {
 	Key []string
 	// Update has the columns in which such an existing row takes the new values.
 	Update []string
+	// LockExisting, in place of Update, has such a row locked until the transaction ends.
+	LockExisting bool
+	// UntilColumn, if set, is a column of Rows whose values are times. It gets the time that is left until then, or 0.
+	UntilColumn string
 }
 
 // maxInsertBytes bounds the values in a statement of several rows. As text they may take twice as much.
@@ -45,7 +49,7 @@ func (db *DB) Insert(insertion Insertion) iter.Seq2[string, []any] {
 type insertTemplate struct {
 	head       string // as in "INSERT INTO {things} (a, b, created) "
 	row        string // as in "(?, ?, {time})"
-	timestamps string // as in ", {time}"
+	selection  string // as in "c.a, c.b, {time}"
 	onConflict string // as in " {if_absent}"
 }
 
@@ -53,10 +57,19 @@ func (db *DB) insertTemplateFor(insertion Insertion) insertTemplate {
 	verb, onConflict := db.conflictHandling(insertion)
 	columns := slices.Concat(insertion.Rows.Columns, insertion.TimestampColumns)
 	timestamps := strings.Repeat(", {time}", len(insertion.TimestampColumns))
+	var values, selected []string
+	for _, column := range insertion.Rows.Columns {
+		form := "%s"
+		if column == insertion.UntilColumn {
+			form = "{greatest}(%s - {time}, 0)"
+		}
+		values = append(values, fmt.Sprintf(form, "?"))
+		selected = append(selected, fmt.Sprintf(form, "c."+column))
+	}
 	return insertTemplate{
 		head:       verb + " INTO " + insertion.Table + " (" + strings.Join(columns, ", ") + ") ",
-		row:        "(" + repeatJoined("?", len(insertion.Rows.Columns)) + timestamps + ")",
-		timestamps: timestamps,
+		row:        "(" + strings.Join(values, ", ") + timestamps + ")",
+		selection:  strings.Join(selected, ", ") + timestamps,
 		onConflict: onConflict,
 	}
 }
@@ -65,6 +78,9 @@ func (db *DB) insertTemplateFor(insertion Insertion) insertTemplate {
 func (db *DB) conflictHandling(insertion Insertion) (verb, clause string) {
 	if insertion.Key == nil {
 		return "INSERT", ""
+	}
+	if insertion.LockExisting {
+		return "INSERT", db.lockOnConflict(insertion)
 	}
 	if insertion.Update == nil {
 		return "{insert_new}", " {if_absent}"
@@ -84,6 +100,16 @@ func (db *DB) conflictHandling(insertion Insertion) (verb, clause string) {
 	return "INSERT", clause + strings.Join(assignments, ", ")
 }
 
+// lockOnConflict returns the clause of an update that changes nothing. Both servers lock the row for it all the same.
+func (db *DB) lockOnConflict(insertion Insertion) string {
+	if db.Engine == MySQL {
+		return fmt.Sprintf(" ON DUPLICATE KEY UPDATE %[1]s = %[1]s", insertion.Key[0])
+	}
+	// An assignment to a column of the key would have Postgres take a stronger lock.
+	last := insertion.Rows.Columns[len(insertion.Rows.Columns)-1]
+	return fmt.Sprintf(" ON CONFLICT (%s) DO UPDATE SET %[2]s = excluded.%[2]s WHERE false", strings.Join(insertion.Key, ", "), last)
+}
+
 // insertStatement returns the statement that inserts one batch of rows.
 func (db *DB) insertStatement(template insertTemplate, batch List) (query string, args []any) {
 	switch {
@@ -92,7 +118,7 @@ func (db *DB) insertStatement(template insertTemplate, batch List) (query string
 
 	case db.Engine == Postgres:
 		source, arrays := batch.Unnest()
-		return db.SQL(template.head + "SELECT c.*" + template.timestamps + " FROM " + source + template.onConflict), arrays
+		return db.SQL(template.head + "SELECT " + template.selection + " FROM " + source + template.onConflict), arrays
 
 	default:
 		// The parts are rendered one by one, or the cache of templates would get an entry for every number of rows.

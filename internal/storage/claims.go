@@ -23,6 +23,8 @@ type Claims interface {
 	Draw(ctx context.Context, claims ...Claim) error
 	// Extend renews claims, and promotes waiters to holders. It refuses a claim that has expired or been released.
 	Extend(ctx context.Context, extensions []Extension) ([]Result, error)
+	// Share gives a holder the weight and the limit of a shared claim. It does nothing if the claim has gone.
+	Share(ctx context.Context, ref Ref) error
 	// Release ends claims. If its error is Busy or Rejected, it has changed nothing.
 	Release(ctx context.Context, releases []Release) ([]Result, error)
 
@@ -37,6 +39,8 @@ type Claims interface {
 	Admits(ctx context.Context, ref Ref) (int64, error)
 	// List reads every column of the unexpired rows of a space's names, from first up to but not including end.
 	List(ctx context.Context, space Space, first, end string) ([]Row, error)
+	// Names returns the first names, up to limit, of the rows that List would read.
+	Names(ctx context.Context, space Space, first, end string, limit int) ([]string, error)
 
 	// EvictExpired is given one name's rows as they were read, and evicts the expired claims that have not changed since.
 	// If the only row is a queued key row, that must be the whole wait queue, and EvictExpired clears Queued.

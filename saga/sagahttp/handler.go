@@ -16,6 +16,7 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/tracing"
 	"github.com/dblock/dblock/migrations"
 )
 
@@ -168,11 +169,22 @@ func (h *handler) respond(w http.ResponseWriter, r *http.Request) (reply respons
 	defer leave()
 
 	ctx := optin.WithStepCall(r.Context(), optin.StepCall{Step: h.name, Key: message.Key, Saga: message.Saga, SagaID: message.SagaID})
-	if message.Action == actionDo {
-		reply, err = h.do(ctx, message)
-	} else {
-		reply, err = h.end(ctx, message)
+	tracer := h.host.Tracer()
+	span := tracing.Span{
+		Kind:   tracing.ServeParticipant,
+		Name:   h.name,
+		ID:     message.SagaID,
+		Action: string(message.Action),
+		Parent: tracer.FromHeader(r.Header),
 	}
+	err = tracer.Run(ctx, span, func(ctx context.Context) (err error) {
+		if message.Action == actionDo {
+			reply, err = h.do(ctx, message)
+		} else {
+			reply, err = h.end(ctx, message)
+		}
+		return err
+	})
 	if err != nil {
 		return failed(http.StatusInternalServerError, err)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/roundtrip"
+	"github.com/dblock/dblock/internal/tracing"
 	"github.com/dblock/dblock/saga"
 )
 
@@ -133,7 +134,16 @@ func newCaller(name, address string, opts []Option) (*caller, error) {
 }
 
 // call sends a request, and returns the output or what a saga is to make of the answer.
-func (c *caller) call(ctx context.Context, message request) (json.RawMessage, error) {
+func (c *caller) call(ctx context.Context, message request) (output json.RawMessage, err error) {
+	span := tracing.Span{Kind: tracing.CallParticipant, Name: c.participant, ID: message.SagaID, Action: string(message.Action)}
+	err = tracing.Of(ctx).Run(ctx, span, func(ctx context.Context) (err error) {
+		output, err = c.exchange(ctx, message)
+		return err
+	})
+	return output, err
+}
+
+func (c *caller) exchange(ctx context.Context, message request) (json.RawMessage, error) {
 	id := rand.Text()
 	status, body, err := c.post(ctx, id, message)
 	if err != nil {
@@ -171,6 +181,7 @@ func (c *caller) post(ctx context.Context, id string, message request) (status i
 	if err != nil {
 		return 0, nil, err
 	}
+	tracing.Of(ctx).Inject(ctx).AddTo(post.Header)
 	post.Header.Set("Content-Type", contentType)
 	post.Header.Set(idHeader, id)
 	// Every request is safe to repeat. This has net/http repeat one whose idle connection turns out to be closed, and sends nothing.

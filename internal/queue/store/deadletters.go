@@ -10,6 +10,7 @@ import (
 // A DeadLetter is a row that has been given up.
 type DeadLetter struct {
 	Body
+	Seq      int64
 	Key      string
 	Attempts int
 	Failure  string
@@ -39,10 +40,10 @@ func deadPage(queue int64, key string, after int64, limit int) (from string, arg
 	return deadOfKey, []any{queue, []byte(key), after, int64(limit)}
 }
 
-// DeadLetters returns a queue's oldest dead letters: those of one key, unless key is empty.
-func (s *Store) DeadLetters(ctx context.Context, queue int64, key string, limit int) ([]DeadLetter, error) {
-	from, args := deadPage(queue, key, 0, limit)
-	query := s.SQL(`SELECT work_key, attempts, failure, {body} FROM ` + from)
+// DeadLetters returns the dead letters that come after a seq: those of one key, unless key is empty.
+func (s *Store) DeadLetters(ctx context.Context, queue int64, key string, after int64, limit int) ([]DeadLetter, error) {
+	from, args := deadPage(queue, key, after, limit)
+	query := s.SQL(`SELECT seq, work_key, attempts, failure, {body} FROM ` + from)
 	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]DeadLetter, error) {
 		return sqldb.Query(ctx, s.db, scanDeadLetter, query, args...)
 	})
@@ -50,7 +51,7 @@ func (s *Store) DeadLetters(ctx context.Context, queue int64, key string, limit 
 
 func scanDeadLetter(rows *sql.Rows) (DeadLetter, error) {
 	var dead DeadLetter
-	err := rows.Scan(&dead.Key, &dead.Attempts, &dead.Failure, &dead.ID, &dead.Headers, &dead.Payload, &dead.Created)
+	err := rows.Scan(&dead.Seq, &dead.Key, &dead.Attempts, &dead.Failure, &dead.ID, &dead.Headers, &dead.Payload, &dead.Created)
 	return dead, err
 }
 
@@ -70,4 +71,10 @@ func scanDeadRef(rows *sql.Rows) (DeadRef, error) {
 // Redrive makes dead letters ready now, with all of their attempts.
 func (t Tx) Redrive(seqs sqldb.IDs) error {
 	return t.execBySeq(redriveRows, seqs)
+}
+
+// Revive makes a row that is done or dead ready now, as if it had just been added. It is for a table that has [Tables.KeepFor].
+func (t Tx) Revive(seq int64) error {
+	const revive = `{update_work} SET state = {ready}, due = {time}, created = {time}, attempts = 0, crashes = 0, expires = NULL WHERE seq {among}`
+	return t.execBySeq(revive, sqldb.IDs{seq})
 }

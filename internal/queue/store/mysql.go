@@ -8,12 +8,11 @@ import (
 // mysql is also MariaDB. A write there locks every row that it reads, so a write to a list of rows names its index.
 type mysql struct{}
 
-func (mysql) lockQueue(t Tx) (bool, error) {
+func (mysql) lockQueue(t Tx) (queueRow, error) {
 	if t.mode == Exclusive {
 		return t.lockByWriting()
 	}
-	const share = `SELECT 1 FROM {queues} WHERE id = ? LIMIT 1 LOCK IN SHARE MODE`
-	return t.Session.Row(t.store.SQL(share), []any{t.queue}, new(int64))
+	return t.lockByReading(`SELECT turns FROM {queues} WHERE id = ? LIMIT 1 LOCK IN SHARE MODE`, t.queue)
 }
 
 func (mysql) keepsDeadEntries() bool { return true }

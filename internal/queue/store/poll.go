@@ -34,20 +34,20 @@ type QueueStatus struct {
 }
 
 // A row of a poll's answer has a queue, a holder or 0, the start of the queue's work, and the time.
-// That start is the first due time of a queue, or the first seq of an inflow. It is NULL if there is no work,
-// and 0 for an inflow that has only rows that were set aside for filling.
+// That start is the first due time of a queue, or the first seq of an inflow. It is NULL if there is no work or the
+// queue is paused, and 0 for an inflow that has only rows that were set aside for filling.
 const (
 	// A poll without floors is the union of these queries.
-	pollQueues = `SELECT q.id AS queue, 0 AS holder, (SELECT due FROM {work_by_due} WHERE queue = q.id AND state = {ready}
-		ORDER BY queue, state, due LIMIT 1) AS begins, {time} AS read_at FROM {queues} q WHERE q.id {among}`
+	pollQueues = `SELECT q.id AS queue, 0 AS holder, CASE WHEN q.turns >= 0 THEN (SELECT due FROM {work_by_due}
+		WHERE queue = q.id AND state = {ready} ORDER BY queue, state, due LIMIT 1) END AS begins, {time} AS read_at FROM {queues} q WHERE q.id {among}`
 	pollInflows = `SELECT c.id AS queue, 0 AS holder, COALESCE((SELECT seq FROM {inflow} t {index by_topic} WHERE queue = c.id
 		ORDER BY queue, {seq} LIMIT 1), ` + anySetAside + `) AS begins, 0 AS read_at FROM {queues} c WHERE c.id {among}`
 	anySetAside = `(SELECT 0 FROM {inflow} t {index by_topic} WHERE queue = -c.id ORDER BY queue, {seq} LIMIT 1)`
 	pollHolders = `SELECT DISTINCT queue, holder, 0, 0 FROM {work_by_due} WHERE queue {among} AND state = {running}`
 
 	// A poll with floors selects from a list c. The queue is NULL if it does not exist.
-	firstDueFromFloor = `(SELECT due FROM {work_by_due} WHERE queue = c.id AND state = {ready} AND due >= c.lowest
-		ORDER BY queue, state, due LIMIT 1)`
+	firstDueFromFloor = `CASE WHEN (SELECT turns FROM {queues} WHERE id = c.id) >= 0 THEN (SELECT due FROM {work_by_due}
+		WHERE queue = c.id AND state = {ready} AND due >= c.lowest ORDER BY queue, state, due LIMIT 1) END`
 	firstSeqFromFloor = `COALESCE((SELECT seq FROM {inflow} t {index by_topic} WHERE queue = c.id AND {seq} >= c.lowest
 		ORDER BY queue, {seq} LIMIT 1), ` + anySetAside + `)`
 	existingQueue        = `(SELECT id FROM {queues} WHERE id = c.id) AS queue, 0 AS holder, `

@@ -19,8 +19,8 @@ type postgres struct{}
 // Postgres lets a new sharer of a row pass those who wait for it, so a busy fleet would keep an exclusive
 // transaction out for ever. An advisory lock is taken first, only because its waiters go in order.
 const (
-	pgShareQueue = `SELECT 1 FROM {queues} WHERE id = ? AND (SELECT pg_advisory_xact_lock_shared(?)) IS NOT NULL FOR SHARE`
-	pgOwnQueue   = `SELECT 1 FROM {queues} WHERE id = ? AND (SELECT pg_advisory_xact_lock(?)) IS NOT NULL FOR NO KEY UPDATE`
+	pgShareQueue = `SELECT turns FROM {queues} WHERE id = ? AND (SELECT pg_advisory_xact_lock_shared(?)) IS NOT NULL FOR SHARE`
+	pgOwnQueue   = `SELECT turns FROM {queues} WHERE id = ? AND (SELECT pg_advisory_xact_lock(?)) IS NOT NULL FOR NO KEY UPDATE`
 )
 
 // sharersPerGap is about how many shared transactions come between two that take the lock exclusively. An older release
@@ -28,14 +28,14 @@ const (
 // only two seconds. Sharers leave no gap of their own only if there are hundreds a second, and that makes several.
 const sharersPerGap = 32
 
-func (postgres) lockQueue(t Tx) (bool, error) {
+func (postgres) lockQueue(t Tx) (queueRow, error) {
 	template := pgOwnQueue
 	if t.mode == Shared && rand.IntN(sharersPerGap) != 0 {
 		template = pgShareQueue
 	}
 	// The key is a hash, so that it is none of the application's, and none of another store's.
 	advisoryKey := QueueID(t.store.SQL(`{queues}`), strconv.FormatInt(t.queue, 10))
-	return t.Session.Row(t.store.SQL(template), []any{t.queue, advisoryKey}, new(int64))
+	return t.lockByReading(template, t.queue, advisoryKey)
 }
 
 func (postgres) keepsDeadEntries() bool { return true }

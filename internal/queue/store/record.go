@@ -19,13 +19,17 @@ const (
 	Release
 	// GiveUp makes the row a dead letter.
 	GiveUp
+	// Snooze makes the row ready after a delay. The row keeps its last failure.
+	Snooze
 )
 
 // A Change ends an attempt. Changes can be compared, so that rows with equal ones share a statement.
 type Change struct {
 	Action Action
-	// Delay is for Retry.
+	// Delay is for Retry and Snooze.
 	Delay time.Duration
+	// KeepPayload is for Finish.
+	KeepPayload bool
 	// The other fields are the new values of the row's columns. Code is stored only under [Tables.KeepFor].
 	Attempts int64
 	Crashes  int64
@@ -69,17 +73,21 @@ func (s *Store) assignmentsOf(change Change) assignments {
 		sql:  `holder = 0, attempts = ?, crashes = ?, solo = ?`,
 		args: []any{change.Attempts, change.Crashes, int64(change.Solo)},
 	}
-	if change.Action != Release || change.Failure != "" {
+	hasVerdict := change.Action != Release && change.Action != Snooze
+	if hasVerdict || change.Failure != "" {
 		set.add(`failure = ?`, []byte(change.Failure))
 	}
-	if change.Action != Release && s.KeepFor > 0 {
+	if hasVerdict && s.KeepFor > 0 {
 		set.add(`code = ?`, change.Code)
 	}
 
 	switch change.Action {
 	case Finish:
-		set.add(`state = {done}, due = 0, payload = ?, expires = {time} + ?`, []byte{}, s.KeepFor.Microseconds())
-	case Retry:
+		set.add(`state = {done}, due = 0, expires = {time} + ?`, s.KeepFor.Microseconds())
+		if !change.KeepPayload {
+			set.add(`payload = ?`, []byte{})
+		}
+	case Retry, Snooze:
 		set.add(`state = {ready}, due = {time} + ?`, change.Delay.Microseconds())
 	case Release:
 		set.add(`state = {ready}`)

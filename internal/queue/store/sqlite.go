@@ -8,7 +8,7 @@ import (
 // sqlite has one writer at a time, so its statements need no hints and take no row locks.
 type sqlite struct{}
 
-func (sqlite) lockQueue(t Tx) (bool, error) { return t.lockByWriting() }
+func (sqlite) lockQueue(t Tx) (queueRow, error) { return t.lockByWriting() }
 
 func (sqlite) keepsDeadEntries() bool { return false }
 

@@ -8,7 +8,8 @@
 //   - direct.go builds the statements that run outside a queue transaction: adding rows, and a holder's writes to its own row.
 //   - inflow.go copies new rows into queues, and inflow_floors.go says from where to look for them.
 //   - filling.go copies a row that is too large to give to all of its queues at once.
-//   - poll.go finds out which queues have work.
+//   - poll.go finds out which queues have work, and throttle.go has a queue's pause and its rate.
+//   - pending.go and deadletters.go list rows for an operator.
 //   - template.go gives names to the states and the indexes in SQL, and sqlite.go, postgres.go and mysql.go have each engine's differences.
 package store
 
@@ -111,6 +112,8 @@ type Tables struct {
 	Inflow string
 	// Delays, if it is set, notes when a delayed row first fell due, before a failure overwrites its due time.
 	Delays string
+	// Rates, if it is set, has the bucket of each queue whose workers have a rate.
+	Rates string
 
 	// Body selects the four fields of a [Body].
 	Body string
@@ -148,8 +151,8 @@ func (s *Store) KeepsDeadEntries() bool { return s.dialect.keepsDeadEntries() }
 
 // A dialect has the SQL in which the engines differ.
 type dialect interface {
-	// lockQueue takes a transaction's queue lock in its mode, and reports whether the queue exists.
-	lockQueue(Tx) (bool, error)
+	// lockQueue takes a transaction's queue lock in its mode.
+	lockQueue(Tx) (queueRow, error)
 	// keepsDeadEntries reports whether the index entries of finished rows can stay, for the sake of an old snapshot.
 	keepsDeadEntries() bool
 	// inflowWriters lists the transactions that may be adding rows to the table of inflow.

@@ -18,7 +18,7 @@ var indexHint = regexp.MustCompile(` \{index (\w+)\}`)
 // Expand adds these names to the templates of [sqldb.DB.SQL], and returns a template without them:
 //
 //	{ready}, {running}, {parked}, and so on       are the numbers of the states
-//	{work}, {queues}, {inflow}, {delays}          are the store's [Tables]
+//	{work}, {queues}, {inflow}, {delays}, {rates} are the store's [Tables]
 //	{work_by_due}, {work_by_key}, {work_by_seq}   are {work} as t, to be read by that index
 //	{index name}                                  follows a table, and names the index to read it by
 //	{seq}                                         is the column seq, for the order or a bound in a secondary index
@@ -63,6 +63,7 @@ func (s *Store) names() *strings.Replacer {
 		"{queues}", s.Queues,
 		"{inflow}", s.Inflow,
 		"{delays}", s.Delays,
+		"{rates}", s.Rates,
 		"{work_by_due}", s.Work+" t"+s.db.UseIndex("by_due"),
 		"{work_by_key}", s.Work+" t"+s.db.UseIndex("by_key"),
 		"{work_by_seq}", s.Work+" t"+seqHint,

@@ -23,6 +23,8 @@ const (
 type Tx struct {
 	// Session is for a package's statements on its other tables.
 	Session *sqldb.Session
+	// Paused is set if no row of the queue is to be claimed.
+	Paused bool
 
 	store *Store
 	queue int64
@@ -38,7 +40,9 @@ const (
 	// writeQueue takes a queue's lock by writing its row. Two nodes of a cluster then cannot both have the lock.
 	// It is also how an older release takes the lock for every queue transaction, so each other way must conflict with it.
 	writeQueue = `UPDATE {queues} SET turns = turns + 1 WHERE id = ?`
-	addQueue   = `{insert_new} INTO {queues} (id) VALUES (?) {if_absent}`
+	// writeUnpausedQueue also tells whether the queue is paused, on engines whose updates return nothing: see throttle.go.
+	writeUnpausedQueue = writeQueue + ` AND turns >= 0`
+	addQueue           = `{insert_new} INTO {queues} (id) VALUES (?) {if_absent}`
 )
 
 // WithQueueLock runs fn in a queue transaction, and commits unless fn fails. It does not retry after an outage.
@@ -74,27 +78,47 @@ func RetryWithQueueLock[T any](ctx context.Context, s *Store, queue int64, fn fu
 // AlsoLock takes another queue's lock in the same transaction, exclusively.
 func (t Tx) AlsoLock(queue int64) (Tx, error) {
 	other := Tx{Session: t.Session, store: t.store, queue: queue, mode: Exclusive}
-	return other, other.lock()
+	err := other.lock()
+	return other, err
 }
 
-func (t Tx) lock() error {
-	locked, err := t.store.dialect.lockQueue(t)
-	if err == nil && !locked && t.store.RestoreQueues {
+// A queueRow is what taking a queue's lock has shown.
+type queueRow struct{ exists, paused bool }
+
+func (t *Tx) lock() error {
+	row, err := t.store.dialect.lockQueue(*t)
+	if err == nil && !row.exists && t.store.RestoreQueues {
 		if _, err := t.Session.Exec(t.store.SQL(addQueue), t.queue); err != nil {
 			return err
 		}
-		locked, err = t.store.dialect.lockQueue(t)
+		row, err = t.store.dialect.lockQueue(*t)
 	}
-	if err == nil && !locked {
+	if err == nil && !row.exists {
 		return ErrNoQueue
 	}
+	t.Paused = row.paused
 	return err
 }
 
-// lockByWriting takes the queue's lock exclusively, and reports whether the queue exists.
-func (t Tx) lockByWriting() (bool, error) {
-	changed, err := t.Session.Exec(t.store.SQL(writeQueue), t.queue)
-	return changed > 0, err
+// lockByWriting takes the queue's lock exclusively.
+func (t Tx) lockByWriting() (queueRow, error) {
+	changed, err := t.Session.Exec(t.store.SQL(writeUnpausedQueue), t.queue)
+	if changed > 0 || err != nil {
+		return queueRow{exists: changed > 0}, err
+	}
+	changed, err = t.Session.Exec(t.store.SQL(writeQueue), t.queue)
+	if changed == 0 || err != nil {
+		return queueRow{}, err
+	}
+	// The queue may have been resumed, or added, between the two statements.
+	return t.lockByReading(`SELECT turns FROM {queues} WHERE id = ?`, t.queue)
+}
+
+// lockByReading runs a query for the queue's column turns.
+func (t Tx) lockByReading(template string, args ...any) (queueRow, error) {
+	var turns int64
+	exists, err := t.Session.Row(t.store.SQL(template), args, &turns)
+	return queueRow{exists: exists, paused: turns < 0}, err
 }
 
 // AddQueue makes a queue's row unless it exists. It is for a table of queues whose rows have only an id.

@@ -14,10 +14,11 @@ const (
 	markRows     = `{update_work} SET solo = ? WHERE seq {among}`
 	selectBodies = `SELECT seq, {body} FROM {work_by_seq} WHERE seq {among}`
 
-	parkRows      = `{update_work} SET state = {parked} WHERE seq {among}`
-	unparkInPlace = `{update_work} SET state = {ready} WHERE seq {among}`
-	unparkAtBack  = `{update_work} SET state = {ready}, due = {time} WHERE seq {among}`
-	postponeRows  = `{update_work} SET state = {ready}, due = {time} + ? WHERE seq {among}`
+	parkRows       = `{update_work} SET state = {parked} WHERE seq {among}`
+	unparkInPlace  = `{update_work} SET state = {ready} WHERE seq {among}`
+	unparkIfParked = `{update_work} SET state = {ready} WHERE state = {parked} AND seq {among}`
+	unparkAtBack   = `{update_work} SET state = {ready}, due = {time} WHERE seq {among}`
+	postponeRows   = `{update_work} SET state = {ready}, due = {time} + ? WHERE seq {among}`
 
 	deleteRows     = `{delete_work} WHERE seq {among}`
 	deleteHeldRows = `{delete_work} WHERE holder = ? AND seq {among}`
@@ -101,4 +102,23 @@ func (t Tx) DeleteHeld(seqs sqldb.IDs, holder int64) error {
 func (t Tx) DeleteAll() error {
 	_, err := t.Session.Exec(t.store.SQL(`DELETE FROM {work} WHERE queue = ?`), t.queue)
 	return err
+}
+
+// DeleteFromKey deletes rows from anywhere in an ordered key's backlog. The transaction must be exclusive.
+//
+// The row that follows each is unparked, whether or not it is now the key's first, since a snapshot may be too old to tell. A scan parks it again if it must wait.
+func (t Tx) DeleteFromKey(key string, seqs sqldb.IDs) error {
+	if err := t.Delete(seqs); err != nil {
+		return err
+	}
+	for _, seq := range seqs {
+		next, err := t.Backlog(key, seq, 1)
+		if err != nil {
+			return err
+		}
+		if err := t.execBySeq(unparkIfParked, Seqs(next)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -76,6 +76,8 @@ const (
 type Course struct {
 	// Fingerprint identifies the first state. It is empty if an earlier release has written the row.
 	Fingerprint string `json:"first,omitempty"`
+	// Trace is that of the request which has started the saga, if tracing was on. An earlier release does not keep it.
+	Trace string `json:"trace,omitempty"`
 	// Deadline counts from the saga's start.
 	Deadline time.Duration `json:"deadline,omitempty"`
 	Phase    Phase         `json:"phase"`

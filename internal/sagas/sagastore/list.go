@@ -25,16 +25,32 @@ type Filter struct {
 	Limit    int
 	// Now is the time by which sagas are overdue. Those are listed as stuck.
 	Now sqldb.Time
+	// After is nil for the start of the standing's list.
+	After *Place
+}
+
+// A Place is where a saga is in a listing.
+type Place struct {
+	Standing   progress.Standing
+	Queue, Seq int64
+}
+
+// A Listed saga is a record without its state.
+type Listed struct {
+	Record
+	Place Place
 }
 
 // List reads sagas without their states. Those of one name come oldest first, or newest first if they have ended.
-func (s *Store) List(ctx context.Context, filter Filter) ([]Record, error) {
+func (s *Store) List(ctx context.Context, filter Filter) ([]Listed, error) {
 	where := `standing = ?`
 	order := `queue, {seq}`
+	later := `>`
 	args := []any{int64(filter.Standing)}
 	switch filter.Standing {
 	case progress.StandingDone, progress.StandingAborted:
 		order = `queue DESC, {seq} DESC`
+		later = `<`
 	case progress.StandingStuck:
 		where = isOpen + ` AND (standing = ? OR ` + isOverdue + `)`
 		args = append(args, overdueArgs(filter.Now)...)
@@ -46,11 +62,24 @@ func (s *Store) List(ctx context.Context, filter Filter) ([]Record, error) {
 		where += ` AND queue = ?`
 		args = append(args, QueueID(filter.Name))
 	}
+	if after := filter.After; after != nil && filter.Name != "" {
+		where += ` AND {seq} ` + later + ` ?`
+		args = append(args, after.Seq)
+	} else if after != nil {
+		where += ` AND queue ` + later + `= ? AND (queue ` + later + ` ? OR {seq} ` + later + ` ?)`
+		args = append(args, after.Queue, after.Queue, after.Seq)
+	}
 	args = append(args, int64(filter.Limit))
 
-	query := s.queues.SQL(`SELECT ` + infoColumns + `, NULL FROM {sagas} t {index by_standing} WHERE ` + where + ` ORDER BY ` + order + ` LIMIT ?`)
-	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]Record, error) {
-		return sqldb.Query(ctx, s.db, scanRecord, query, args...)
+	query := s.queues.SQL(`SELECT ` + infoColumns + `, NULL, t.queue, t.seq FROM {sagas} t {index by_standing}
+		WHERE ` + where + ` ORDER BY ` + order + ` LIMIT ?`)
+	scan := func(rows *sql.Rows) (saga Listed, err error) {
+		saga.Place.Standing = filter.Standing
+		saga.Record, err = scanRecordAnd(rows, &saga.Place.Queue, &saga.Place.Seq)
+		return saga, err
+	}
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]Listed, error) {
+		return sqldb.Query(ctx, s.db, scan, query, args...)
 	})
 }
 

@@ -33,11 +33,14 @@ func scanSummary(rows *sql.Rows, more ...any) (Ref, Summary, error) {
 }
 
 // scanRecord keeps a row whose progress is damaged, so that one such row hides no others and loses nothing.
-func scanRecord(rows *sql.Rows) (Record, error) {
+func scanRecord(rows *sql.Rows) (Record, error) { return scanRecordAnd(rows) }
+
+// scanRecordAnd scans any columns that follow recordColumns into more.
+func scanRecordAnd(rows *sql.Rows, more ...any) (Record, error) {
 	var r Record
 	var encoded []byte
-	_, summary, err := scanSummary(rows,
-		&r.Name, &r.ID, &r.Nonce, &r.FirstHash, &r.Started, &r.AbortRequested, &r.Obstacle, &r.Blocked, &r.Expires, &encoded, &r.StateJSON)
+	into := []any{&r.Name, &r.ID, &r.Nonce, &r.FirstHash, &r.Started, &r.AbortRequested, &r.Obstacle, &r.Blocked, &r.Expires, &encoded, &r.StateJSON}
+	_, summary, err := scanSummary(rows, append(into, more...)...)
 	if err != nil {
 		return Record{}, err
 	}

@@ -1,9 +1,11 @@
 package deployments
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/exp/apidiff"
 	"golang.org/x/tools/go/packages"
@@ -32,7 +34,15 @@ func TestProgramsWrittenForTheReleaseStillCompile(t *testing.T) {
 	require.Len(t, released.Packages, 15)
 	today := publicAPI(t, "../../..")
 
-	var incompatible strings.Builder
-	require.NoError(t, apidiff.ModuleChanges(released, today).TextIncompatible(&incompatible, false))
-	require.Empty(t, incompatible.String())
+	for _, change := range apidiff.ModuleChanges(released, today).Changes {
+		assert.True(t, change.Compatible || onlyGainsListOptions(change.Message), change.Message)
+	}
+}
+
+var changedSignature = regexp.MustCompile(`: changed from (func.*) to (func.*)$`)
+
+// onlyGainsListOptions reports whether a method has only gained a variadic ListOption. Every call of it then still compiles.
+func onlyGainsListOptions(message string) bool {
+	match := changedSignature.FindStringSubmatch(message)
+	return match != nil && regexp.MustCompile(`, \.\.\.\S*ListOption\)`).ReplaceAllString(match[2], ")") == match[1]
 }

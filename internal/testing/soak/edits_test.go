@@ -513,6 +513,46 @@ var deliberateBreaks = []deliberateBreak{
 			new:  "pinSQL, int64(0), []byte(tx)",
 		}},
 	},
+
+	// A lock that has been downgraded still keeps writers out.
+	{
+		name:      "a downgrade that lets a writer in",
+		group:     ofLocks,
+		violation: "conflicting holders overlap",
+		edits: []edit{{
+			file: "dialect/claims.go",
+			old:  "SET weight = 1, capacity = ?",
+			new:  "SET weight = 0, capacity = ?",
+		}},
+	},
+
+	// Cancel leaves a message alone while a consumer has it.
+	{
+		name:      "a cancel that ignores consumers",
+		group:     ofServices,
+		violation: "after it had been cancelled",
+		workload:  protocol.Messages,
+		faults:    []string{protocol.Latency},
+		edits: []edit{{
+			file: "outbox/cancel.go",
+			old:  "rows[seq].State == store.Running",
+			new:  "rows[seq].State == store.Done",
+		}},
+	},
+
+	// A limiter allows an event only once that has been committed.
+	{
+		name:      "a limiter that allows what it could not commit",
+		group:     ofServices,
+		violation: "too many events",
+		workload:  protocol.Limits,
+		faults:    []string{protocol.RequestLost},
+		edits: []edit{{
+			file: "ratelimit/storage.go",
+			old:  "if err != nil {\n\t\treturn nil, err\n\t}\n\treturn results, nil",
+			new:  "if results == nil {\n\t\treturn nil, err\n\t}\n\treturn results, nil",
+		}},
+	},
 }
 
 // breaksIn returns the deliberate breaks of one group.

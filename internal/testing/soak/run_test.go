@@ -61,7 +61,7 @@ func newSoak(t *testing.T, program string) *soak {
 	return &soak{
 		t:           t,
 		program:     program,
-		workloads:   []string{protocol.Locks, protocol.Messages, protocol.Sagas},
+		workloads:   []string{protocol.Locks, protocol.Messages, protocol.Sagas, protocol.Limits},
 		faultQuotas: map[string]int{},
 		faultCounts: map[string]int{},
 	}
@@ -162,7 +162,8 @@ func (s *soak) drain() {
 func (s *soak) requireEveryWorkloadRan(eventCounts map[history.Kind]int) {
 	expectedKinds := map[string][]history.Kind{
 		protocol.Locks:    {history.Write, history.Effect, history.Ran, history.Swap, history.Get},
-		protocol.Messages: {history.Published, history.Relayed, history.RelayedLate},
+		protocol.Messages: {history.Published, history.Relayed, history.RelayedLate, history.Reminded},
+		protocol.Limits:   {history.Allowed},
 		protocol.Sagas:    {history.Move, history.Ended, history.Booked, history.BookingEnded},
 		protocol.Undo:     {history.Move, history.Ended, history.Imbalance},
 		protocol.XA:       {history.Move, history.Ended},

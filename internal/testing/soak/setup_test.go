@@ -116,7 +116,7 @@ func (s *soak) createTables() {
 	ctx := s.t.Context()
 	sqlDialect := s.database.Engine.Dialect()
 	require.NoError(s.t, migrations.Apply(ctx, s.db, sqlDialect, ""))
-	for _, set := range []migrations.Line{migrations.Outbox, migrations.Barrier, migrations.Saga, migrations.XA} {
+	for _, set := range []migrations.Line{migrations.Outbox, migrations.Barrier, migrations.Saga, migrations.XA, migrations.RateLimit} {
 		require.NoError(s.t, set.Apply(ctx, s.db, sqlDialect, ""))
 	}
 

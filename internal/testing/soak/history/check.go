@@ -35,6 +35,8 @@ var constantPromises = []promise{
 	{messageKinds, completedDeliveryWroteOnce},
 	{messageKinds, handlersNeverOverlap},
 	{messageKinds, keyIsInOrder},
+	{[]Kind{Cancel, Reminded}, cancelledMessageStaysAway},
+	{[]Kind{Allowed}, rateIsBounded},
 	{transferKinds, sagaEndsOnce},
 	{[]Kind{CutShort}, stopsFailNoRun},
 	{[]Kind{LateMessage}, lateMessagesAreFound},
@@ -45,6 +47,7 @@ var constantPromises = []promise{
 var finalPromises = []promise{
 	{messageKinds, noMessageIsLost},
 	{messageKinds, lateGroupMissesNothing},
+	{[]Kind{Cancel, Reminded}, refusedCancelRemovesNothing},
 	{transferKinds, moneyIsConserved},
 	{[]Kind{Imbalance}, walletsAddUp},
 	{[]Kind{Leftover}, nothingIsLeft},

@@ -51,6 +51,24 @@ const (
 	RelayedLate Kind = "relayed late"
 )
 
+// Downgraded is the Value of the shared Hold that follows an exclusive one, under the same fence.
+const Downgraded = "downgraded"
+
+// The events of messages that are cancelled. Name is the message's ID.
+const (
+	// Cancel says that Cancel had returned by From. Refused is set if it reported false.
+	Cancel Kind = "cancel"
+	// Reminded says that a handler of the group Value had the message, and a live context, at From.
+	Reminded Kind = "reminded"
+)
+
+// ReminderGroups are the consumer groups of those messages.
+var ReminderGroups = []string{"mail", "sms"}
+
+// Allowed says that a rate limiter has allowed one event for the key Name, in a call that lasted from From to To.
+// Limit is the least time between two events, in nanoseconds.
+const Allowed Kind = "allowed"
+
 // The events of transfers of money, by saga or by xa. Name is the transfer's id.
 const (
 	// Call is a saga's call to a participant. Value is one of the actions.

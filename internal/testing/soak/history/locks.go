@@ -37,7 +37,8 @@ func fencesRise(holds []Event) error {
 
 	for _, hold := range holds {
 		for _, earlier := range highest {
-			if !mayHoldTogether(earlier, hold) && earlier.Fence >= hold.Fence {
+			isOwn := hold.Value == Downgraded && earlier.Fence == hold.Fence
+			if !mayHoldTogether(earlier, hold) && earlier.Fence >= hold.Fence && !isOwn {
 				return violation("a fence did not rise", earlier, hold)
 			}
 		}

@@ -77,3 +77,26 @@ func keyIsInOrder(events []Event) error {
 	}
 	return nil
 }
+
+// The two checks below are given the events of one message.
+
+func cancelledMessageStaysAway(events []Event) error {
+	for i, event := range events {
+		if event.Kind == Cancel && !event.Refused && i < len(events)-1 {
+			return violation("a handler had a message after it had been cancelled", events...)
+		}
+	}
+	return nil
+}
+
+func refusedCancelRemovesNothing(events []Event) error {
+	reminded := countByValue(events, Reminded)
+	for _, cancel := range Only(events, Cancel) {
+		for _, group := range ReminderGroups {
+			if cancel.Refused && reminded[group] == 0 {
+				return violation("a group missed a message that was not cancelled", events...)
+			}
+		}
+	}
+	return nil
+}

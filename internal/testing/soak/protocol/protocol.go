@@ -14,11 +14,16 @@ const (
 	Messages = "messages"
 	// Sagas is transfers of money by saga.
 	Sagas = "sagas"
+	// Limits is requests to a rate limiter.
+	Limits = "limits"
 	// XA is transfers of money among three databases, by two-phase commit.
 	XA = "xa"
 	// Undo is transfers of money between two databases, by sagas whose participants have automatic undo behind sagahttp.
 	Undo = "undo"
 )
+
+// LimitInterval is the time between two events that the workload Limits is allowed. Its burst is one, so any event too many shows.
+const LimitInterval = 100 * time.Millisecond
 
 // Wallets is how many wallets each bank of the workload Undo has. They are few, so that many open sagas share each.
 const Wallets = 3

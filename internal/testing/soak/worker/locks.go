@@ -88,6 +88,8 @@ func (a *agent) doAnything(ctx context.Context) error {
 		return a.holdGroup(ctx)
 	case percentile < 31:
 		return a.writeUnderGuard(ctx)
+	case percentile < 37:
+		return a.holdAndDowngrade(ctx)
 	case percentile < 65:
 		return a.misuseLock(ctx, a.pickName(triedNames))
 	case percentile < 70:
@@ -185,6 +187,28 @@ func (a *agent) holdMixedLock(ctx context.Context) error {
 		length:  a.holdTime(),
 		maxWait: a.upTo(300 * time.Millisecond),
 	})
+}
+
+// holdAndDowngrade reports an exclusive hold, and then a shared one that begins at the very moment at which the first ends.
+func (a *agent) holdAndDowngrade(ctx context.Context) error {
+	return a.store.Do(ctx, a.pickName(mixedNames), func(ctx context.Context, lock *dblock.Lock) error {
+		hold, held := a.reportHold(lock, exclusive, a.holdTime())
+		if !held {
+			return nil
+		}
+		if a.oneIn(2) {
+			_ = a.transact(func(tx appTx) error { return insertGuardedRow(tx, lock) }) // the table says whether it has committed
+		}
+
+		// The lock is at least shared whatever Downgrade returns, for as long as its context lives.
+		err := lock.Downgrade(ctx)
+		hold.ID = a.newID()
+		hold.Value = history.Downgraded
+		hold.Limit = unlimited
+		hold.From = hold.To + 1
+		a.reportWhileLive(lock.Context(), &hold, time.Duration(now()-hold.From)+a.upTo(30*time.Millisecond))
+		return err
+	}, dblock.MaxWait(300*time.Millisecond))
 }
 
 // holdGroup takes two names at once. They may be the same.

@@ -27,7 +27,7 @@ var (
 	urlFlag    = flag.String("url", "", "")
 	seedFlag   = flag.Uint64("seed", 0, "")
 	drainFlag  = flag.Bool("drain", false, "check that the tables come free, and exit")
-	workFlag   = flag.String("work", "", "any of locks, messages, sagas, undo and xa")
+	workFlag   = flag.String("work", "", "any of locks, messages, sagas, limits, undo and xa")
 	banksFlag  = flag.String("banks", "", "the addresses of the databases of undo or xa")
 )
 
@@ -104,6 +104,8 @@ func (w *worker) openWorkload(name string) (workload, error) {
 		return w.openMessages(ctx)
 	case protocol.Sagas:
 		return w.openSagas(ctx)
+	case protocol.Limits:
+		return w.openLimits(ctx)
 	case protocol.Undo:
 		return w.openWallets(ctx, strings.Fields(*banksFlag))
 	case protocol.XA:

@@ -57,9 +57,13 @@ func (w *worker) openMessages(ctx context.Context) (workload, error) {
 		time.Sleep(a.upTo(200 * time.Millisecond))
 	}
 
+	remind, err := w.openReminders(ctx, options)
+	if err != nil {
+		return workload{}, err
+	}
 	return workload{
-		loops:      []func(context.Context) error{consume, relay, relayLate},
-		steps:      []func(*agent){publish},
+		loops:      append(remind, consume, relay, relayLate),
+		steps:      []func(*agent){publish, (*agent).publishAndCancel},
 		unfinished: func(ctx context.Context) (string, error) { return undeliveredMessages(ctx, box) },
 	}, nil
 }

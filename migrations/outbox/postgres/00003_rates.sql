@@ -1,0 +1,7 @@
+-- +goose Up
+-- The bucket of each group that has a Rate. "full_at" is when it will be full again, in nanoseconds.
+CREATE TABLE IF NOT EXISTS {outbox_rates} (
+    id      bigint NOT NULL,
+    full_at bigint NOT NULL,
+    PRIMARY KEY (id)
+);
