@@ -11,7 +11,8 @@
 // process that is paused cannot see its context end. There only the fence
 // protects the data: see [Lock.Guard] and [Lock.Fence].
 //
-// The packages outbox, webhook, barrier, saga and xa add transactions across services, on the same store.
+// [Store.Transact] runs a transaction, and [Store.Serve] runs a program's workers and stops them cleanly. The packages outbox,
+// webhook, barrier, saga, saga/sagahttp, undo and xa add transactions across services, on the same store, and ratelimit adds rate limits.
 //
 // The package links no database driver. The connect package does, and the
 // dblocktest package gives a unit test a store in one line.

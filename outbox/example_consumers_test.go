@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel/baggage"
-	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/connect"
@@ -172,46 +170,6 @@ func ExampleBox_Relay() {
 	// Output:
 	// placed
 	// paid
-}
-
-// A message's headers carry OpenTelemetry's context from the publisher to the handler.
-func ExampleMessage_headers() {
-	ctx := context.Background()
-	db, store := exampleOpen()
-	defer db.Close()
-	defer store.Close()
-	box, err := outbox.Open(ctx, store)
-	exampleCheck(err)
-
-	propagator := propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
-
-	// The publisher calls newMessage, and the handler calls handlerContext.
-	newMessage := func(ctx context.Context) outbox.Message {
-		headers := map[string]string{}
-		propagator.Inject(ctx, propagation.MapCarrier(headers))
-		return outbox.Message{Topic: "orders", Headers: headers}
-	}
-	handlerContext := func(ctx context.Context, delivery *outbox.Delivery) context.Context {
-		return propagator.Extract(ctx, propagation.MapCarrier(delivery.Headers))
-	}
-
-	tenant, err := baggage.Parse("tenant=acme")
-	exampleCheck(err)
-	exampleCheck(box.PublishNow(ctx, newMessage(baggage.ContextWithBaggage(ctx, tenant))))
-
-	received := make(chan baggage.Baggage, 1)
-	ended := make(chan error, 1)
-	go func() {
-		ended <- box.Consume(ctx, "orders", "mailer", func(ctx context.Context, delivery *outbox.Delivery) error {
-			received <- baggage.FromContext(handlerContext(ctx, delivery))
-			return nil
-		})
-	}()
-	fmt.Println(<-received)
-
-	exampleCheck(store.Shutdown(ctx))
-	<-ended
-	// Output: tenant=acme
 }
 
 // exampleOpen returns a store on a new database in memory, after it has run the given statements there.

@@ -69,6 +69,7 @@ func TestLargeNoticesThatHangLeaveRoomForOthers(t *testing.T) {
 		sender := open(env, env.Store())
 		for _, item := range noticePerEndpoint(hanging, hanging, "1") {
 			item.Body = make([]byte, 1<<20)
+			item.ContentType = "text/plain"
 			send(env, sender, item)
 		}
 		send(env, sender, notice("healthy", "1"))

@@ -15,18 +15,14 @@ import (
 )
 
 // A store reports its events as metrics. Here a manual reader stands in for an exporter.
-func ExampleObserver() {
+func ExampleInstrument() {
 	ctx := context.Background()
 	db, err := connect.Open(ctx, "sqlite::memory:")
 	exampleCheck(err)
 	defer db.Close()
 
 	openStore := func(ctx context.Context, db *sql.DB, provider *metric.MeterProvider) (*dblock.Store, error) {
-		observer, err := dblockotel.Observer(provider)
-		if err != nil {
-			return nil, err
-		}
-		return dblock.New(ctx, db, dblock.WithObserver(observer))
+		return dblock.New(ctx, db, dblockotel.Instrument(dblockotel.WithMeterProvider(provider)))
 	}
 
 	reader := metric.NewManualReader()

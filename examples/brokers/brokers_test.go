@@ -118,7 +118,7 @@ func (b broker) checkOnceAndInOrder(t *testing.T) {
 
 	var got sql.NullString
 	require.Eventually(t, func() bool {
-		err := inbox.DB.QueryRowContext(ctx, `SELECT group_concat(payload, '') FROM received`).Scan(&got)
+		err := dblocktest.DB(t, inbox.Store).QueryRowContext(ctx, `SELECT group_concat(payload, '') FROM received`).Scan(&got)
 		return err == nil && strings.HasSuffix(got.String, "end")
 	}, 2*time.Minute, 20*time.Millisecond)
 

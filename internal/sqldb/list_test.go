@@ -49,7 +49,7 @@ func TestAnUpsertsStatement(t *testing.T) {
 	upsert := Insertion{Table: "{t}", Rows: twoRows, Key: []string{"id"}, Update: []string{"name"}}
 	for engine, want := range map[Engine]string{
 		SQLite: "INSERT INTO `x_t` (id, name) VALUES (?, ?), (?, ?) ON CONFLICT (id) DO UPDATE SET name = excluded.name",
-		Postgres: `INSERT INTO "x_t" (id, name) SELECT c.* FROM unnest($1::bigint[], $2::bytea[]) c(id, name) ` +
+		Postgres: `INSERT INTO "x_t" (id, name) SELECT c.id, c.name FROM unnest($1::bigint[], $2::bytea[]) c(id, name) ` +
 			`ON CONFLICT (id) DO UPDATE SET name = excluded.name`,
 		MySQL: "INSERT INTO `x_t` (id, name) VALUES (?, ?), (?, ?) ON DUPLICATE KEY UPDATE name = VALUES(name)",
 	} {

@@ -175,8 +175,8 @@ var deliberateBreaks = []deliberateBreak{
 		workload:  protocol.Messages,
 		edits: []edit{{
 			file: "outbox/publish.go",
-			old:  "if _, err := b.host.DB().InCallerTx(tx).Insert(ctx, insertion); err != nil {",
-			new:  "_ = insertion; go b.PublishNow(context.Background(), messages...); if err != nil {",
+			old:  "if _, err := callerTx.Insert(ctx, insertion); err != nil {",
+			new:  "_, _ = insertion, callerTx; go b.PublishNow(context.Background(), messages...); if err != nil {",
 		}},
 	},
 
