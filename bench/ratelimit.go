@@ -87,7 +87,7 @@ func (l *lab) openLimiter(ctx context.Context, database testdb.Database, exponen
 		return nil, err
 	}
 
-	hash := "UNHEX(MD5(i))"
+	hash := "UNHEX(LEFT(SHA2(i, 256), 32))"
 	switch database.Engine {
 	case testdb.SQLite:
 		hash = "randomblob(16)"

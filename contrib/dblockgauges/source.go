@@ -49,8 +49,6 @@ type source struct {
 	mu sync.Mutex
 	// recent has the series that reads have found lately.
 	recent map[attribute.Distinct]series
-	// hasFailed is set once any read has failed. Until then, the source reports nothing for unreadable.
-	hasFailed bool
 }
 
 // A series is one set of labels that a source has reported.
@@ -102,13 +100,10 @@ func (s *source) collect(ctx context.Context, observer metric.Observer) error {
 
 	sourceLabel := metric.WithAttributes(attribute.String("source", s.name))
 	if err != nil {
-		s.hasFailed = true
 		observer.ObserveFloat64(s.unreadable, 1, sourceLabel)
 		return nil // A series that this read has not found may still exist, so it is not reported as zero.
 	}
-	if s.hasFailed {
-		observer.ObserveFloat64(s.unreadable, 0, sourceLabel)
-	}
+	observer.ObserveFloat64(s.unreadable, 0, sourceLabel)
 	s.observeEndedSeries(observer, found)
 	return nil
 }
