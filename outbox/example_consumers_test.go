@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/connect"
 	"github.com/dblock/dblock/outbox"

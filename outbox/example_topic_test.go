@@ -30,7 +30,7 @@ func ExampleTopic() {
 		return reminders.Publish(ctx, tx, booking, reminder{Email: "ada@example.com"}, outbox.ID("remind-"+booking), outbox.At(at))
 	}
 	sendReminders := func(ctx context.Context) error {
-		return reminders.Consume(ctx, "mailer", func(ctx context.Context, r reminder, delivery *outbox.Delivery) error {
+		return reminders.Consume(ctx, "mailer", func(_ context.Context, r reminder, delivery *outbox.Delivery) error {
 			fmt.Println("reminding", r.Email, "of booking", delivery.Key)
 			return nil
 		}, outbox.Rate(100, time.Minute))

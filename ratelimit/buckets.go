@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"fmt"
@@ -17,6 +18,8 @@ func bucketOf(key string, limit Limit) bucket {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %s", limit.Events, int64(limit.Per), cmp.Or(limit.Burst, 1), key))
 	return bucket(sum[:len(bucket{})])
 }
+
+func compareBuckets(a, b bucket) int { return bytes.Compare(a[:], b[:]) }
 
 // A demand is one caller's request for events.
 type demand struct {

@@ -189,3 +189,16 @@ func TestStoredBucketsOpen(t *testing.T) {
 		env.True(allow(env, limiter, "rested", hourly, 3).Allowed)
 	})
 }
+
+func TestTheLimiterUnderUnusualSessions(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		env.EachSessionSetting(func(env *harness.Env) {
+			limiter := open(env, env.A)
+			for remaining := 2; remaining >= 0; remaining-- {
+				env.Equal(ratelimit.Result{Allowed: true, Remaining: remaining}, allow(env, limiter, "k", hourly, 1))
+			}
+			env.False(allow(env, limiter, "k", hourly, 1).Allowed)
+		})
+	})
+}

@@ -1,7 +1,6 @@
 package ratelimit
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"maps"
@@ -22,8 +21,15 @@ var sweepOfFullBuckets = sqldb.Sweep{
 	Dead:           `t.full_at < ({time} - 60000000) * 1000`,
 }
 
-// settle decides demands in one transaction, and returns their results once that has committed.
+// settle decides demands, and returns their results once those have been committed.
 func settle(ctx context.Context, db *sqldb.DB, demands []demand) ([]Result, error) {
+	if db.Engine == sqldb.Postgres {
+		return settleOnPostgres(ctx, db, demands)
+	}
+	return settleInTransaction(ctx, db, demands)
+}
+
+func settleInTransaction(ctx context.Context, db *sqldb.DB, demands []demand) ([]Result, error) {
 	distinct := map[bucket]gcra.Time{}
 	for _, d := range demands {
 		distinct[d.bucket] = 0
@@ -49,7 +55,7 @@ func settle(ctx context.Context, db *sqldb.DB, demands []demand) ([]Result, erro
 
 // upsert returns the insertion that stores buckets. Every transaction takes its rows in the same order, so none deadlocks.
 func upsert(times map[bucket]gcra.Time) sqldb.Insertion {
-	ordered := slices.SortedFunc(maps.Keys(times), func(a, b bucket) int { return bytes.Compare(a[:], b[:]) })
+	ordered := slices.SortedFunc(maps.Keys(times), compareBuckets)
 	return sqldb.Insertion{
 		Table:  "{rate_buckets}",
 		Rows:   sqldb.ListOf(ordered, "bucket, full_at", func(b bucket) []any { return []any{b[:], int64(times[b])} }),

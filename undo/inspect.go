@@ -146,7 +146,7 @@ func (i *Inspector) Restore(ctx context.Context, id string) error {
 		return i.log.restore(ctx, session.Tx(), id, overwrite)
 	})
 	if c, ok := errors.AsType[conflict](err); ok {
-		return fmt.Errorf("%w: nothing is restored, because of %v", errs.ErrConflict, c)
+		return fmt.Errorf("%w: nothing is restored, because of %s", errs.ErrConflict, c.Error())
 	}
 	return err
 }

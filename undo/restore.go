@@ -23,7 +23,7 @@ func (l *Log) undo(ctx context.Context, tx *sql.Tx, id string) error {
 	}
 	l.noteConflict(id, c)
 	// The error is permanent, so that the saga shows as stuck at once. It is still tried again now and then.
-	return errs.Permanent(fmt.Errorf("%w: nothing is undone, because of %v: see \"dblock undo show %s\"", errs.ErrConflict, c, id))
+	return errs.Permanent(fmt.Errorf("%w: nothing is undone, because of %s: see \"dblock undo show %s\"", errs.ErrConflict, c.Error(), id))
 }
 
 // noteConflict has a record listed as in conflict. The undo's own transaction is about to be

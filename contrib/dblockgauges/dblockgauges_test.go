@@ -79,6 +79,11 @@ func TestGauges(t *testing.T) {
 
 		"dblock.xa.in_doubt ": 0,
 		"dblock.xa.oldest ":   0,
+
+		"dblock.gauges.unreadable source=outbox":  0,
+		"dblock.gauges.unreadable source=webhook": 0,
+		"dblock.gauges.unreadable source=saga":    0,
+		"dblock.gauges.unreadable source=xa":      0,
 	}, collectGauges(t, reader))
 }
 

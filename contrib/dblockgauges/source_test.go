@@ -102,11 +102,12 @@ func TestAParticipantThatIsDownHidesNoOtherMetric(t *testing.T) {
 
 		env.NoError(participant.Close())
 		env.Equal(map[string]float64{
-			"orders":                             7,
-			"dblock.gauges.unreadable source=xa": 1,
-			"dblock.webhook.pending":             0,
-			"dblock.webhook.dead":                0,
-			"dblock.webhook.oldest":              0,
+			"orders":                                  7,
+			"dblock.gauges.unreadable source=xa":      1,
+			"dblock.gauges.unreadable source=webhook": 0,
+			"dblock.webhook.pending":                  0,
+			"dblock.webhook.dead":                     0,
+			"dblock.webhook.oldest":                   0,
 		}, app.collect())
 	})
 }

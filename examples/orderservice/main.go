@@ -61,7 +61,10 @@ func (s *service) serve(listener net.Listener) error {
 	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	server := &http.Server{Handler: http.TimeoutHandler(s.routes, 5*time.Second, ""), ReadTimeout: 5 * time.Second}
-	go server.Serve(listener)
+	go func() {
+		log.Println(server.Serve(listener))
+		stop()
+	}()
 	fmt.Println("listening on", listener.Addr())
 
 	drained, markDrained := context.WithCancelCause(context.Background())

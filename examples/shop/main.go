@@ -118,6 +118,6 @@ func (s service) serve(ctx context.Context, dir string, listener net.Listener) e
 	}
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
 	defer server.Close()
-	go server.Serve(listener)
+	go func() { _ = server.Serve(listener) }() // Close ends it.
 	return store.Serve(ctx, 10*time.Second, workers...)
 }

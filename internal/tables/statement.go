@@ -135,7 +135,7 @@ func (c *Conn) each(ctx context.Context, query string, args []any, scan func(*sq
 	if err != nil {
 		return c.withoutValues(err)
 	}
-	defer rows.Close()
+	defer func() { _ = rows.Close() }()
 	for rows.Next() {
 		if err := scan(rows); err != nil {
 			return err

@@ -194,7 +194,7 @@ func (c *caller) post(ctx context.Context, id string, message request) (status i
 	if err != nil {
 		return 0, nil, err
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	body, err = io.ReadAll(io.LimitReader(response.Body, maxBodyBytes))
 	return response.StatusCode, body, err
 }
