@@ -67,13 +67,16 @@ func (s *service) serve(listener net.Listener) error {
 	}()
 	fmt.Println("listening on", listener.Addr())
 
-	drained, markDrained := context.WithCancelCause(context.Background())
-	context.AfterFunc(signalled, func() { markDrained(server.Shutdown(context.Background())) })
+	drained, markDrained := context.WithCancel(context.Background())
+	context.AfterFunc(signalled, func() {
+		_ = server.Shutdown(context.Background()) // The server's timeouts bound this wait.
+		markDrained()
+	})
 	return s.store.Serve(drained, 20*time.Second,
 		s.orders.Work,
 		func(ctx context.Context) error { return s.changes.Consume(ctx, "history", s.recordChange) },
 		func(ctx context.Context) error {
-			return s.store.Schedule(ctx, "report", "30 2 * * *", s.writeReport, dblock.Retries(3))
+			return s.store.Schedule(ctx, "report", "30 2 * * *", s.writeReport, dblock.Retries(3), dblock.CatchUp(24*time.Hour))
 		},
 	)
 }
