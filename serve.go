@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dblock/dblock/internal/errs"
@@ -52,10 +53,23 @@ func (s *Store) Serve(ctx context.Context, grace time.Duration, workers ...func(
 // failureOf returns a worker's error, unless that only says that the store has been stopped.
 func (s *Store) failureOf(err error) error {
 	wasStopped := errors.Is(err, ErrClosed) || errors.Is(err, context.Canceled)
-	if wasStopped && s.stopping.Err() != nil {
+	if s.stopping.Err() != nil && wasStopped && onlyReportsAStop(err) {
 		return nil
 	}
 	return err
+}
+
+// onlyReportsAStop looks at every branch of a joined error, since a worker may join its own failure to its context's error.
+func onlyReportsAStop(err error) bool {
+	switch wrapper := err.(type) { //nolint:errorlint // this function does the unwrapping
+	case interface{ Unwrap() []error }:
+		return !slices.ContainsFunc(wrapper.Unwrap(), func(branch error) bool { return !onlyReportsAStop(branch) })
+	case interface{ Unwrap() error }:
+		return onlyReportsAStop(wrapper.Unwrap())
+	default:
+		// A lock that a stop has ended also reports a loss.
+		return errors.Is(err, ErrClosed) || errors.Is(err, context.Canceled) || errors.Is(err, ErrLost)
+	}
 }
 
 // A workerGroup collects the results of Serve's workers.

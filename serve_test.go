@@ -2,6 +2,7 @@ package dblock_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -61,5 +62,17 @@ func TestServeStopsAtAFailure(t *testing.T) {
 		env.ErrorIs(err, errBoom)
 		env.ErrorIs(err, context.DeadlineExceeded, "the holder was cut short")
 		env.MustAcquire(env.B, "x")
+	})
+}
+
+func TestServeReportsAFailureDuringTheStop(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		ctx, signal := context.WithCancel(env.Ctx)
+		signal()
+		env.ErrorIs(env.Store().Serve(ctx, time.Minute, func(ctx context.Context) error {
+			<-ctx.Done()
+			return errors.Join(errBoom, ctx.Err())
+		}), errBoom)
 	})
 }

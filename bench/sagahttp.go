@@ -121,7 +121,7 @@ func postBare(ctx context.Context, client *http.Client, url string, message bare
 	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
 		return errors.New("the bare handler answered " + response.Status)
 	}

@@ -20,7 +20,7 @@ import (
 // It reports false, and removes nothing, while a consumer of any group has taken the message. It also
 // reports false if every subscribed group has finished with the message, or if no such message has been committed.
 //
-// After [dblock.ErrUnknownOutcome] no copy is left, but it is not known whether Cancel or a consumer was first.
+// After [dblock.ErrUnknownOutcome] the message may have been cancelled, and a repeat that reports false says nothing about that.
 func (b *Box) Cancel(ctx context.Context, topic, key, id string) (bool, error) {
 	if key == "" {
 		return false, errs.Invalid("Cancel finds a message by its key, so it cannot cancel one that has none")
@@ -32,8 +32,14 @@ func (b *Box) Cancel(ctx context.Context, topic, key, id string) (bool, error) {
 	if err := b.host.DB().CheckMayWrite(ctx); err != nil {
 		return false, err
 	}
-	cancelled, err := b.cancel(ctx, topic, messageRef{key: key, id: id})
-	return cancelled, errs.Wrap(err, "cancelling")
+
+	// A transaction that gets no answer may have committed, and a repeat would not find what it has removed.
+	var mayHaveRemoved atomic.Bool
+	done, err := b.cancel(ctx, topic, messageRef{key: key, id: id}, &mayHaveRemoved)
+	if mayHaveRemoved.Load() && !done.removed && !done.taken {
+		return false, errs.Join(fmt.Errorf("%w: an attempt to cancel the message got no answer", errs.ErrUnknownOutcome), err)
+	}
+	return done.removed, errs.Wrap(err, "cancelling")
 }
 
 // A messageRef names a message within its topic.
@@ -48,12 +54,10 @@ type cancellation struct {
 	toWake []int64
 }
 
-func (b *Box) cancel(ctx context.Context, topic string, message messageRef) (bool, error) {
-	// A transaction that gets no answer is repeated, and the repeat would not find what the first has removed.
-	var mayHaveRemoved atomic.Bool
+func (b *Box) cancel(ctx context.Context, topic string, message messageRef, mayHaveRemoved *atomic.Bool) (cancellation, error) {
 	for {
 		if err := b.storage.addTopic(ctx, topic); err != nil {
-			return false, err
+			return cancellation{}, err
 		}
 		done, err := store.RetryWithQueueLock(ctx, b.queues.Store, topicID(topic), func(locked store.Tx) (cancellation, error) {
 			done, err := dispatchAndCancel(b.storage.inTopic(locked, topic), message)
@@ -64,18 +68,13 @@ func (b *Box) cancel(ctx context.Context, topic string, message messageRef) (boo
 		})
 		topicRowGone := errors.Is(err, store.ErrNoQueue) // its last group has left, or another Cancel has tidied up
 		if err != nil && !topicRowGone {
-			return false, err
+			return cancellation{}, err
 		}
 		for _, group := range done.toWake {
 			b.queues.Wake(group)
 		}
-
-		switch {
-		case topicRowGone, done.more:
-		case !done.removed && !done.taken && mayHaveRemoved.Load():
-			return false, fmt.Errorf("%w: the message is gone, but an attempt to cancel it got no answer", errs.ErrUnknownOutcome)
-		default:
-			return done.removed, nil
+		if !topicRowGone && !done.more {
+			return done, nil
 		}
 	}
 }

@@ -89,16 +89,23 @@ func TestACancelWhoseReplyIsLostDoesNotSayFalse(t *testing.T) {
 		store, tap := env.TappedStore()
 		box := open(env, store)
 		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
-		publish(env, box, "k/1")
-		var dropped atomic.Bool
-		tap.Intercept(func(s faults.Statement) error {
-			if s.Commits && strings.Contains(s.SQL, "DELETE") && !dropped.Swap(true) {
+		for _, callerLeaves := range []bool{false, true} {
+			publish(env, box, "k/1")
+			ctx, leave := context.WithCancel(env.Ctx)
+			var dropped atomic.Bool
+			tap.Intercept(func(s faults.Statement) error {
+				if !s.Commits || !strings.Contains(s.SQL, "DELETE") || dropped.Swap(true) {
+					return s.Run()
+				}
+				if callerLeaves {
+					defer leave()
+				}
 				return faults.DropReply(s)
-			}
-			return s.Run()
-		})
-		_, err := box.Cancel(env.Ctx, "t", "k", "k/1")
-		env.ErrorIs(err, dblock.ErrUnknownOutcome)
-		env.Zero(statsOf(env, box, "g").Pending)
+			})
+			_, err := box.Cancel(ctx, "t", "k", "k/1")
+			leave()
+			env.ErrorIs(err, dblock.ErrUnknownOutcome)
+			env.Zero(statsOf(env, box, "g").Pending)
+		}
 	})
 }

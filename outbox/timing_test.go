@@ -184,3 +184,18 @@ func TestMessagesAreListedInPages(t *testing.T) {
 		env.Equal(2, pages)
 	})
 }
+
+func TestAFasterRateDoesNotWaitOutASlowerOne(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		box := open(env, env.Store())
+		got := make(chan string, 10)
+		stop := subscribeAndConsume(env, box, idsTo(got), outbox.Rate(1, 24*time.Hour))
+		publish(env, box, "1", "2", "3")
+		harness.Await(env, got)
+		env.ErrorIs(stop(), context.Canceled)
+
+		subscribeAndConsume(env, box, idsTo(got), outbox.Rate(1000, time.Second))
+		harness.AwaitN(env, got, 2)
+	})
+}

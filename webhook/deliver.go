@@ -63,8 +63,8 @@ func (s *Sender) Deliver(ctx context.Context, lookup func(ctx context.Context, e
 	config.PerKey = (config.Workers + 3) / 4 // a quarter, rounded up
 	config.HandlerAppliesTimeout = true
 	config.Handle = func(ctx context.Context, jobs []*queue.Job) queue.Outcome {
-		if err := set.pause.check(ctx, s.storage, jobs[0].Key); err != nil {
-			return queue.Outcome{Err: err}
+		if left := set.pause.timeLeft(ctx, s.storage, jobs[0].Key); left > 0 {
+			return queue.Outcome{Err: queue.Snooze(left)}
 		}
 		status, err := d.tracedAttempt(ctx, jobs[0])
 		return queue.Outcome{Code: int64(status), Err: err}

@@ -2,14 +2,12 @@ package webhook
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/paging"
-	"github.com/dblock/dblock/internal/queue"
 )
 
 // keepAttemptsFor is how long an attempt stays in the log.
@@ -60,19 +58,16 @@ type pauseRule struct {
 	length   time.Duration
 }
 
-// check snoozes a notice while its endpoint is paused. A pause is not stored, but follows from the log, which every process shares.
-func (r pauseRule) check(ctx context.Context, s storage, endpoint string) error {
+// timeLeft returns for how long an endpoint is still paused. A pause is not stored, but follows from the log, which every process shares.
+func (r pauseRule) timeLeft(ctx context.Context, s storage, endpoint string) time.Duration {
 	if r.failures == 0 {
-		return nil
+		return 0
 	}
+	// If the log cannot be read, the notice is sent. Whatever is wrong with the database is reported when that attempt is recorded.
 	latest, err := s.attempts(ctx, endpoint, math.MaxInt64, r.failures)
-	if err != nil {
-		// The receiver is not at fault, so the notice keeps its attempt.
-		return fmt.Errorf("%w: reading the endpoint's attempts: %w", queue.Snooze(time.Second), err)
-	}
 	anySuccess := slices.ContainsFunc(latest, func(entry loggedAttempt) bool { return entry.Error == "" })
-	if len(latest) < r.failures || anySuccess || latest[0].age >= r.length {
-		return nil
+	if err != nil || len(latest) < r.failures || anySuccess {
+		return 0
 	}
-	return queue.Snooze(r.length - latest[0].age)
+	return max(r.length-latest[0].age, 0)
 }

@@ -172,3 +172,38 @@ func TestStoredHeadersAndAttemptsOpen(t *testing.T) {
 		env.Equal("application/xml||<a/>", harness.Await(env, got))
 	})
 }
+
+func TestAMissingLogEndsDeliverUnderAPauseRule(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		sender := open(env, env.Store())
+		send(env, sender, notice("e", "1"))
+		env.Exec(`DROP TABLE dblock_webhook_attempts`)
+		err := sender.Deliver(env.Ctx, receiver(env.T, accept), webhook.AllowPrivate(), webhook.PauseFailing(1, time.Hour))
+		env.ErrorIs(err, dblock.ErrSchema)
+	})
+}
+
+func TestAResendThatWaitsForARowHoldsUpNoOtherNotice(t *testing.T) {
+	t.Parallel()
+	harness.Servers(t, func(env *harness.Env) {
+		store, tap := env.TappedStore()
+		sender := open(env, env.Store())
+		operator := open(env, store)
+		deliver(env, sender, receiver(env.T, accept), webhook.KeepBodies())
+		send(env, sender, notice("e", "1"))
+		awaitOutcome(env, sender, "e", "1")
+
+		tx := env.Begin()
+		_, err := tx.ExecContext(env.Ctx, env.Engine.Rebind(`UPDATE dblock_webhooks SET code = 0 WHERE work_key = ? AND id = ?`), []byte("e"), []byte("1"))
+		env.NoError(err)
+		before := tap.Statements.Load()
+		resent := env.Go(func() error { return operator.Resend(env.Ctx, "e", "1") })
+		env.Until("Resend has let go of the queue, and has tried again", func() bool { return tap.Statements.Load() > before+12 })
+
+		send(env, sender, notice("other", "1"))
+		env.True(awaitOutcome(env, sender, "other", "1").Delivered)
+		env.NoError(tx.Commit())
+		env.NoError(harness.Await(env, resent))
+	})
+}

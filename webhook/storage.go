@@ -119,7 +119,9 @@ func (s storage) resend(ctx context.Context, endpoint, id string) error {
 		case droppedBytes > 0:
 			err = fmt.Errorf("%w: the notice's body was dropped when it was delivered: give Deliver the option KeepBodies", errs.ErrConflict)
 		case state == store.Done || state == store.Dead:
-			err = tx.Revive(seq)
+			if found, err = tx.Revive(seq); err == nil && !found {
+				err = errNoNotice(endpoint, id)
+			}
 		}
 		return struct{}{}, err
 	})

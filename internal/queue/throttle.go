@@ -30,7 +30,7 @@ func runThrottled(tx store.Tx, tables store.Tables, req request) (reply, error) 
 		return runExchange(tx, tables, req)
 	}
 
-	fullAt, now, err := tx.Bucket()
+	fullAt, now, err := tx.Bucket(req.rate)
 	if err != nil {
 		return reply{}, err
 	}
@@ -44,7 +44,7 @@ func runThrottled(tx store.Tx, tables store.Tables, req request) (reply, error) 
 	claimed := int64(len(answer.jobs))
 	if claimed > 0 {
 		fullAt = req.rate.Take(fullAt, now, claimed)
-		err = tx.SetBucket(fullAt)
+		err = tx.SetBucket(req.rate, fullAt)
 	}
 	if claimed == available {
 		// Waiting for half of a burst lets rows share an exchange, and leaves the other half to absorb a late timer.

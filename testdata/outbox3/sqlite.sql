@@ -104,7 +104,7 @@ CREATE TABLE IF NOT EXISTS `dblock_outbox_delays` (
 INSERT INTO `dblock_outbox_migrations` (version_id, is_applied)
 SELECT 2, true FROM (SELECT 1) AS one WHERE NOT EXISTS (SELECT 1 FROM `dblock_outbox_migrations` WHERE version_id = 2);
 
--- The bucket of each group that has a Rate. "full_at" is when it will be full again, in nanoseconds.
+-- The bucket of each group that has a Rate. "id" is a hash of both, and "full_at" is when it will be full again, in nanoseconds.
 CREATE TABLE IF NOT EXISTS `dblock_outbox_rates` (
     id      INTEGER NOT NULL,
     full_at INTEGER NOT NULL,
@@ -116,6 +116,6 @@ SELECT 3, true FROM (SELECT 1) AS one WHERE NOT EXISTS (SELECT 1 FROM `dblock_ou
 
 INSERT INTO dblock_outbox_groups (id, turns, topic, name) VALUES (1998196044962835493, 3, x'74', x''), (1956412474540153145, -4611686018427387900, x'74', x'67');
 
-INSERT INTO dblock_outbox_rates (id, full_at) VALUES (1956412474540153145, 3000000000000000000);
+INSERT INTO dblock_outbox_rates (id, full_at) VALUES (857502611205166620, 3000000000000000000);
 
 INSERT INTO dblock_outbox_deliveries (queue, due, size, created, id, headers, payload) VALUES (1956412474540153145, 1790000000000000, 0, 1790000000000000, x'77616974696e67', x'', x'');

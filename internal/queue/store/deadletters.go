@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 
 	"github.com/dblock/dblock/internal/sqldb"
 )
@@ -74,7 +75,17 @@ func (t Tx) Redrive(seqs sqldb.IDs) error {
 }
 
 // Revive makes a row that is done or dead ready now, as if it had just been added. It is for a table that has [Tables.KeepFor].
-func (t Tx) Revive(seq int64) error {
+//
+// It reports false if the row has gone. If an application's transaction has the row, it gives an error of the kind Busy.
+// The queue transaction is then begun again, rather than keep every worker waiting.
+func (t Tx) Revive(seq int64) (bool, error) {
 	const revive = `{update_work} SET state = {ready}, due = {time}, created = {time}, attempts = 0, crashes = 0, expires = NULL WHERE seq {among}`
-	return t.execBySeq(revive, sqldb.IDs{seq})
+	rows, busy, err := t.TryLock(sqldb.IDs{seq})
+	if busy[seq] {
+		return false, sqldb.WithKind(sqldb.Busy, errors.New("another transaction has the row"))
+	}
+	if len(rows) == 0 || err != nil {
+		return false, err
+	}
+	return true, t.execBySeq(revive, sqldb.IDs{seq})
 }

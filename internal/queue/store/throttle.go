@@ -2,7 +2,9 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"math"
+	"strconv"
 
 	"github.com/dblock/dblock/internal/gcra"
 	"github.com/dblock/dblock/internal/sqldb"
@@ -29,18 +31,24 @@ func (s *Store) SetPaused(ctx context.Context, queue int64, paused bool) error {
 	return err
 }
 
-// Bucket returns the queue's time in [Tables.Rates], and the present time. The transaction must be exclusive.
-func (t Tx) Bucket() (fullAt, now gcra.Time, err error) {
+// bucketID gives each limit a bucket of its own, so that a faster rate does not wait out the interval of a slower one.
+// The hash is part of the stored format.
+func (t Tx) bucketID(limit gcra.Limit) int64 {
+	return QueueID(strconv.FormatInt(t.queue, 10), fmt.Sprintf("%d %d", limit.Interval, limit.Burst))
+}
+
+// Bucket returns the queue's time under a limit, and the present time. The transaction must be exclusive.
+func (t Tx) Bucket(limit gcra.Limit) (fullAt, now gcra.Time, err error) {
 	var microseconds int64
-	_, err = t.Session.Row(t.store.SQL(selectBucket), []any{t.queue}, (*int64)(&fullAt), &microseconds)
+	_, err = t.Session.Row(t.store.SQL(selectBucket), []any{t.bucketID(limit)}, (*int64)(&fullAt), &microseconds)
 	return fullAt, gcra.TimeOf(microseconds), err
 }
 
 // SetBucket stores the queue's time in [Tables.Rates].
-func (t Tx) SetBucket(fullAt gcra.Time) error {
+func (t Tx) SetBucket(limit gcra.Limit, fullAt gcra.Time) error {
 	return t.Session.Insert(sqldb.Insertion{
 		Table:  t.store.Rates,
-		Rows:   sqldb.List{Columns: []string{"id", "full_at"}, Rows: [][]any{{t.queue, int64(fullAt)}}},
+		Rows:   sqldb.List{Columns: []string{"id", "full_at"}, Rows: [][]any{{t.bucketID(limit), int64(fullAt)}}},
 		Key:    []string{"id"},
 		Update: []string{"full_at"},
 	})
