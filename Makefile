@@ -2,7 +2,7 @@
 
 # PACKAGES narrows a test run, as in: make test-all PACKAGES=./outbox
 PACKAGES ?= ./...
-MODULES := . bench internal/testing/deployments examples/brokers
+MODULES := . bench internal/testing/deployments internal/testing/browser examples/brokers
 
 # .ci/run installs the linter beside the servers. Without that copy, the one on the PATH is used.
 DBLOCK_SERVERS ?= /opt/dblock

@@ -33,6 +33,13 @@ func (r storeRuntime) Migrate(ctx context.Context, set migrate.Set) error {
 	return r.store.migrate(ctx, set)
 }
 
+func (r storeRuntime) CheckTables(ctx context.Context, set migrate.Set) error {
+	if err := r.store.checkOpen(); err != nil {
+		return err
+	}
+	return r.store.checkTables(ctx, set)
+}
+
 func (r storeRuntime) AddSweep(sweep sqldb.Sweep) { r.store.reaper.Add(sweep) }
 
 func (r storeRuntime) Namespace(name string) host.Locks[*Lock, LockOption, Claim] {

@@ -54,23 +54,27 @@ func (s *Store) migrateOwnTables(ctx context.Context) (int64, error) {
 // migrate applies a migration set. It sends no DDL if the tables are up to date, or newer than this
 // code. If they are behind, and the store or its role may not upgrade them, it gives ErrSchema.
 func (s *Store) migrate(ctx context.Context, set migrate.Set) error {
+	behind := s.checkTables(ctx, set)
+	if !errors.Is(behind, ErrSchema) || s.noMigrations {
+		return behind
+	}
+	err := set.Apply(ctx, s.db.Pool(), s.db.Engine, s.db.Prefix)
+	if sqldb.IsBadSetup(err) {
+		return errs.Join(behind, err)
+	}
+	return err
+}
+
+// checkTables gives ErrSchema if a migration of the set is missing.
+func (s *Store) checkTables(ctx context.Context, set migrate.Set) error {
 	level, err := set.AppliedVersion(ctx, s.db)
 	if err != nil && !errors.Is(err, ErrSchema) { // ErrSchema only means that there are no tables yet
 		return errs.Wrap(err, "checking the tables")
 	}
-	latest := set.LatestVersion(s.db.Engine)
-	if level >= latest {
-		return nil
-	}
-
-	if s.noMigrations {
+	if latest := set.LatestVersion(s.db.Engine); level < latest {
 		return tablesBehindError(set, level, latest)
 	}
-	err = set.Apply(ctx, s.db.Pool(), s.db.Engine, s.db.Prefix)
-	if sqldb.IsBadSetup(err) {
-		return errs.Join(tablesBehindError(set, level, latest), err)
-	}
-	return err
+	return nil
 }
 
 func tablesBehindError(set migrate.Set, level, latest int64) error {

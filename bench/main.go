@@ -58,6 +58,7 @@ var parts = map[string]part{
 	"undo":         measureUndo,
 	"undorows":     measureUndoRows,
 	"xa":           measureTwoPhaseCommit,
+	"dashboard":    measureDashboard,
 	"limiter":      measureLimiter,
 }
 

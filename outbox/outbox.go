@@ -68,6 +68,7 @@ func Open(ctx context.Context, store *dblock.Store, opts ...OpenOption) (*Box, e
 			dispatchers: map[string]*dispatcher{},
 		}
 	})
+	host.Attach(optin.OutboxGlance, func() any { return box.(*Box).storage })
 	return box.(*Box), nil
 }
 

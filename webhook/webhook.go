@@ -46,7 +46,9 @@ func Open(ctx context.Context, store *dblock.Store, opts ...OpenOption) (*Sender
 		host.AddSweep(sweep)
 	}
 	queues := queue.NewClient(host, tables)
-	return &Sender{host: host, queues: queues, storage: storage{db: host.DB(), queues: queues.Store}}, nil
+	sender := &Sender{host: host, queues: queues, storage: storage{db: host.DB(), queues: queues.Store}}
+	host.Attach(optin.WebhookGlance, func() any { return sender.storage })
+	return sender, nil
 }
 
 // A Notice is one request to one receiver.

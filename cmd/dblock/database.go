@@ -24,6 +24,8 @@ import (
 type database struct {
 	url    string
 	prefix string
+	// logger is nil if the store is to log nothing.
+	logger *slog.Logger
 }
 
 func (d *database) defineFlags(flags *pflag.FlagSet) {
@@ -44,7 +46,7 @@ func (d *database) address() address {
 
 // storeOptions are those of every store that the command line opens.
 func (d *database) storeOptions() []dblock.Option {
-	return []dblock.Option{dblock.WithTablePrefix(d.prefix), dblock.WithLogger(slog.New(slog.DiscardHandler))}
+	return []dblock.Option{dblock.WithTablePrefix(d.prefix), dblock.WithLogger(cmp.Or(d.logger, slog.New(slog.DiscardHandler)))}
 }
 
 // openStore opens a store, and creates the file and the tables if need be. Its errors have their exit codes.

@@ -46,6 +46,7 @@ func newRootCommand() *cobra.Command {
 		newMigrateCommand(db),
 		newSchemaCommand(db),
 		newDoctorCommand(db),
+		newUICommand(db),
 
 		newJobsCommand(db),
 		newRunsCommand(db),

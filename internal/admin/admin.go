@@ -1,8 +1,8 @@
 // Package admin is what an operator can see and do in a dblock database: one read model of locks, jobs, messages,
-// webhooks, sagas and xa, with the actions that mend them. The command line and the gauges both use it.
+// webhooks, sagas and xa, with the actions that mend them. The command line, the dashboard and the gauges use it.
 //
 // Looking must be harmless. This package therefore starts no worker, creates no table, and recovers nothing
-// unless an operator asks for that. It has no SQL of its own, and goes through each package's public API.
+// unless an operator asks for that. It has no SQL of its own, and goes through each package's API.
 //
 // [Open] gives the locks and the jobs. Each opt-in package is then opened separately, as by [Admin.Messages],
 // so that a package whose tables are missing does not hide the others. A program that already has a package
@@ -14,15 +14,16 @@ import (
 	"database/sql"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/host"
+	"github.com/dblock/dblock/internal/sqldb"
 	"github.com/dblock/dblock/migrations"
 )
 
 // An Admin is an operator's view of one set of dblock's tables.
 type Admin struct {
-	// store never migrates, so opening an opt-in package on it cannot create that package's tables.
 	store *dblock.Store
 }
 
@@ -36,6 +37,24 @@ func Open(ctx context.Context, pool *sql.DB, opts ...dblock.Option) (*Admin, err
 	}
 	return &Admin{store: store}, nil
 }
+
+// Of returns the view of a store that the application has opened, and will close.
+func Of(store *dblock.Store) *Admin { return &Admin{store: store} }
+
+// Store returns the view's store.
+func (a *Admin) Store() *dblock.Store { return a.store }
+
+// Now returns this machine's time, moved as far as a test has moved the store's.
+func (a *Admin) Now() time.Time { return time.Now().Add(host.Of(a.store).DB().ClockOffset()) }
+
+// Diagnose is the function [Diagnose] for the view's own database.
+func (a *Admin) Diagnose(ctx context.Context) (Diagnosis, error) {
+	db := host.Of(a.store).DB()
+	return Diagnose(ctx, db.Pool(), db.Prefix)
+}
+
+// IsRefusal reports whether the database has answered, and has refused, as it does a role that lacks a grant.
+func IsRefusal(err error) bool { return sqldb.IsBadSetup(err) }
 
 // Close ends the view, and leaves the pool open.
 func (a *Admin) Close() error { return a.store.Close() }

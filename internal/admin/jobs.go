@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/jobs/cronspec"
 )
 
 // An UnknownJobError says that no job with this name has been scheduled. It matches [dblock.ErrNotFound].
@@ -35,6 +36,33 @@ func (a *Admin) Jobs(ctx context.Context, names ...string) ([]dblock.Job, error)
 	return slices.DeleteFunc(jobs, func(job dblock.Job) bool { return !slices.Contains(names, job.Name) }), nil
 }
 
+// JobPage returns a page of the scheduled jobs.
+func (a *Admin) JobPage(ctx context.Context, cursor dblock.ListOption) ([]dblock.Job, error) {
+	return a.store.Jobs(ctx, cursor)
+}
+
+// Job returns one scheduled job, or nil.
+func (a *Admin) Job(ctx context.Context, name string) (*dblock.Job, error) {
+	for cursor := ""; ; {
+		jobs, err := a.store.Jobs(ctx, dblock.Cursor(&cursor))
+		if i := slices.IndexFunc(jobs, func(job dblock.Job) bool { return job.Name == name }); i >= 0 {
+			return &jobs[i], nil
+		}
+		if err != nil || cursor == "" {
+			return nil, err
+		}
+	}
+}
+
+// TickAfter returns a job's first tick after a time. It is zero if the job's spec is not known.
+func TickAfter(job dblock.Job, after time.Time) time.Time {
+	spec, err := cronspec.ParseStored(job.Spec)
+	if err != nil {
+		return time.Time{}
+	}
+	return spec.Next(after)
+}
+
 // A Run is one run of a job, or a stretch of ticks that were skipped.
 type Run dblock.Run
 
@@ -61,6 +89,18 @@ func (a *Admin) Runs(ctx context.Context, query RunQuery) ([]Run, error) {
 	if err == nil && !query.WithSkipped {
 		runs, err = a.store.Runs(ctx, query.Job, query.Limit)
 	}
+	return convert(runs, func(run dblock.Run) Run { return Run(run) }), err
+}
+
+// RecentRuns returns a job's latest runs, newest first.
+func (a *Admin) RecentRuns(ctx context.Context, job string, limit int) ([]Run, error) {
+	runs, err := a.store.Runs(ctx, job, limit)
+	return convert(runs, func(run dblock.Run) Run { return Run(run) }), err
+}
+
+// History returns a page of [dblock.Store.History].
+func (a *Admin) History(ctx context.Context, job string, limit int, cursor dblock.ListOption) ([]Run, error) {
+	runs, err := a.store.History(ctx, job, limit, cursor)
 	return convert(runs, func(run dblock.Run) Run { return Run(run) }), err
 }
 

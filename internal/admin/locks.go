@@ -31,8 +31,8 @@ func (c Claim) Mode() string {
 }
 
 // Claims returns the holders and waiters of every lock whose name starts with prefix, in the order of [dblock.Store.List].
-func (a *Admin) Claims(ctx context.Context, prefix string) ([]Claim, error) {
-	claims, err := a.store.List(ctx, prefix)
+func (a *Admin) Claims(ctx context.Context, prefix string, opts ...dblock.ListOption) ([]Claim, error) {
+	claims, err := a.store.List(ctx, prefix, opts...)
 	return convert(claims, func(claim dblock.Claim) Claim { return Claim(claim) }), err
 }
 

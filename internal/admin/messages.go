@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/migrations"
 	"github.com/dblock/dblock/outbox"
 )
@@ -14,7 +15,7 @@ type Messages struct{ box *outbox.Box }
 
 // Messages opens the outbox. It gives a [MissingTablesError] if the database has none.
 func (a *Admin) Messages(ctx context.Context) (Messages, error) {
-	box, err := outbox.Open(ctx, a.store)
+	box, err := outbox.Open(optin.OnlyLooking(ctx), a.store)
 	if err != nil {
 		return Messages{}, openError(migrations.Outbox, err)
 	}

@@ -2,10 +2,13 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/sagas"
 	"github.com/dblock/dblock/migrations"
 	"github.com/dblock/dblock/saga"
 )
@@ -15,7 +18,7 @@ type Sagas struct{ inspector *saga.Inspector }
 
 // Sagas opens the view. It gives a [MissingTablesError] if the database has no tables for sagas.
 func (a *Admin) Sagas(ctx context.Context) (Sagas, error) {
-	inspector, err := saga.Inspect(ctx, a.store)
+	inspector, err := saga.Inspect(optin.OnlyLooking(ctx), a.store)
 	if err != nil {
 		return Sagas{}, openError(migrations.Saga, err)
 	}
@@ -39,21 +42,22 @@ func (s Sagas) Counts(ctx context.Context) ([]saga.Stats, error) { return s.insp
 
 // List returns up to limit sagas of any name, with the stuck ones first. An empty standing stands for all.
 func (s Sagas) List(ctx context.Context, standing saga.Standing, limit int) ([]Saga, error) {
-	return s.list(ctx, "", standing, limit)
+	return s.Page(ctx, "", standing, limit)
 }
 
 // ListByName is [Sagas.List] for the sagas of one name. An empty list for a mistyped name would look like good news,
 // so a name that no saga of any standing has is an [UnknownSagaNameError].
 func (s Sagas) ListByName(ctx context.Context, name string, standing saga.Standing, limit int) ([]Saga, error) {
-	sagas, err := s.list(ctx, name, standing, limit)
-	if err != nil || len(sagas) > 0 {
-		return sagas, err
+	listed, err := s.Page(ctx, name, standing, limit)
+	if err != nil || len(listed) > 0 {
+		return listed, err
 	}
 	return nil, s.checkName(ctx, name)
 }
 
-func (s Sagas) list(ctx context.Context, name string, standing saga.Standing, limit int) ([]Saga, error) {
-	infos, err := s.inspector.List(ctx, name, standing, limit)
+// Page is [saga.Inspector.List].
+func (s Sagas) Page(ctx context.Context, name string, standing saga.Standing, limit int, opts ...dblock.ListOption) ([]Saga, error) {
+	infos, err := s.inspector.List(ctx, name, standing, limit, opts...)
 	return convert(infos, func(info saga.Info) Saga { return Saga(info) }), err
 }
 
@@ -78,7 +82,7 @@ const nameSampleSize = 200
 
 // checkName gives an [UnknownSagaNameError] if no saga has the name.
 func (s Sagas) checkName(ctx context.Context, name string) error {
-	named, err := s.list(ctx, name, "", 1)
+	named, err := s.Page(ctx, name, "", 1)
 	if err != nil || len(named) > 0 {
 		return err
 	}
@@ -90,6 +94,73 @@ func (s Sagas) checkName(ctx context.Context, name string) error {
 	names := convert(sample, func(other Saga) string { return other.Name })
 	slices.Sort(names)
 	return UnknownSagaNameError{Name: name, InUse: slices.Compact(names)}
+}
+
+// RetryStuck retries every stuck saga of a name, or of all names, and returns how many. It passes over those that cannot be retried.
+func (s Sagas) RetryStuck(ctx context.Context, name string) (int, error) {
+	retried := 0
+	for cursor := ""; ; {
+		stuck, err := s.Page(ctx, name, saga.Stuck, nameSampleSize, dblock.Cursor(&cursor))
+		if err != nil {
+			return retried, err
+		}
+		for _, each := range stuck {
+			switch err := s.Retry(ctx, each.Name, each.ID); {
+			case err == nil:
+				retried++
+			case !errors.Is(err, dblock.ErrConflict) && !errors.Is(err, dblock.ErrHeld):
+				return retried, err
+			}
+		}
+		if cursor == "" {
+			return retried, nil
+		}
+	}
+}
+
+// FindSagas returns the sagas that have an id. An empty name stands for all names.
+func (a *Admin) FindSagas(ctx context.Context, name, id string) ([]Saga, error) {
+	view, err := a.Sagas(ctx)
+	if err != nil {
+		return nil, err
+	}
+	names := []string{name}
+	if name == "" {
+		if names, err = a.sagaNames(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	var found []Saga
+	for _, name := range names {
+		info, _, err := view.inspector.History(ctx, name, id)
+		if err == nil {
+			found = append(found, Saga(info))
+		} else if !errors.Is(err, dblock.ErrNotFound) {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+func (a *Admin) sagaNames(ctx context.Context) ([]string, error) {
+	client, err := sagas.Open(optin.OnlyLooking(ctx), a.store)
+	if err != nil {
+		return nil, err
+	}
+	names, err := client.Names(ctx)
+	slices.Sort(names)
+	return names, err
+}
+
+// SagaState returns a saga's state as it is stored, which is as JSON.
+func (a *Admin) SagaState(ctx context.Context, name, id string) ([]byte, error) {
+	client, err := sagas.Open(optin.OnlyLooking(ctx), a.store)
+	if err != nil {
+		return nil, openError(migrations.Saga, err)
+	}
+	status, err := client.Summary(ctx, name, id)
+	return status.Row.StateJSON, err
 }
 
 // A Timeline is one saga, and what has happened to it.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/migrations"
 	"github.com/dblock/dblock/webhook"
 )
@@ -15,7 +16,7 @@ type Webhooks struct{ sender *webhook.Sender }
 
 // Webhooks opens the sender. It gives a [MissingTablesError] if the database has no tables for webhooks.
 func (a *Admin) Webhooks(ctx context.Context) (Webhooks, error) {
-	sender, err := webhook.Open(ctx, a.store)
+	sender, err := webhook.Open(optin.OnlyLooking(ctx), a.store)
 	if err != nil {
 		return Webhooks{}, openError(migrations.Webhook, err)
 	}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"time"
 
+	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/migrations"
 	"github.com/dblock/dblock/xa"
 )
@@ -16,7 +17,7 @@ type Branches struct{ inspector *xa.Inspector }
 // Branches opens the view of these participants, each of which has the name that the application gives it.
 // It gives a [MissingTablesError] if the store's database has no tables for xa.
 func (a *Admin) Branches(ctx context.Context, participants map[string]*sql.DB) (Branches, error) {
-	inspector, err := xa.Inspect(ctx, a.store, participants)
+	inspector, err := xa.Inspect(optin.OnlyLooking(ctx), a.store, participants)
 	if err != nil {
 		return Branches{}, openError(migrations.XA, err)
 	}

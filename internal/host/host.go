@@ -27,6 +27,8 @@ type Host[Lock, Option, Claim, Event any] interface {
 	DB() *sqldb.DB
 	// Migrate applies a migration set. Under WithoutMigrations it gives ErrSchema if any migration is missing.
 	Migrate(ctx context.Context, set migrate.Set) error
+	// CheckTables is Migrate under WithoutMigrations.
+	CheckTables(ctx context.Context, set migrate.Set) error
 	// AddSweep has the store's reaper sweep another table. A later sweep of the same table replaces this one.
 	AddSweep(sweep sqldb.Sweep)
 	// Namespace returns locks whose names cannot collide with a user's, and that users' listings do not show.

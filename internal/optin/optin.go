@@ -29,6 +29,9 @@ func Open(ctx context.Context, store *dblock.Store, set migrations.Line) (Host, 
 		return nil, errs.Invalid("the store is nil")
 	}
 	h := host.Of(store)
+	if ctx.Value(lookingKey{}) != nil {
+		return lookingHost{h}, h.CheckTables(ctx, migrate.Handle(set).Set())
+	}
 	return h, h.Migrate(ctx, migrate.Handle(set).Set())
 }
 

@@ -50,18 +50,17 @@ func Open(ctx context.Context, store *dblock.Store) (*Client, error) {
 	}
 	queues := queue.NewClient(host, sagastore.Tables)
 	client := host.Attach("saga client", func() any {
-		c := &Client{
+		return &Client{
 			host:   host,
 			pacer:  host.Pacer(),
 			clock:  optin.NewClock(host.DB()),
 			queues: queues,
 			store:  sagastore.New(host.DB(), queues.Store),
 		}
-		host.AddSweep(c.store.Sweep())
-		host.AddSweep(c.store.ItemSweep())
-		return c
-	})
-	return client.(*Client), nil
+	}).(*Client)
+	host.AddSweep(client.store.Sweep())
+	host.AddSweep(client.store.ItemSweep())
+	return client, nil
 }
 
 // Check gives an error if a saga's name or id is invalid, or if the store is closed.

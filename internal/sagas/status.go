@@ -60,6 +60,9 @@ func (c *Client) List(ctx context.Context, name string, standings []progress.Sta
 	return statuses, err
 }
 
+// Names returns every name that a saga has, in no order.
+func (c *Client) Names(ctx context.Context) ([]string, error) { return c.store.Names(ctx) }
+
 // Status returns one saga, with its state and its items.
 func (c *Client) Status(ctx context.Context, name, id string) (Status, error) {
 	return c.readStatus(ctx, name, id, c.store.WholeRecord)

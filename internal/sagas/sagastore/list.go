@@ -1,9 +1,11 @@
 package sagastore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 
 	"github.com/dblock/dblock/internal/sagas/progress"
 	"github.com/dblock/dblock/internal/sqldb"
@@ -43,36 +45,89 @@ type Listed struct {
 
 // List reads sagas without their states. Those of one name come oldest first, or newest first if they have ended.
 func (s *Store) List(ctx context.Context, filter Filter) ([]Listed, error) {
-	where := `standing = ?`
-	order := `queue, {seq}`
-	later := `>`
-	args := []any{int64(filter.Standing)}
+	const byStanding = `{sagas} t {index by_standing} WHERE standing = ?`
+	standing := int64(filter.Standing)
 	switch filter.Standing {
 	case progress.StandingDone, progress.StandingAborted:
-		order = `queue DESC, {seq} DESC`
-		later = `<`
+		return s.listFrom(ctx, filter, byStanding, standing)
 	case progress.StandingStuck:
-		where = isOpen + ` AND (standing = ? OR ` + isOverdue + `)`
-		args = append(args, overdueArgs(filter.Now)...)
+		stuck, err := s.listFrom(ctx, filter, byStanding, standing)
+		if err != nil {
+			return nil, err
+		}
+		return s.withOverdue(ctx, filter, stuck)
 	default:
-		where += ` AND NOT ` + isOverdue
-		args = append(args, overdueArgs(filter.Now)...)
+		return s.listFrom(ctx, filter, byStanding+` AND NOT `+isOverdue, append([]any{standing}, overdueArgs(filter.Now)...)...)
+	}
+}
+
+// withOverdue adds the sagas that are overdue to those that are stored as stuck.
+// It finds them by their due times, name by name, so the sagas that are only waiting cost it nothing.
+func (s *Store) withOverdue(ctx context.Context, filter Filter, stuck []Listed) ([]Listed, error) {
+	names := []string{filter.Name}
+	if filter.Name == "" {
+		var err error
+		if names, err = s.Names(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	const from = `{work_by_due} WHERE queue {among} AND standing <> ? AND ` + isOverdue
+	for some := range slices.Chunk(names, sqldb.MaxIDs) {
+		var queues sqldb.IDs
+		for _, name := range some {
+			queues = append(queues, QueueID(name))
+		}
+		overdue, err := s.listFrom(ctx, filter, from, append([]any{queues, int64(progress.StandingStuck)}, overdueArgs(filter.Now)...)...)
+		if err != nil {
+			return nil, err
+		}
+		stuck = append(stuck, overdue...)
+	}
+
+	slices.SortFunc(stuck, func(a, b Listed) int {
+		return cmp.Or(cmp.Compare(a.Place.Queue, b.Place.Queue), cmp.Compare(a.Place.Seq, b.Place.Seq))
+	})
+	stuck = slices.CompactFunc(stuck, func(a, b Listed) bool { return a.Place == b.Place }) // a saga may have changed between the reads
+	return stuck[:min(len(stuck), filter.Limit)], nil
+}
+
+// Names returns every name that a saga has, in no order. It jumps from one queue to the next, and so reads one row of each.
+func (s *Store) Names(ctx context.Context) ([]string, error) {
+	query := s.queues.SQL(`SELECT name FROM {work_by_due} WHERE queue > ? ORDER BY queue LIMIT 1`)
+	var names []string
+	for after := int64(-1); ; {
+		name, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (string, error) {
+			return sqldb.First(ctx, s.db, sqldb.Scalar[string], query, after)
+		})
+		if name == "" || err != nil || QueueID(name) <= after {
+			return names, err
+		}
+		names = append(names, name)
+		after = QueueID(name)
+	}
+}
+
+// listFrom reads a page of the filter's list. from is a table with the start of its WHERE clause, and args are that clause's.
+func (s *Store) listFrom(ctx context.Context, filter Filter, from string, args ...any) ([]Listed, error) {
+	order, later := `queue, {seq}`, `>`
+	if filter.Standing == progress.StandingDone || filter.Standing == progress.StandingAborted {
+		order, later = `queue DESC, {seq} DESC`, `<`
 	}
 	if filter.Name != "" {
-		where += ` AND queue = ?`
+		from += ` AND queue = ?`
 		args = append(args, QueueID(filter.Name))
 	}
 	if after := filter.After; after != nil && filter.Name != "" {
-		where += ` AND {seq} ` + later + ` ?`
+		from += ` AND {seq} ` + later + ` ?`
 		args = append(args, after.Seq)
 	} else if after != nil {
-		where += ` AND queue ` + later + `= ? AND (queue ` + later + ` ? OR {seq} ` + later + ` ?)`
+		from += ` AND queue ` + later + `= ? AND (queue ` + later + ` ? OR {seq} ` + later + ` ?)`
 		args = append(args, after.Queue, after.Queue, after.Seq)
 	}
 	args = append(args, int64(filter.Limit))
 
-	query := s.queues.SQL(`SELECT ` + infoColumns + `, NULL, t.queue, t.seq FROM {sagas} t {index by_standing}
-		WHERE ` + where + ` ORDER BY ` + order + ` LIMIT ?`)
+	query := s.queues.SQL(`SELECT ` + infoColumns + `, NULL, t.queue, t.seq FROM ` + from + ` ORDER BY ` + order + ` LIMIT ?`)
 	scan := func(rows *sql.Rows) (saga Listed, err error) {
 		saga.Place.Standing = filter.Standing
 		saga.Record, err = scanRecordAnd(rows, &saga.Place.Queue, &saga.Place.Seq)

@@ -115,7 +115,7 @@ func TestTheCheckerCatchesADecisionThatIsReapedTooSoon(t *testing.T) {
 	broken := breaksIn(ofRetention)[0]
 	s := newSoak(t, buildWorker(t, broken.edits...))
 	server, direct := testdb.MariaDB.Private(t)
-	mariaDB, closing := withClosingFault(t, server, direct, new(sync.Mutex))
+	mariaDB, closing := s.withClosingFault(t, server, direct, new(sync.Mutex))
 	s.useBanks(testdb.Postgres.New(t), testdb.Postgres.New(t), mariaDB)
 	s.faults = nil // the test inflicts its one fault itself
 

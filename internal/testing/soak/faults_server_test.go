@@ -5,8 +5,9 @@ package soak
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"os"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -18,7 +19,7 @@ import (
 func (s *soak) serverFaults(server *testdb.Server, admin, app testdb.Database) []fault {
 	serverMu := new(sync.Mutex)
 	return []fault{
-		serverFault(serverKilled, 1, serverMu, func() bool { return killAndRestart(s.t, server) }),
+		serverFault(serverKilled, 1, serverMu, func() bool { return s.killAndRestart(server) }),
 		serverFault("read-only", 1, serverMu, func() bool { return s.makeReadOnly(admin) }),
 		serverFault("out of connections", 1, serverMu, func() bool { return s.useUpConnections(app) }),
 	}
@@ -37,9 +38,22 @@ func serverFault(name string, weight int, serverMu *sync.Mutex, disturb func() b
 	return fault{name: name, weight: weight, inflict: inflict}
 }
 
-func killAndRestart(t *testing.T, server *testdb.Server) bool {
+// killAndRestart keeps the log of a server that does not come back, since the server's folder goes with the test.
+func (s *soak) killAndRestart(server *testdb.Server) bool {
 	server.Kill()
-	return assert.NoError(t, server.Restart())
+	failure := server.Restart() // the error has the log
+	if failure == nil {
+		return true
+	}
+	s.serverLost.Store(true)
+
+	kept, err := os.CreateTemp("", "dblock-soak-server-*.log")
+	if assert.NoError(s.t, err) {
+		_, err = kept.WriteString(failure.Error())
+		assert.NoError(s.t, errors.Join(err, kept.Close()))
+		s.t.Errorf("the server did not recover from its crash: its log is in %s", kept.Name())
+	}
+	return false
 }
 
 func (s *soak) makeReadOnly(admin testdb.Database) bool {

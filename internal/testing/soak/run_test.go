@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,6 +49,9 @@ type soak struct {
 	// locksOnly is for a deployment in which the manual promises nothing of what a swap or a job's run reports.
 	locksOnly bool
 
+	// serverLost is set if a server that was killed has not come back.
+	serverLost atomic.Bool
+
 	// mu guards the fields below.
 	mu     sync.Mutex
 	events []history.Event
@@ -81,9 +85,16 @@ func (s *soak) runAndCheck(want target) {
 		s.faults = slices.DeleteFunc(s.faults, func(f fault) bool { return f.name == protocol.LateCommit })
 	}
 	began := time.Now()
-	s.workToTarget(want)
+	reached := s.workToTarget(want)
 	took := time.Since(began)
 
+	// Whatever has ended the work early, the history is checked before the test fails for that.
+	if s.serverLost.Load() {
+		s.t.Log("the server is gone, so only what the workers have reported is checked")
+		reported := s.reportedEvents(history.Hold, history.Get, history.Swap, history.Retracted, history.Allowed, history.Cancel, history.Reminded)
+		require.NoError(s.t, history.CheckSoFar(reported), "seed %d", *seed)
+		s.t.Fatal("the server has failed its own crash recovery, which is no violation of dblock's")
+	}
 	s.drain()
 	checked := s.allEvents()
 	if s.locksOnly {
@@ -97,20 +108,27 @@ func (s *soak) runAndCheck(want target) {
 	}
 	s.requireEveryWorkloadRan(eventCounts)
 	s.logSummary(took, eventCounts)
+	require.True(s.t, reached, "seed %d: the history has no violation, but the work ended short of its target", *seed)
 }
 
 // workToTarget works until the target is reached, every failover is done, and every kind of fault has met its quota.
-func (s *soak) workToTarget(want target) {
+// It reports false if the time has run out first, or the test has failed.
+func (s *soak) workToTarget(want target) bool {
 	s.grantsPerFault = want.grants / want.faults
 	grantsAtLastFailover := 0
 
-	s.workUntil(func() bool {
+	lastLogged := time.Now()
+	return s.tryWorkUntil(func() bool {
 		if s.pooler != nil && s.pooler.Exited() {
 			s.t.Log("restarting the pooler, which crashed")
 			require.NoError(s.t, s.pooler.Restart())
 		}
 
 		soFar := s.progress()
+		if time.Since(lastLogged) > time.Minute {
+			lastLogged = time.Now()
+			s.t.Logf("%d of %d grants, and %d of %d faults", soFar.grants, want.grants, soFar.faults, want.faults)
+		}
 		grants := soFar.grants - grantsAtLastFailover
 		if len(s.failovers) == 0 {
 			return grants >= want.grants && soFar.faults >= want.faults && soFar.quotasMet == len(s.faults)
@@ -127,6 +145,11 @@ func (s *soak) workToTarget(want target) {
 
 // workUntil runs workers and faults until done reports true, and then kills the workers.
 func (s *soak) workUntil(done func() bool) {
+	require.True(s.t, s.tryWorkUntil(done) || s.t.Failed(), "seed %d: out of time", *seed)
+}
+
+// tryWorkUntil is workUntil, but reports false if the time runs out or the test fails.
+func (s *soak) tryWorkUntil(done func() bool) bool {
 	for i := range s.instances {
 		s.startWorker(&s.instances[i])
 		defer s.instances[i].killWorker()
@@ -139,10 +162,13 @@ func (s *soak) workUntil(done func() bool) {
 	defer stopFaults()
 	inflicting.Go(func() { s.inflictFaults(ctx, rand.New(rand.NewPCG(*seed, 0))) })
 
-	for !done() && !s.t.Failed() {
-		require.NoError(s.t, ctx.Err(), "seed %d: out of time", *seed)
+	for !done() {
+		if ctx.Err() != nil || s.t.Failed() || s.serverLost.Load() {
+			return false
+		}
 		time.Sleep(250 * time.Millisecond)
 	}
+	return true
 }
 
 // drain has one worker, with no faults, finish what the others have left.

@@ -30,7 +30,7 @@ func TestAutomaticUndoBetweenTwoDatabases(t *testing.T) {
 			s := newSoak(t, program)
 			server, first := engines[1].Private(t)
 			s.useWallets(engines[0].New(t), first, engines[2].New(t))
-			s.faults = append(s.faults, serverFault("bank killed", 2, new(sync.Mutex), func() bool { return killAndRestart(t, server) }))
+			s.faults = append(s.faults, serverFault("bank killed", 2, new(sync.Mutex), func() bool { return s.killAndRestart(server) }))
 
 			want := targetFromFlags()
 			want.grants /= 4 // here each grant stands for a whole saga

@@ -24,7 +24,7 @@ import (
 
 // withClosingFault returns a MariaDB database as it is reached through a closingProxy. It also returns the fault, which provokes
 // the race on a few branches, and later restarts the server.
-func withClosingFault(t *testing.T, server *testdb.Server, direct testdb.Database, serverMu *sync.Mutex) (testdb.Database, fault) {
+func (s *soak) withClosingFault(t *testing.T, server *testdb.Server, direct testdb.Database, serverMu *sync.Mutex) (testdb.Database, fault) {
 	const (
 		branches = 4
 		// recoveryTimeout bounds the wait for the recoverers.
@@ -44,7 +44,7 @@ func withClosingFault(t *testing.T, server *testdb.Server, direct testdb.Databas
 		proxy.setCommitsToDrop(0)
 		time.Sleep(reapingTime)
 
-		restarted := killAndRestart(t, server)
+		restarted := s.killAndRestart(server)
 		return restarted && proxy.races.Load() > racesBefore
 	})
 	return direct.Via(proxy.listener.Addr().String()), closing

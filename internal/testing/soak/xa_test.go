@@ -25,10 +25,10 @@ func TestTransfersAmongThreeServers(t *testing.T) {
 		server, bank := engine.Private(t)
 		if engine == testdb.MariaDB {
 			var closing fault
-			bank, closing = withClosingFault(t, server, bank, serverMu)
+			bank, closing = s.withClosingFault(t, server, bank, serverMu)
 			serverFaults = append(serverFaults, closing)
 		}
-		kill := serverFault(string(engine)+" killed", 2, serverMu, func() bool { return killAndRestart(t, server) })
+		kill := serverFault(string(engine)+" killed", 2, serverMu, func() bool { return s.killAndRestart(server) })
 		serverFaults = append(serverFaults, kill)
 		banks = append(banks, bank)
 	}
