@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
@@ -106,7 +107,8 @@ func (f *fleet) steps(log *undo.Log) []saga.Step[trip] {
 
 func (f *fleet) workers() []func(context.Context) error {
 	lookup := func(_ context.Context, partner string) (webhook.Endpoint, error) {
-		return webhook.Endpoint{URL: f.url + "/hooks/" + partner, Secrets: []string{"ZGVtbw=="}}, nil
+		address, err := url.JoinPath(f.url, "hooks", partner)
+		return webhook.Endpoint{URL: address, Secrets: []string{"ZGVtbw=="}}, err
 	}
 	mail := func(_ context.Context, t trip, d *outbox.Delivery) error {
 		return f.failOnce(t.Number%20 == 1, d.ID, "the mailbox is full")

@@ -107,8 +107,8 @@ func (s *Scene) addNotices() {
 		notice := webhook.Notice{Endpoint: Name, ID: id, Body: fmt.Appendf(nil, "%q", Private)}
 		s.env.NoError(s.env.Transact(func(tx *sql.Tx) error { return sender.Send(s.env.Ctx, tx, notice) }))
 	}
-	lookup := func(context.Context, string) (webhook.Endpoint, error) {
-		return webhook.Endpoint{URL: receiver.URL, Secrets: []string{"c2VjcmV0"}}, nil
+	lookup := func(ctx context.Context, _ string) (webhook.Endpoint, error) {
+		return webhook.Endpoint{URL: receiver.URL, Secrets: []string{"c2VjcmV0"}}, ctx.Err()
 	}
 	s.workUntil(func(ctx context.Context) error {
 		return sender.Deliver(ctx, lookup, webhook.AllowPrivate(), webhook.KeepBodies())
