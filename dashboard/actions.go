@@ -2,11 +2,13 @@ package dashboard
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
 	"github.com/dblock/dblock/internal/admin"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/saga"
+	"github.com/dblock/dblock/undo"
 )
 
 // An action is posted to its name. What it applies to is in the address, since a form would change the line breaks in a name.
@@ -17,7 +19,7 @@ type action struct {
 	// notice says what the action has done. If counts is set, the number of items follows it.
 	notice string
 	counts bool
-	// page is where the viewer goes afterwards, with the parameters of the same names as the action's.
+	// page is where the viewer goes afterwards. It is given those of the action's parameters that pageParams lists.
 	page string
 	run  func(h *handler, r *request) (count int, err error)
 }
@@ -125,29 +127,17 @@ var actions = map[string]action{
 	"restore": {
 		label: "Restore", page: "transactions", notice: "The rows have been restored.",
 		question: "Give these rows their earlier values? That overwrites whatever has been written to those columns since.",
-		run: func(h *handler, r *request) (int, error) {
-			records, err := h.admin.Undo(r.ctx)
-			if err != nil {
-				return 0, err
-			}
-			return 1, records.Restore(r.ctx, r.param("record"))
-		},
+		run:      onConflict((*undo.Inspector).Restore),
 	},
 	"abandon": {
 		label: "Abandon", page: "transactions", notice: "The record has been abandoned.",
 		question: "Leave these rows as they are? Their earlier values are forgotten.",
-		run: func(h *handler, r *request) (int, error) {
-			records, err := h.admin.Undo(r.ctx)
-			if err != nil {
-				return 0, err
-			}
-			return 1, records.Abandon(r.ctx, r.param("record"))
-		},
+		run:      onConflict((*undo.Inspector).Abandon),
 	},
 	"recover": {
 		label: "Recover", page: "transactions", notice: "Branches recovered:", counts: true,
 		run: func(h *handler, r *request) (int, error) {
-			branches, err := h.admin.Branches(r.ctx, h.xaDatabases)
+			branches, err := h.openBranches(r.ctx)
 			if err != nil {
 				return 0, err
 			}
@@ -173,6 +163,24 @@ func onSagas(do func(admin.Sagas, *request) (int, error)) func(*handler, *reques
 			return 0, err
 		}
 		return do(sagas, r)
+	}
+}
+
+// onConflict settles only a record that is in conflict. The saga of any other may still be running, and needs both its writes and its record.
+func onConflict(settle func(*undo.Inspector, context.Context, string) error) func(*handler, *request) (int, error) {
+	return func(h *handler, r *request) (int, error) {
+		records, err := h.admin.Undo(r.ctx)
+		if err != nil {
+			return 0, err
+		}
+		record, _, err := records.Show(r.ctx, r.param("record"))
+		if err != nil {
+			return 0, err
+		}
+		if record.Conflict == "" {
+			return 0, fmt.Errorf("%w: the record is not in conflict, so its saga may still be running", errs.ErrConflict)
+		}
+		return 1, settle(records, r.ctx, record.ID)
 	}
 }
 

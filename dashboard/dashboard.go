@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"path"
 	"strings"
+	"sync/atomic"
 
 	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/internal/admin"
@@ -58,6 +59,7 @@ type handler struct {
 	host        optin.Host
 	authorize   func(*http.Request) Access
 	xaDatabases map[string]*sql.DB
+	branches    atomic.Pointer[branchView]
 
 	// templates are by the name of their file.
 	templates   map[string]*template.Template

@@ -1,6 +1,7 @@
 package dashboard_test
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"html"
@@ -21,6 +22,7 @@ import (
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/internal/testing/scene"
 	"github.com/dblock/dblock/outbox"
+	"github.com/dblock/dblock/webhook"
 	"github.com/dblock/dblock/xa"
 )
 
@@ -149,8 +151,13 @@ func TestAbandoningARecord(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
 		env.OpenStores()
 		s := scene.New(env)
-		response := visit(env, env.B, operator).post("abandon?record="+s.Record, url.Values{"confirmed": {"yes"}})
-		env.Equal(http.StatusSeeOther, response.Code)
+		abandon := func() int {
+			return visit(env, env.B, operator).post("abandon?record="+s.Record, url.Values{"confirmed": {"yes"}}).Code
+		}
+		env.Exec(`UPDATE dblock_undo_records SET conflict = NULL`)
+		env.Equal(http.StatusConflict, abandon(), "the saga may be running")
+		env.Exec(`UPDATE dblock_undo_records SET conflict = step`)
+		env.Equal(http.StatusSeeOther, abandon())
 		env.Zero(env.CountRows("dblock_undo_records"))
 		env.EqualValues(1, env.Number(`SELECT COUNT(*) FROM seats WHERE guest = 'somebody else'`))
 	})
@@ -208,6 +215,32 @@ func TestGroupsArePagedAndCountsStop(t *testing.T) {
 		env.Equal(5, strings.Count(second, "data-series"))
 		env.Contains(second, "1000&#43;")
 		env.Contains(v.get("", http.StatusOK), "Old backlog")
+	})
+}
+
+func TestTheOverviewFindsWorkThatNobodyIsDoing(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		store := env.Store()
+		box, err := outbox.Open(env.Ctx, store)
+		env.NoError(err)
+		env.NoError(box.Subscribe(env.Ctx, "t", "g"))
+		env.NoError(box.PublishNow(env.Ctx, outbox.Message{Topic: "t", Delay: 24 * time.Hour}, outbox.Message{Topic: "t"}))
+		sender, err := webhook.Open(env.Ctx, store)
+		env.NoError(err)
+		env.NoError(env.Transact(func(tx *sql.Tx) error { return sender.Send(env.Ctx, tx, webhook.Notice{Endpoint: "e", ID: "1"}) }))
+		stop := env.Start(func(ctx context.Context) error {
+			return store.Schedule(ctx, "job", "@every 1h", func(context.Context, *dblock.Attempt) error { return nil })
+		})
+		env.Until("the job is known", func() bool { return env.CountRows("dblock_schedules") == 1 })
+		env.ErrorIs(stop(), context.Canceled)
+
+		v := visit(env, store, reader)
+		env.NotRegexp("Old backlog|Job overdue", v.get("", http.StatusOK))
+		env.Advance(2 * time.Hour)
+		overview := v.get("", http.StatusOK)
+		env.Equal(2, strings.Count(overview, "Old backlog"))
+		env.Contains(overview, "Job overdue")
 	})
 }
 

@@ -21,6 +21,8 @@ const (
 	longInDoubt = time.Minute
 	// mostChecked bounds the groups that the overview looks at.
 	mostChecked = 200
+	// mostOfAKind bounds the findings about single sagas, records and endpoints.
+	mostOfAKind = 10
 )
 
 // A finding is something that needs a person.
@@ -35,6 +37,7 @@ type finding struct {
 type overviewPage struct {
 	Findings []finding
 	Engine   string
+	HasXA    bool
 }
 
 func (h *handler) overview(r *request) (any, error) {
@@ -42,15 +45,22 @@ func (h *handler) overview(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	page := overviewPage{Engine: diagnosis.Engine}
-	for _, check := range []func(context.Context) ([]finding, error){h.stuckSagas, h.undoConflicts, h.oldBranches, h.troubledGroups, h.deadWebhooks, h.troubledJobs} {
-		found, err := check(r.ctx)
+	page := overviewPage{Engine: diagnosis.Engine, HasXA: h.xaDatabases != nil}
+	checks := []struct {
+		subject string
+		run     func(context.Context) ([]finding, error)
+	}{
+		{"sagas", h.stuckSagas}, {"undo records", h.undoConflicts}, {"jobs", h.troubledJobs},
+		{"webhooks", h.troubledWebhooks}, {"messages", h.troubledGroups}, {"two-phase commits", h.oldBranches},
+	}
+	for i, check := range checks {
+		found, err := check.run(r.ctx)
 		switch {
 		case err == nil, isMissing(err):
-		case admin.IsRefusal(err): // one package that may not be read must not hide the others
-			found = append(found, finding{Kind: "Could not be checked", Detail: err.Error()})
-		default:
+		case i == 0 && !admin.IsRefusal(err):
 			return nil, err
+		default: // the database has answered, so one check that fails must not hide the others
+			found = append(found, finding{Kind: "Could not be checked", Subject: check.subject, Detail: err.Error()})
 		}
 		page.Findings = append(page.Findings, found...)
 	}
@@ -67,16 +77,15 @@ func (h *handler) stuckSagas(ctx context.Context) ([]finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	const shown = 10
-	stuck, err := sagas.List(ctx, saga.Stuck, shown+1)
+	stuck, err := sagas.List(ctx, saga.Stuck, mostOfAKind+1)
 	var found []finding
-	for _, s := range stuck[:min(len(stuck), shown)] {
+	for _, s := range stuck[:min(len(stuck), mostOfAKind)] {
 		found = append(found, finding{
 			Urgent: true, Kind: "Saga stuck", Subject: s.Name + " " + s.ID, Detail: s.Error, Since: s.Started,
 			Link: link("saga", "name", s.Name, "id", s.ID),
 		})
 	}
-	if len(stuck) > shown {
+	if len(stuck) > mostOfAKind {
 		found = append(found, finding{Urgent: true, Kind: "Saga stuck", Subject: "and more", Link: link("sagas", "standing", string(saga.Stuck))})
 	}
 	return found, err
@@ -87,13 +96,16 @@ func (h *handler) undoConflicts(ctx context.Context) ([]finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	conflicts, err := records.Conflicts(ctx, 10)
+	conflicts, err := records.Conflicts(ctx, mostOfAKind+1)
 	var found []finding
-	for _, record := range conflicts {
+	for _, record := range conflicts[:min(len(conflicts), mostOfAKind)] {
 		found = append(found, finding{
 			Urgent: true, Kind: "Undo conflict", Subject: record.Step + " of " + record.Saga, Detail: record.Conflict, Since: record.Created,
 			Link: link("record", "record", record.ID),
 		})
+	}
+	if len(conflicts) > mostOfAKind {
+		found = append(found, finding{Urgent: true, Kind: "Undo conflict", Subject: "and more", Link: "transactions"})
 	}
 	return found, err
 }
@@ -107,10 +119,7 @@ func (h *handler) oldBranches(ctx context.Context) ([]finding, error) {
 			Since: h.admin.Now().Add(-doubts[0].Age), Link: "transactions",
 		})
 	}
-	if err != nil && !isMissing(err) { // it is another database that is out of reach
-		found = append(found, finding{Kind: "Could not be checked", Subject: "xa", Detail: err.Error(), Link: "transactions"})
-	}
-	return found, nil
+	return found, err
 }
 
 func (h *handler) troubledGroups(ctx context.Context) ([]finding, error) {
@@ -125,7 +134,7 @@ func (h *handler) troubledGroups(ctx context.Context) ([]finding, error) {
 		switch {
 		case g.Paused:
 			found = append(found, finding{Kind: "Group paused", Subject: subject, Detail: count(g.Pending) + " pending", Since: g.WaitingSince, Link: to("pending")})
-		case !g.WaitingSince.IsZero() && h.admin.Now().Sub(g.WaitingSince) > oldBacklog:
+		case h.isOlderThan(g.WaitingSince, oldBacklog):
 			found = append(found, finding{Kind: "Old backlog", Subject: subject, Detail: count(g.Pending) + " pending", Since: g.WaitingSince, Link: to("pending")})
 		}
 	}
@@ -135,11 +144,23 @@ func (h *handler) troubledGroups(ctx context.Context) ([]finding, error) {
 	return found, err
 }
 
-func (h *handler) deadWebhooks(ctx context.Context) ([]finding, error) {
-	endpoints, err := h.admin.EndpointsWithDead(ctx)
+// isOlderThan reports false for the zero time.
+func (h *handler) isOlderThan(t time.Time, age time.Duration) bool {
+	return !t.IsZero() && h.admin.Now().Sub(t) > age
+}
+
+func (h *handler) troubledWebhooks(ctx context.Context) ([]finding, error) {
+	trouble, err := h.admin.WebhookTrouble(ctx, mostOfAKind)
 	var found []finding
-	for _, e := range endpoints[:min(len(endpoints), 10)] {
+	for _, e := range trouble.WithDead {
 		found = append(found, finding{Kind: "Dead notices", Subject: e.Name, Detail: count(e.Dead) + " dead", Link: link("endpoint", "name", e.Name, "view", "dead")})
+	}
+	if trouble.MoreDead {
+		found = append(found, finding{Kind: "Dead notices", Subject: "perhaps more", Link: "webhooks"})
+	}
+	if h.isOlderThan(trouble.WaitingSince, oldBacklog) {
+		const cause = "No process is delivering, or it cannot keep up."
+		found = append(found, finding{Kind: "Old backlog", Subject: "webhooks", Detail: cause, Since: trouble.WaitingSince, Link: "webhooks"})
 	}
 	return found, err
 }
@@ -149,12 +170,10 @@ func (h *handler) troubledJobs(ctx context.Context) ([]finding, error) {
 	jobs, err := h.admin.JobPage(ctx, dblock.Cursor(&more))
 	var found []finding
 	for _, job := range jobs {
-		to := link("job", "name", job.Name)
-		switch {
-		case job.Last != nil && job.Last.State == dblock.RunFailed:
-			found = append(found, finding{Urgent: true, Kind: "Job failed", Subject: job.Name, Detail: job.Last.Error, Since: job.Last.Started, Link: to})
-		case h.isOverdue(job):
-			found = append(found, finding{Kind: "Job overdue", Subject: job.Name, Detail: "No process has scheduled it lately.", Since: job.Seen, Link: to})
+		if trouble := h.troubleOf(job); trouble.Kind != "" {
+			trouble.Subject = job.Name
+			trouble.Link = link("job", "name", job.Name)
+			found = append(found, trouble)
 		}
 	}
 	if more != "" {
@@ -163,14 +182,31 @@ func (h *handler) troubledJobs(ctx context.Context) ([]finding, error) {
 	return found, err
 }
 
-// isOverdue reports whether a job has missed a tick since its scheduler was last seen. A job that a
-// crontab starts is seen only at its ticks, so silence alone says nothing.
-func (h *handler) isOverdue(job dblock.Job) bool {
-	if job.Paused || job.Seen.IsZero() {
-		return false
+// troubleOf returns the zero finding for a job that is well.
+func (h *handler) troubleOf(job dblock.Job) finding {
+	var last dblock.Run
+	if job.Last != nil {
+		last = *job.Last
 	}
-	missed := admin.TickAfter(job, job.Seen.Add(time.Minute))
-	return !missed.IsZero() && h.admin.Now().Sub(missed) > silentScheduler
+	// A job that a crontab starts is seen only at its ticks, so silence counts only from the next tick on.
+	missedTickAfter := func(t time.Time) bool {
+		return h.isOlderThan(admin.TickAfter(job, t.Add(time.Minute)), silentScheduler)
+	}
+
+	switch {
+	case last.State == dblock.RunFailed:
+		return finding{Urgent: true, Kind: "Job failed", Detail: last.Error, Since: last.Started}
+	case job.Paused:
+		return finding{Kind: "Job paused", Detail: "Its ticks are being skipped."}
+	case last.State == dblock.RunRunning && missedTickAfter(last.Started):
+		return finding{Kind: "Job overdue", Detail: "A run is still under way, long after the next tick.", Since: last.Started}
+	case last.State == dblock.RunInterrupted && h.isOlderThan(last.Started, silentScheduler):
+		return finding{Kind: "Job interrupted", Detail: "No process has taken the run over.", Since: last.Started}
+	case !job.Seen.IsZero() && missedTickAfter(job.Seen):
+		return finding{Kind: "Job overdue", Detail: "No process has scheduled it lately.", Since: job.Seen}
+	default:
+		return finding{}
+	}
 }
 
 // A diagnosisCache keeps the doctor's findings for a minute, since settings seldom change, and take many statements to read.

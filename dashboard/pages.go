@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"slices"
 
@@ -162,21 +161,6 @@ func (h *handler) transactions(r *request) (any, error) {
 		page.XAError = err.Error()
 	}
 	return page, nil
-}
-
-// inDoubt returns no branches if the dashboard has not been given their databases.
-func (h *handler) inDoubt(ctx context.Context) ([]xa.Doubt, error) {
-	if h.xaDatabases == nil {
-		return nil, nil
-	}
-	// A database that hangs must leave time for the rest of the page.
-	ctx, cancel := context.WithTimeout(ctx, pageTimeout/2)
-	defer cancel()
-	branches, err := h.admin.Branches(ctx, h.xaDatabases)
-	if err != nil {
-		return nil, err
-	}
-	return branches.InDoubt(ctx)
 }
 
 // mostChanges bounds the rows that a page shows of one undo record.

@@ -135,6 +135,8 @@ func problemOf(err error) problem {
 		p.Title = "Nothing here yet"
 		p.Detail = "This database has no current tables of the package " + missing.Package +
 			". Its work appears here once a program has opened that package, or has run 'dblock migrate " + missing.Package + "'."
+	case errors.Is(err, dblock.ErrUnknownOutcome):
+		p.Title = "That may have been done"
 	case errors.Is(err, dblock.ErrInvalid):
 		p.Status, p.Title = http.StatusBadRequest, "That request cannot work"
 	case errors.Is(err, dblock.ErrNotFound):

@@ -14,7 +14,9 @@ const selectGlance = `SELECT
 	(SELECT COUNT(*) FROM (SELECT 1 AS one FROM {outbox} {index by_topic} WHERE queue = ? ORDER BY queue, {seq} LIMIT ?) b),
 	(SELECT COUNT(*) FROM (SELECT 1 AS one FROM {work_by_due} WHERE queue = ? AND state = {dead} ORDER BY queue, state, due LIMIT ?) c),
 	COALESCE((SELECT due FROM {work_by_due} WHERE queue = ? AND state = {ready} ORDER BY queue, state, due LIMIT 1), 0),
-	COALESCE((SELECT created + delay FROM {outbox} {index by_topic} WHERE queue = ? ORDER BY queue, {seq} LIMIT 1), 0),
+	COALESCE((SELECT due FROM {work_by_due} WHERE queue = ? AND state = {running} ORDER BY queue, state, due LIMIT 1), 0),
+	COALESCE((SELECT MIN(due) FROM
+		(SELECT created + delay AS due FROM {outbox} {index by_topic} WHERE queue = ? ORDER BY queue, {seq} LIMIT ?) d), 0),
 	COALESCE((SELECT turns FROM {outbox_groups} WHERE id = ?), 0), {time}`
 
 // Groups implements [optin.GroupGlance].
@@ -47,17 +49,18 @@ func (s storage) glanceAt(ctx context.Context, group optin.Backlog) (optin.Backl
 	scan := func(rows *sql.Rows) (optin.Backlog, error) {
 		var undispatched int
 		var turns int64
-		var firstReady, firstUndispatched, now sqldb.Time
-		err := rows.Scan(&group.Pending, &undispatched, &group.Dead, &firstReady, &firstUndispatched, &turns, &now)
+		var firstReady, firstRunning, firstUndispatched, now sqldb.Time
+		err := rows.Scan(&group.Pending, &undispatched, &group.Dead, &firstReady, &firstRunning, &firstUndispatched, &turns, &now)
 		group.Paused = turns < 0
 		group.Pending = min(group.Pending+undispatched, optin.CountLimit)
-		for _, due := range []sqldb.Time{firstUndispatched, firstReady} { // a delivery is older than what has yet to be dispatched
-			if due != 0 && due <= now {
+		for _, due := range []sqldb.Time{firstReady, firstRunning, firstUndispatched} {
+			isOldest := group.WaitingSince.IsZero() || due.UTC().Before(group.WaitingSince)
+			if due != 0 && due <= now && isOldest {
 				group.WaitingSince = due.UTC()
 			}
 		}
 		return group, err
 	}
 	id, topic, limit := groupID(group.Name, group.Group), topicID(group.Name), int64(optin.CountLimit)
-	return sqldb.First(ctx, s.db, scan, s.queues.SQL(selectGlance), id, limit, topic, limit, id, limit, id, topic, id)
+	return sqldb.First(ctx, s.db, scan, s.queues.SQL(selectGlance), id, limit, topic, limit, id, limit, id, id, topic, limit, id)
 }

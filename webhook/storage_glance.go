@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 
@@ -18,6 +19,7 @@ const (
 		(SELECT COUNT(*) FROM (SELECT 1 AS one` + ofEndpoints + `= ? AND state = {dead} ORDER BY queue, work_key, state LIMIT ?) b)`
 	selectWithDead = `SELECT work_key, COUNT(*) FROM (SELECT work_key FROM {work_by_due} WHERE queue = 0 AND state = {dead}
 		ORDER BY queue, state, due LIMIT ?) oldest GROUP BY work_key ORDER BY work_key`
+	selectFirstDue = `SELECT due FROM {work_by_due} WHERE queue = 0 AND state = {ready} ORDER BY queue, state, due LIMIT 1`
 )
 
 // Endpoints implements [optin.EndpointGlance]. It jumps from one endpoint to the next, so it never reads through an endpoint's notices.
@@ -50,13 +52,30 @@ func (s storage) glanceAt(ctx context.Context, name string) (optin.Backlog, erro
 	return sqldb.First(ctx, s.db, scan, s.queues.SQL(selectGlance), []byte(name), limit, []byte(name), limit)
 }
 
-// WithDead implements [optin.EndpointGlance].
-func (s storage) WithDead(ctx context.Context) ([]optin.Backlog, error) {
-	scan := func(rows *sql.Rows) (endpoint optin.Backlog, err error) {
-		err = rows.Scan(&endpoint.Name, &endpoint.Dead)
-		return endpoint, err
+// Trouble implements [optin.EndpointGlance].
+func (s storage) Trouble(ctx context.Context, limit int) (optin.WebhookTrouble, error) {
+	scan := func(rows *sql.Rows) (share optin.Backlog, err error) {
+		err = rows.Scan(&share.Name, &share.Dead)
+		return share, err
 	}
-	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]optin.Backlog, error) {
-		return sqldb.Query(ctx, s.db, scan, s.queues.SQL(selectWithDead), int64(optin.CountLimit))
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) (optin.WebhookTrouble, error) {
+		firstDue, dueErr := sqldb.First(ctx, s.db, sqldb.Scalar[sqldb.Time], s.queues.SQL(selectFirstDue))
+		shares, err := sqldb.Query(ctx, s.db, scan, s.queues.SQL(selectWithDead), int64(optin.CountLimit))
+		if err := cmp.Or(dueErr, err); err != nil {
+			return optin.WebhookTrouble{}, err
+		}
+
+		trouble := optin.WebhookTrouble{WaitingSince: firstDue.UTC()}
+		read := 0
+		for _, share := range shares[:min(len(shares), limit)] {
+			read += share.Dead
+			endpoint, err := s.glanceAt(ctx, share.Name)
+			if err != nil {
+				return optin.WebhookTrouble{}, err
+			}
+			trouble.WithDead = append(trouble.WithDead, endpoint)
+		}
+		trouble.MoreDead = len(shares) > limit || read == optin.CountLimit
+		return trouble, nil
 	})
 }

@@ -2,9 +2,11 @@
 "use strict";
 
 const refreshEvery = 3000;
+const noticeLasts = 30000;
 const chartPoints = 60;
 const main = document.getElementById("main");
 const offline = document.getElementById("offline");
+const held = document.getElementById("held");
 const series = new Map();
 
 function labelCells() {
@@ -27,15 +29,17 @@ function drawCharts() {
   }
 }
 
-// isInUse reports whether a refresh would take something away from the viewer: a selection, an open payload or a search.
+// isInUse reports whether a refresh would take something away from the viewer: a selection, an open payload, a search,
+// or the button that is about to be clicked.
 function isInUse() {
   const edited = [...main.querySelectorAll("input[type=search]")].some((input) => input.value !== input.defaultValue);
-  return edited || !getSelection().isCollapsed || main.querySelector(":checked, details[open], input:focus, :active") !== null;
+  return edited || !getSelection().isCollapsed || main.querySelector(":checked, details[open], input:focus, button:hover, :active") !== null;
 }
 
 // identityOf names a control by what it does, so that the focus never moves to one that acts on something else.
 function identityOf(control) {
-  return [control.tagName, control.getAttribute("href") ?? control.formAction, control.closest("tr")?.cells[0].textContent].join(" ");
+  const target = control.getAttribute("href") ?? control.getAttribute("formaction") ?? control.form?.getAttribute("action");
+  return [control.tagName, target, control.closest("tr")?.cells[0].textContent].join(" ");
 }
 
 function replaceContent(fresh) {
@@ -52,7 +56,8 @@ async function refresh() {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(10000) });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("main");
     offline.hidden = response.status < 500 && fresh !== null;
-    if (offline.hidden && !isInUse()) {
+    held.hidden = !isInUse();
+    if (offline.hidden && held.hidden) {
       replaceContent(fresh);
     }
   } catch {
@@ -67,6 +72,16 @@ async function keepRefreshing() {
   setTimeout(keepRefreshing, refreshEvery);
 }
 
+// forgetAction keeps the notice of an action out of a link that is shared, and takes it away before it can be out of date.
+function forgetAction() {
+  const address = new URL(location.href);
+  address.searchParams.delete("did");
+  address.searchParams.delete("count");
+  history.replaceState(null, "", address);
+  setTimeout(() => document.getElementById("notice")?.remove(), noticeLasts);
+}
+
+forgetAction();
 labelCells();
 drawCharts();
 if ("live" in main.dataset) {

@@ -15,37 +15,44 @@ const CountLimit = optin.CountLimit
 
 // Groups returns a page of consumer groups, in order of topic and name. It gives a [MissingTablesError] if there is no outbox.
 func (a *Admin) Groups(ctx context.Context, afterTopic, afterGroup string, limit int) ([]Backlog, error) {
-	if _, err := a.Messages(ctx); err != nil {
+	glance, err := openGlance[optin.GroupGlance](ctx, a, a.Messages, optin.OutboxGlance)
+	if err != nil {
 		return nil, err
 	}
-	return attached[optin.GroupGlance](a, optin.OutboxGlance).Groups(ctx, afterTopic, afterGroup, limit)
+	return glance.Groups(ctx, afterTopic, afterGroup, limit)
 }
 
 // Group returns one consumer group.
 func (a *Admin) Group(ctx context.Context, topic, group string) (Backlog, error) {
-	if _, err := a.Messages(ctx); err != nil {
+	glance, err := openGlance[optin.GroupGlance](ctx, a, a.Messages, optin.OutboxGlance)
+	if err != nil {
 		return Backlog{}, err
 	}
-	return attached[optin.GroupGlance](a, optin.OutboxGlance).Group(ctx, topic, group)
+	return glance.Group(ctx, topic, group)
 }
 
 // Endpoints returns a page of webhook endpoints, in order of name.
 func (a *Admin) Endpoints(ctx context.Context, after string, limit int) ([]Backlog, error) {
-	if _, err := a.Webhooks(ctx); err != nil {
+	glance, err := openGlance[optin.EndpointGlance](ctx, a, a.Webhooks, optin.WebhookGlance)
+	if err != nil {
 		return nil, err
 	}
-	return attached[optin.EndpointGlance](a, optin.WebhookGlance).Endpoints(ctx, after, limit)
+	return glance.Endpoints(ctx, after, limit)
 }
 
-// EndpointsWithDead returns the endpoints of the oldest dead notices.
-func (a *Admin) EndpointsWithDead(ctx context.Context) ([]Backlog, error) {
-	if _, err := a.Webhooks(ctx); err != nil {
-		return nil, err
+// WebhookTrouble names up to limit endpoints that have dead notices.
+func (a *Admin) WebhookTrouble(ctx context.Context, limit int) (optin.WebhookTrouble, error) {
+	glance, err := openGlance[optin.EndpointGlance](ctx, a, a.Webhooks, optin.WebhookGlance)
+	if err != nil {
+		return optin.WebhookTrouble{}, err
 	}
-	return attached[optin.EndpointGlance](a, optin.WebhookGlance).WithDead(ctx)
+	return glance.Trouble(ctx, limit)
 }
 
-// attached returns what a package, which must be open, has attached to the store.
-func attached[T any](a *Admin, name string) T {
-	return host.Of(a.store).Attach(name, nil).(T)
+// openGlance opens a package, which thereby attaches its glance to the store, and returns that glance.
+func openGlance[Glance, View any](ctx context.Context, a *Admin, open func(context.Context) (View, error), name string) (glance Glance, err error) {
+	if _, err := open(ctx); err != nil {
+		return glance, err
+	}
+	return host.Of(a.store).Attach(name, nil).(Glance), nil
 }

@@ -22,7 +22,7 @@ type Backlog struct {
 	// Name is the topic, or the endpoint. Group is empty for an endpoint.
 	Name, Group   string
 	Pending, Dead int
-	// WaitingSince is when the first message that a consumer could take fell due. It is zero if there is none, and for an endpoint.
+	// WaitingSince is when the first message that a consumer has, or could take, fell due. It is zero if there is none, and for an endpoint.
 	WaitingSince time.Time
 	Paused       bool
 }
@@ -39,8 +39,17 @@ type GroupGlance interface {
 type EndpointGlance interface {
 	// Endpoints returns up to limit endpoints that have a notice which is remembered, in order of name.
 	Endpoints(ctx context.Context, after string, limit int) ([]Backlog, error)
-	// WithDead returns the endpoints of the oldest dead notices.
-	WithDead(ctx context.Context) ([]Backlog, error)
+	// Trouble names up to limit endpoints.
+	Trouble(ctx context.Context, limit int) (WebhookTrouble, error)
+}
+
+// WebhookTrouble is a glance at all endpoints together.
+type WebhookTrouble struct {
+	// WithDead has the endpoints of the oldest dead notices. MoreDead is set if others may have some too.
+	WithDead []Backlog
+	MoreDead bool
+	// WaitingSince is when the first notice that is ready falls due. It is zero if there is none.
+	WaitingSince time.Time
 }
 
 type lookingKey struct{}

@@ -91,6 +91,11 @@ func TestASelectionByKeyboardOutlastsRefreshes(t *testing.T) {
 				return s.tab.MustEval(`selector => document.activeElement.matches(selector)`, selector).Bool()
 			})
 		}
+		s.open("record")
+		tabTo("form[action^=abandon] button")
+		s.awaitRefresh()
+		s.Equal("Abandon", s.tab.MustEval(`() => document.activeElement.textContent`).Str())
+
 		s.open("dead")
 		tabTo("button[formaction^=redrive]")
 		s.awaitRefresh()
@@ -116,7 +121,7 @@ func TestADatabaseThatGoesAwayAndComesBack(t *testing.T) {
 
 		s.Exec(`UPDATE dblock_outbox_groups SET turns = -1`)
 		away.Store(false)
-		s.Until("the page is current", func() bool { return s.tab.MustHas("#offline[hidden]") && s.tab.MustHas(".badge.warn") })
+		s.Until("the page is current", func() bool { return s.tab.MustHas("#offline[hidden]") && s.tab.MustHas("main .badge.warn") })
 	}, func(env *harness.Env) *dblock.Store {
 		store, tap := env.TappedStore()
 		tap.Intercept(func(statement faults.Statement) error {

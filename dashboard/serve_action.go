@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strconv"
 	"time"
+
+	"github.com/dblock/dblock/internal/admin"
 )
 
 const (
@@ -60,6 +62,12 @@ func (h *handler) serveAction(w http.ResponseWriter, r *http.Request, name strin
 	if err != nil {
 		p := problemOf(err)
 		p.Back = link(a.page, back...)
+		if p.Status == http.StatusServiceUnavailable && !admin.IsRefusal(err) {
+			p.Detail += ". Look at the page again before you repeat the action, since it may have had its effect."
+		}
+		if a.counts && count > 0 {
+			p.Detail += "\n" + a.notice + " " + strconv.Itoa(count) + "."
+		}
 		h.renderProblem(w, v, p)
 		return
 	}
@@ -85,6 +93,9 @@ func (h *handler) perform(name string, r *request) (int, error) {
 
 	count, err := actions[name].run(h, r)
 	details := []any{"user", r.access.User, "action", name, "on", r.query.Encode()}
+	if actions[name].counts {
+		details = append(details, "count", count)
+	}
 	if err != nil {
 		details = append(details, "error", err)
 	}
