@@ -41,7 +41,7 @@ func (s *soak) record(event history.Event) {
 		return
 	case history.Hold:
 		s.holdReports++
-	case history.Handle, history.Call, history.Ended:
+	case history.Handle, history.Call, history.Ended, history.Allowed:
 		// A soak without the workload of locks reports no grants, so each of these stands for one.
 		if !s.hasWorkload(protocol.Locks) {
 			s.holdReports += 2
