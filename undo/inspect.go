@@ -58,26 +58,19 @@ func (i *Inspector) list(ctx context.Context, limit int, opts []dblock.ListOptio
 	if err := cmp.Or(err, i.log.host.Err()); err != nil {
 		return nil, err
 	}
-	var all []Record
-	var places []place
-	for _, s := range standings {
-		after := page.Start()
-		if after.Standing > s {
-			continue
-		}
-		if after.Standing < s {
-			after = place{Standing: s}
-		}
-		heads, err := listHeads(ctx, i.log.host.DB(), after, limit-len(all))
-		if err != nil {
-			return nil, errs.Wrap(err, "listing undo records")
-		}
-		for _, h := range heads {
-			all = append(all, recordOf(h))
-			places = append(places, place{Standing: s, Created: h.created, ID: h.id})
-		}
+	heads, err := listHeads(ctx, i.log.host.DB(), standings, page.Start(), limit)
+	if err != nil {
+		return nil, errs.Wrap(err, "listing undo records")
 	}
-	page.Close(len(all), limit, func(index int) place { return places[index] })
+	page.Close(len(heads), limit, func(index int) place {
+		h := heads[index]
+		return place{Standing: h.standing, Created: h.created, ID: h.id}
+	})
+
+	var all []Record
+	for _, h := range heads {
+		all = append(all, recordOf(h.head))
+	}
 	return all, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/dblock/dblock/internal/sqldb"
 )
@@ -197,17 +198,42 @@ type place struct {
 	ID       string
 }
 
-// listHeads returns the oldest records that have a place's standing, and come after that place.
-func listHeads(ctx context.Context, db *sqldb.DB, after place, limit int) ([]head, error) {
-	later, laterArgs := db.KeyAfter([]string{"created", "record"}, int64(after.Created), []byte(after.ID))
-	query := fmt.Sprintf(`SELECT %s FROM {undo_records} %s WHERE standing = ? AND %s ORDER BY created, record LIMIT ?`,
-		headColumns, db.UseIndex("by_standing"), later)
-	args := slices.Concat([]any{int64(after.Standing)}, laterArgs, []any{int64(limit)})
-	scan := func(rows *sql.Rows) (h head, err error) {
-		err = rows.Scan(h.fields()...)
+// A listedHead is a record's head with its place in the list.
+type listedHead struct {
+	head
+	standing standing
+}
+
+// listHeads returns the first records that have one of the standings, and come after a place.
+// It uses one statement, since a record whose standing changed between two would be missed.
+func listHeads(ctx context.Context, db *sqldb.DB, standings []standing, after place, limit int) ([]listedHead, error) {
+	var selections []string
+	var args []any
+	for _, s := range standings {
+		start := after
+		switch {
+		case s < after.Standing:
+			continue
+		case s > after.Standing:
+			start = place{Standing: s}
+		}
+		later, laterArgs := db.KeyAfter([]string{"created", "record"}, int64(start.Created), []byte(start.ID))
+		oldest := fmt.Sprintf(`SELECT standing, %s FROM {undo_records} %s WHERE standing = ? AND %s ORDER BY created, record LIMIT ?`,
+			headColumns, db.UseIndex("by_standing"), later)
+		selections = append(selections, `SELECT * FROM (`+oldest+`) AS oldest`)
+		args = slices.Concat(args, []any{int64(s)}, laterArgs, []any{int64(limit)})
+	}
+	if len(selections) == 0 {
+		return nil, nil
+	}
+	query := strings.Join(selections, ` UNION ALL `) + ` ORDER BY standing, created, record LIMIT ?`
+	args = append(args, int64(limit))
+
+	scan := func(rows *sql.Rows) (h listedHead, err error) {
+		err = rows.Scan(append([]any{&h.standing}, h.fields()...)...)
 		return h, err
 	}
-	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]head, error) {
+	return sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]listedHead, error) {
 		return sqldb.Query(ctx, db, scan, db.SQL(query), args...)
 	})
 }
