@@ -56,7 +56,12 @@ func compare(f fitted, kind Kind, image rowImage, now presentRow, byTriggers map
 		if column == nil || c.Maintained || slices.Contains(ignored, column.Name) {
 			continue
 		}
-		if (kind == Added && !now[column].IsNumber()) || (kind != Added && !now[column].Equal(c.After)) {
+		undoable := now[column].Equal(c.After)
+		if kind == Added {
+			// An addition is undone by a subtraction, whatever the number has become.
+			undoable = now[column].IsNumber()
+		}
+		if !undoable {
 			d.columns = append(d.columns, column.Name)
 		}
 	}

@@ -23,7 +23,9 @@ const (
 
 func checkContentType(contentType string) error {
 	mediaType, _, err := mime.ParseMediaType(contentType)
-	if err != nil || !strings.Contains(mediaType, "/") || len(contentType) > maxContentType || !isPrintableASCII(contentType) {
+	isMediaType := err == nil && strings.Contains(mediaType, "/")
+	fitsHeader := len(contentType) <= maxContentType && isPrintableASCII(contentType)
+	if !isMediaType || !fitsHeader {
 		return errs.Invalid(`the notice's ContentType must be a media type of up to %d characters, such as "application/xml"`, maxContentType)
 	}
 	return nil

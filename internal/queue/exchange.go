@@ -41,7 +41,8 @@ type request struct {
 // Workers that have a rate also go one at a time, since they share a bucket.
 func (r request) lockMode() store.LockMode {
 	ofEarlierLease := slices.ContainsFunc(r.results, func(ended result) bool { return ended.job.Holder != r.holder })
-	if len(r.goneHolders) > 0 || r.knownClaims != nil || ofEarlierLease || r.hasRate() {
+	hasRemains := len(r.goneHolders) > 0 || r.knownClaims != nil || ofEarlierLease
+	if hasRemains || r.hasRate() {
 		return store.Exclusive
 	}
 	return store.Shared

@@ -65,7 +65,9 @@ func (postgres) describe(ctx context.Context, c *Conn, name Name) (*Table, error
 	})
 
 	const noSuchTable, noSuchSchema = "42P01", "3F000"
-	if code := sqldb.ErrorCode(err); code == noSuchTable || code == noSuchSchema || (err == nil && len(table.Columns) == 0) {
+	code := sqldb.ErrorCode(err)
+	foundNothing := err == nil && len(table.Columns) == 0
+	if code == noSuchTable || code == noSuchSchema || foundNothing {
 		return nil, &MissingError{Name: name}
 	}
 	slices.SortFunc(table.Key, func(a, b *Column) int { return placeInKey[a] - placeInKey[b] })

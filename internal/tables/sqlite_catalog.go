@@ -39,7 +39,9 @@ func (sqlite) describe(ctx context.Context, c *Conn, name Name) (*Table, error) 
 		}
 		return err
 	})
-	if (err == nil && table.Name.Table == "") || (err != nil && strings.Contains(err.Error(), "no such table")) {
+	foundNothing := err == nil && table.Name.Table == ""
+	reportedMissing := err != nil && strings.Contains(err.Error(), "no such table")
+	if foundNothing || reportedMissing {
 		return nil, &MissingError{Name: name}
 	}
 	if err != nil {

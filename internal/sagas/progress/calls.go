@@ -158,7 +158,8 @@ func (p Progress) withinWidths(due []BranchID, w World) []BranchID {
 		}
 		step := p.Steps[id.Step]
 		groupIsFull := callsByStep[id.Step] == 0 && len(callsByStep) >= groupWidth
-		if groupIsFull || (step.Local && hasLocal) || callsByStep[id.Step] >= w.Code.Width(step) {
+		isSecondLocal := step.Local && hasLocal
+		if groupIsFull || isSecondLocal || callsByStep[id.Step] >= w.Code.Width(step) {
 			fullStep = id.Step
 			continue
 		}
