@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/queue"
@@ -82,11 +83,7 @@ func (d *deliverer) awaitHost(ctx context.Context, host string) (*slot, error) {
 // parseURL keeps the URL out of its error, since errors are stored and a URL may hold a secret.
 func parseURL(text string) (*url.URL, error) {
 	address, err := url.Parse(strings.TrimSpace(text))
-	if err != nil {
-		return nil, errMalformedURL
-	}
-	isHTTP := address.Scheme == "https" || address.Scheme == "http"
-	if !isHTTP || address.Hostname() == "" {
+	if err != nil || !check.IsHTTP(address) {
 		return nil, errMalformedURL
 	}
 	return address, nil

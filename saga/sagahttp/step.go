@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/roundtrip"
 	"github.com/dblock/dblock/internal/tracing"
@@ -122,7 +123,7 @@ func newCaller(name, address string, opts []Option) (*caller, error) {
 	}
 	// The URL is not quoted, since it may have a secret.
 	parsed, err := url.Parse(address)
-	if err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") {
+	if err != nil || !check.IsHTTP(parsed) {
 		return nil, errs.Invalid("the participant's URL is malformed: it must start with http:// or https://, and have a host")
 	}
 
