@@ -3,11 +3,14 @@ package outbox_test
 import (
 	"context"
 	"fmt"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/testing/faults"
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/outbox"
 )
@@ -105,6 +108,26 @@ func TestARateIsSharedByAllProcesses(t *testing.T) {
 		for _, bad := range []outbox.Option{outbox.Rate(0, time.Second), outbox.Rate(1, -1), outbox.Rate(2, 1)} {
 			env.ErrorIs(box.Consume(env.Ctx, "t", "g", idsTo(got), bad), dblock.ErrInvalid)
 		}
+	})
+}
+
+func TestTimeThatMovesDuringAClaimEndsTheWaitForARate(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		store, tap := env.TappedStore()
+		box := open(env, store)
+		publish(env, box, "1", "2")
+
+		var once sync.Once
+		tap.Intercept(func(statement faults.Statement) error {
+			if strings.HasPrefix(statement.SQL, "COMMIT") && strings.Contains(statement.SQL, "outbox_rates") {
+				once.Do(func() { env.Advance(time.Hour) })
+			}
+			return statement.Run()
+		})
+		got := make(chan string, 2)
+		subscribeAndConsume(env, box, idsTo(got), outbox.Rate(1, time.Hour))
+		env.ElementsMatch([]string{"1", "2"}, harness.AwaitN(env, got, 2))
 	})
 }
 

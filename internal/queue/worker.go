@@ -151,9 +151,17 @@ func (w *worker) serve(ctx context.Context, s session) error {
 	backoff := loop.OutageBackoff()
 
 	w.scheduler.beginSession(s.holder, time.Now())
+	wokenUp := w.pacer.Wakeups.Next()
 	// The session's own Err has the lease look at the clock, so it is right even when a timer is late.
 	for serving.Err() == nil && s.ctx.Err() == nil {
-		wokenUp := w.pacer.Wakeups.Next()
+		// The channel is kept until it has been closed, so that a wake-up during an exchange is not missed.
+		select {
+		case <-wokenUp:
+			wokenUp = w.pacer.Wakeups.Next()
+			w.scheduler.endRest()
+		default:
+		}
+
 		seen := w.observe(time.Now().Add(-longestPrefetch))
 		seen.news = w.inbox.take()
 		next := w.scheduler.observe(seen)
@@ -171,7 +179,6 @@ func (w *worker) serve(ctx context.Context, s session) error {
 			case <-timer.C:
 			case <-serving.Done():
 			case <-wokenUp:
-				w.scheduler.endRest()
 			}
 			continue
 		}
