@@ -41,14 +41,14 @@ const (
 // An Event is something that a store did or saw. See [WithObserver].
 type Event struct {
 	Kind EventKind
-	// Name is the lock, job or record. It is empty for an idempotency key.
+	// Name is the lock, job, record, topic, endpoint or saga. It is empty for an idempotency key.
 	Name     string
 	Fence    int64
 	Duration time.Duration
 	Err      error
 	// Count is the number of rows reaped.
 	Count int
-	// Run and State are the run, and how the attempt left it.
+	// Run is a run's name, or the id of a message, a notice or a saga. State is how the attempt left that work.
 	Run   string
 	State RunState
 	// Group is the outbox's group, or a step's. Attempt counts from 1. Lag is how long the work had been due when it was taken.

@@ -14,11 +14,13 @@ import (
 // The wait is bounded because a handler that ignores its context would keep the process from ever exiting.
 const workerReturnWait = 5 * time.Second
 
-// Serve runs each worker on a goroutine of its own, until ctx ends, a worker fails or the store is stopped. A worker is a blocking
-// call such as [Store.Schedule], an outbox's Consume or a saga's Work. One that returns nil stops nothing.
+// Serve runs each worker on a goroutine of its own, until ctx ends, a worker fails or the store is
+// stopped. A worker is a blocking call such as [Store.Schedule], an outbox's Consume or a saga's
+// Work. A worker that returns nil stops nothing, and Serve goes on even if all of them have.
 //
-// Serve then calls [Store.Shutdown], and the work that is under way gets up to grace to finish. The workers' contexts have the values
-// of ctx, but end only after that. Serve waits up to five more seconds for the workers, and then the pool may be closed.
+// Serve then calls [Store.Shutdown], and the work that is under way gets up to grace to finish. The
+// workers' contexts have the values of ctx, but end only when Shutdown has returned. Serve waits up to five
+// more seconds for the workers, and returns. The store is then closed, and the pool may be closed next.
 //
 // It returns nil after a clean stop. Otherwise the error has each worker's failure, and matches
 // [context.DeadlineExceeded] if work had to be cut short. Another process takes such work over.

@@ -7,8 +7,9 @@ import (
 	"github.com/dblock/dblock/internal/errs"
 )
 
-// Transact calls fn in a transaction on the store's database. It commits if fn returns nil, and rolls back after an error or a panic.
-// The transaction suits [Lock.Guard], [Attempt.Complete] and every call of the opt-in packages that takes one.
+// Transact calls fn in a transaction on the store's database, at the connection's default isolation
+// level. It commits if fn returns nil, and rolls back after an error or a panic. The transaction
+// suits [Lock.Guard], [Attempt.Complete] and every call of the opt-in packages that takes one.
 //
 // After a deadlock or a serialization failure, Transact rolls back and calls fn again. So fn must have no effect outside
 // the transaction, must return every error that the transaction gives, and must not end it. The repeats

@@ -128,16 +128,16 @@ func ExampleBarrier_Try() {
 	exampleCheck(err)
 
 	serve := func(request string, method func(context.Context, dblock.Tx, string) (bool, error)) {
-		tx, err := db.BeginTx(ctx, nil)
-		exampleCheck(err)
-
-		doWork, err := method(ctx, tx, "transfer-1")
-		if err != nil { // The barrier has rolled tx back.
+		var doWork bool
+		err := store.Transact(ctx, func(tx *sql.Tx) (err error) {
+			doWork, err = method(ctx, tx, "transfer-1")
+			return err // A real service would first do the work in tx, if doWork is set.
+		})
+		if err != nil {
 			fmt.Printf("%s: %v\n", request, err)
 			return
 		}
 		fmt.Printf("%s: do the work: %t\n", request, doWork)
-		exampleCheck(tx.Commit())
 	}
 
 	serve("try", gate.Try)

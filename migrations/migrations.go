@@ -27,7 +27,7 @@ var files embed.FS
 // A Line is the migration set of one opt-in package. That package's Open applies it by itself, if it may.
 type Line migrate.Handle
 
-// The migration sets of the opt-in packages. Each is in the folder of its package's name.
+// These are the migration sets of the opt-in packages, each named for its package.
 var (
 	Outbox    = inFolder("outbox")
 	Barrier   = inFolder("barrier")
@@ -53,8 +53,8 @@ func (l Line) set() migrate.Set { return migrate.Handle(l).Set() }
 // String returns the name of the migration set's package.
 func (l Line) String() string { return l.set().Name }
 
-// SQL returns a script that brings a database to the current schema, with table
-// names that start with prefix ("" means "dblock_"). It is safe to run again.
+// SQL returns a script that brings the store's own tables to the current schema, with table names that start
+// with prefix ("" means "dblock_"). It is safe to run again. An opt-in package's tables need [Line.SQL] as well.
 func SQL(d dialect.Dialect, prefix string) (string, error) { return core.SQL(d, prefix) }
 
 // SQL is [SQL] for this migration set's tables alone.
@@ -66,10 +66,9 @@ func (l Line) SQL(d dialect.Dialect, prefix string) (string, error) {
 	return l.set().Script(engine, parsed)
 }
 
-// Apply brings db to the current schema, with table names that start with
-// prefix ("" means "dblock_"). Any number of processes may call it at once,
-// and a call that was cut short is finished by the next. It leaves an
-// application's own goose migrations and version table alone.
+// Apply brings the store's own tables in db to the current schema, with table names that start with prefix ("" means
+// "dblock_"). Any number of processes may call it at once, and a call that was cut short is finished by the next. It leaves
+// an application's own goose migrations and version table alone. An opt-in package's tables need [Line.Apply] as well.
 //
 // On Postgres it gives dblock.ErrInvalid rather than make a second set of tables
 // in another schema, unless the prefix or the search path names that schema.

@@ -22,7 +22,7 @@ type Message struct {
 	ID string
 	// Payload is up to 1 MiB, and is never logged.
 	Payload []byte
-	// Headers are up to 64 KiB of text in all.
+	// Headers are up to 64 KiB of text in all. If the store has tracing, publishing adds the trace's headers, such as traceparent.
 	Headers map[string]string
 	// Delay is the least time from the call that publishes the message until it is delivered, up to 100 years.
 	// A negative one makes the message due at once. It is 0 in a delivery.

@@ -50,8 +50,9 @@ func Workers(n int) Option {
 	})
 }
 
-// Backoff lists the delays between attempts, so there is one attempt more than there are delays. Each is
-// shortened by up to a tenth, at random. By default they double from a second to four hours, and add up to about a day.
+// Backoff lists the delays between attempts, so there is one attempt more than there are delays.
+// Each is shortened by up to a tenth, at random. By default they double from a second to four
+// hours, and add up to about a day. [Box.Relay] has shorter defaults, and repeats the last delay.
 func Backoff(delays ...time.Duration) Option {
 	delays = slices.Clone(delays)
 	return option(func(s *settings) error {
@@ -77,8 +78,9 @@ func TTL(d time.Duration) Option {
 	})
 }
 
-// BatchSize sets the most messages in one of Relay's batches, which also has at most 4 MiB. For Consume it is the most
-// messages that are fetched ahead of the workers, while those are quick. The default is 100, and the limit 10,000.
+// BatchSize sets the most messages in one of Relay's batches, which also has at most 4 MiB.
+// For Consume it is the most messages that are fetched ahead of the workers, while those are
+// quick. Under [Rate], Consume fetches none ahead. The default is 100, and the limit 10,000.
 func BatchSize(n int) Option {
 	return option(func(s *settings) error {
 		s.batchSize = n
@@ -86,8 +88,9 @@ func BatchSize(n int) Option {
 	})
 }
 
-// Rate has a group start on at most so many messages in any span of the length per, across all processes, and spaces them evenly. Every
-// attempt counts. A message that waits for its turn stays in the database, and takes no worker. Give each consumer of the group the same Rate.
+// Rate limits a group to starting at most events messages in any period of length per, across
+// all processes, and spaces them evenly. Every attempt counts. A message that waits for its turn
+// stays in the database, and takes no worker. Give each consumer of the group the same Rate.
 func Rate(events int, per time.Duration) Option {
 	return option(func(s *settings) (err error) {
 		s.hasRate = true

@@ -8,7 +8,7 @@
 // transaction, or was committed before the other was published, it goes first. A message that is
 // delayed, is waiting for another attempt or is dead holds up its key, and no other.
 //
-// [Box.Relay] hands messages to a broker, in batches.
+// A [Topic] publishes and consumes typed values. [Box.Relay] hands messages to a broker, in batches.
 package outbox
 
 import (

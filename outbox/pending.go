@@ -21,8 +21,9 @@ type Pending struct {
 	Error    string
 }
 
-// Pending returns up to limit of a group's messages that are due. Those that consumers have taken come
-// first, and then those that can be taken, oldest first. It gives [dblock.ErrNotFound] if there is no such subscription.
+// Pending returns up to limit of a group's messages that are due. Those that consumers have taken come first, and then
+// those that are ready, oldest first. Those that are set aside behind another of their key, or that have been published
+// since the topic last had a consumer, come last. It gives [dblock.ErrNotFound] if there is no such subscription.
 func (b *Box) Pending(ctx context.Context, topic, group string, limit int, opts ...dblock.ListOption) ([]Pending, error) {
 	sections := []store.Section{store.RunningRows, store.DueRows, store.ParkedRows, store.DueInflow}
 	return b.listPending(ctx, topic, group, store.PendingQuery{Sections: sections, Limit: limit}, opts)

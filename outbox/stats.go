@@ -15,8 +15,9 @@ type Stats struct {
 	Topic, Group string
 	// Pending counts all that is neither done nor dead.
 	Pending, Dead int
-	// Oldest is the earliest time at which a pending message fell due: when it was published or redriven, or when its Delay ended.
-	// A failure does not move it, and a message that waits behind another of its key does not count. It is zero if none has fallen due.
+	// Oldest is the earliest time at which a pending message fell due: when it was published or
+	// redriven, or when its Delay ended or its At came. A failure does not move it, and a message
+	// that waits behind another of its key does not count. It is zero if none has fallen due.
 	Oldest time.Time
 	// Paused is set between [Box.Pause] and [Box.Resume].
 	Paused bool

@@ -75,7 +75,7 @@ func (o publishOption) publish(m *Message) error {
 	return nil
 }
 
-// ID sets the message's ID, by which [Box.Cancel] finds it.
+// ID sets the message's ID, by which [Box.Cancel] finds it if it also has a key.
 func ID(id string) PublishOption { return publishOption(func(m *Message) { m.ID = id }) }
 
 // Delay sets the message's Delay.

@@ -13,8 +13,9 @@ import (
 // Middleware returns a wrapper that asks for one event before each request. A request that is not allowed gets
 // 429, with Retry-After. If the database cannot answer, the request gets 503, and the cause is logged.
 //
-// key says whose request it is, as by a user's id. It may return any text, and the empty text is a key like any other.
-// Wrappers that have the same limit share each key's bucket. To give a route a bucket of its own, put the route into the key.
+// key says whose request it is, as by a user's id. It may return any text, and the empty text is a key
+// like any other. Wrappers that have the same limit share each key's bucket, but [Limiter.Allow] has
+// another bucket for the same key. To give a route a bucket of its own, put the route into the key.
 func (l *Limiter) Middleware(limit Limit, key func(*http.Request) string) (func(http.Handler) http.Handler, error) {
 	if _, err := limit.parse(); err != nil {
 		return nil, err

@@ -1,7 +1,7 @@
 // Package ratelimit limits how often something happens, across all of the processes that share a database.
 //
-// In any window of length T, by the database's clock, a key is allowed at most Burst + T × Events / Per events. Every event
-// that is allowed has been committed first, so the bound outlasts a crash of any process, and of the database's server.
+// In any window of length T, by the database's clock, a key under one [Limit] is allowed at most Burst + T × Events / Per events.
+// Every event that is allowed has been committed first, so the bound outlasts a crash of any process, and of the database's server.
 package ratelimit
 
 import (
@@ -47,7 +47,7 @@ func Open(ctx context.Context, store *dblock.Store, opts ...Option) (*Limiter, e
 type Limit struct {
 	Events int
 	Per    time.Duration
-	// A Burst of 0 is 1.
+	// A Burst of 0 is 1, so 60 events a minute then allows only one in any second. To allow all 60 at once, set Burst to 60.
 	Burst int
 }
 

@@ -85,10 +85,7 @@ func ExampleSaga_Signal() {
 	ended := make(chan error, 1)
 	go func() { ended <- orders.Work(ctx) }()
 
-	tx, err := db.BeginTx(ctx, nil)
-	exampleCheck(err)
-	exampleCheck(orders.Start(ctx, tx, "1042", order{}))
-	exampleCheck(tx.Commit())
+	exampleCheck(store.Transact(ctx, func(tx *sql.Tx) error { return orders.Start(ctx, tx, "1042", order{}) }))
 
 	exampleCheck(confirmPayment(ctx, orders, "1042", "R-77"))
 	state, err := orders.Wait(ctx, "1042")

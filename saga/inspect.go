@@ -166,8 +166,8 @@ func (i *Inspector) Stats(ctx context.Context) ([]Stats, error) {
 	return stats, nil
 }
 
-// History returns a saga and what has happened to it, oldest first.
-// Like the methods below, it gives [dblock.ErrNotFound] for an unknown one.
+// History returns a saga and what has happened to it, oldest first. Like every
+// method that takes an id, it gives [dblock.ErrNotFound] for an unknown saga.
 func (i *Inspector) History(ctx context.Context, name, id string) (Info, []Entry, error) {
 	status, err := i.client.Status(ctx, name, id)
 	if err != nil {
@@ -192,7 +192,10 @@ func (i *Inspector) Retry(ctx context.Context, name, id string) error {
 // The history says so, with the store's owner. It gives [dblock.ErrConflict] unless that call is
 // the given action of the given step, and [dblock.ErrHeld] while a process has the saga.
 //
-// A group or a step with ForEach that is failing before it has any branch is skipped, if its Do is marked.
+// Marking the Do of a group, or of a step with ForEach, skips that step if it is failing before it has any branch.
+//
+// The marked function is not called. So a step of package undo whose Undo or Confirm is marked
+// keeps its rows claimed, until its record is abandoned through that package's Inspector.
 func (i *Inspector) MarkDone(ctx context.Context, name, id, step string, action Action) error {
 	return i.MarkBranchDone(ctx, name, id, step, "", action)
 }

@@ -10,11 +10,13 @@
 // An error is an unknown outcome. The call is tried again, and when the retries run out, or the error is
 // [dblock.Permanent], the saga rolls back, this step included. [Refuse] is a definite no.
 //
-// A call may come twice, late, or after its own Undo or refusal, so each participant needs package barrier,
-// or something like it, and must make a refusal final.
+// A call may come twice, late, or after its own Undo or refusal, so each participant must recognize such calls,
+// and must make a refusal final. Package saga/sagahttp does both for a service that is called over HTTP, and
+// package barrier helps with any other. A Local step needs neither, and package undo writes such a step's Undo.
 //
-// What must finish is never given up: an Undo, a Confirm, a pivot whose outcome is unknown, and the steps
-// after a pivot. Past its retries such a call is reported as stuck, and goes on at the last delay. See [Inspect].
+// What must finish is never given up: an Undo, a Confirm, a pivot whose outcome is unknown, and
+// the steps after a pivot, unless they are optional. (A pivot is a step that cannot be undone.)
+// Past its retries such a call is reported as stuck, and goes on at the last delay. See [Inspect].
 //
 // Nothing is replayed. Steps are ordinary Go, found by name, so a deploy may change their code.
 package saga
@@ -50,8 +52,8 @@ type Saga[S any] struct {
 // need it, and under [dblock.WithoutMigrations] gives [dblock.ErrSchema] instead.
 // A definition that cannot work is [dblock.ErrInvalid], and the error names the step and the field.
 //
-// A saga keeps the names and flags of the steps that it started with.
-// A process that lacks one of them leaves it to others, and shows it as stuck.
+// A saga keeps the names and flags of the steps that it started with. A process that
+// lacks one of those steps leaves the saga to other processes, and shows it as stuck.
 func Open[S any](ctx context.Context, store *dblock.Store, name string, steps []Step[S], opts ...Option) (*Saga[S], error) {
 	def, err := define(name, steps, opts)
 	if err != nil {
@@ -142,9 +144,9 @@ func (s *Saga[S]) Get(ctx context.Context, id string) (S, Info, error) {
 // Signal lets an Await step start, with a payload of up to 1 MiB. One that comes early is kept, and an exact repeat is ignored.
 // If the saga's [Saga.Start] has yet to commit, Signal waits for that transaction.
 //
-// It gives [ErrSignalDiffers] if the step has had another payload, [dblock.ErrConflict] if the saga has begun to roll
-// back without the signal, [ErrSkipped] if the saga has gone on without the step, and [dblock.ErrNotFound] for an unknown saga.
-// It gives [dblock.ErrInvalid] for a step that awaits nothing, and to a Local step of the same saga.
+// It gives [ErrSignalDiffers] if the step has had another payload, [dblock.ErrConflict] if the saga has begun to roll back
+// without the signal, [ErrSkipped] if the saga has gone on without the step, and [dblock.ErrNotFound] for an unknown saga.
+// It gives [dblock.ErrInvalid] for a step that awaits nothing, and when it is called from a Local step of the same saga.
 func (s *Saga[S]) Signal(ctx context.Context, id, step string, payload []byte) error {
 	return s.runner.Signal(ctx, sagastore.Signal{Name: s.name, ID: id, Step: step, Payload: payload})
 }

@@ -93,7 +93,7 @@ type ColumnChange struct {
 }
 
 // Show returns a record, and each of its writes in the order in which they would be undone. It only reads.
-// Like the methods below, it gives [dblock.ErrNotFound] for an unknown id.
+// Like [Inspector.Restore] and [Inspector.Abandon], it gives [dblock.ErrNotFound] for an unknown id.
 func (i *Inspector) Show(ctx context.Context, id string) (Record, []Change, error) {
 	if err := i.check(id); err != nil {
 		return Record{}, nil, err

@@ -29,9 +29,9 @@ func SQL(text string, args ...any) Fragment {
 // the step fails even if its function returns nil, and all of its writes are rolled back.
 //
 // A write gives [dblock.ErrHeld] if another saga has claimed one of its rows, and the step is then retried as after any
-// error. It gives a permanent [dblock.ErrInvalid] if it could not be restored: on a table that has no primary key,
-// no transactions, or triggers that are not allowed; for a change to a key; for a write that cascades to other rows; and past 10,000
-// rows or 16 MiB in one step. No error quotes a row's values, but the driver's own error is found by [errors.As].
+// error. A write that could not be undone gives a permanent [dblock.ErrInvalid]: on a table that has no primary key, no
+// transactions, or triggers that are not allowed; for a change to a key; for a write that cascades to other rows; and past
+// 10,000 rows or 16 MiB in one step. No error quotes a row's values, but the driver's own error is found by [errors.As].
 type Tx struct {
 	log  *Log
 	tx   *sql.Tx

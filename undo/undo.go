@@ -3,9 +3,10 @@
 // Such a step writes rows through a [Tx], which records what each row had before. If the saga rolls back, those values are
 // restored. The record commits with the step's own writes, and is dropped when the step is confirmed or undone.
 //
-// Until then the rows are claimed, so no other saga can write them. [Tx.Add] shares its claim with other additions,
-// so any number of open sagas can use one counter. Code outside sagas is not kept out, but an undo never overwrites
-// what such code has written. The saga is stuck instead, until an operator has decided: see [Inspect].
+// Until then the rows are claimed, so no other saga can write them. [Tx.Add] shares its claim with other
+// additions, so any number of open sagas can use one counter. Code outside sagas is not kept out, but an undo
+// never overwrites a value that such code has changed. The saga is stuck instead, until an operator has decided:
+// see [Inspect]. Only values are compared, so a write that leaves the step's own value in place goes unnoticed.
 //
 // Readers see a step's writes before its saga has ended. Only writes through the Tx are undone, so a call of another
 // system belongs in a step of its own.
@@ -82,7 +83,7 @@ func (l *Log) allowsTriggers(table *tables.Table) bool {
 // Step returns a Local step whose Do is fn, for a saga in the log's own database. The step has an Undo and a Confirm, which must stay.
 // Its other fields are the caller's to set. A bad argument is reported by [saga.Open].
 //
-// fn writes only through its Tx. Its Call has no Tx, since a write through that would not be undone.
+// fn must write only through its [Tx]. The field Tx of its Call is nil, since a write through that would not be undone.
 func Step[S any](log *Log, name string, fn func(context.Context, *saga.Call[S], *Tx) error) saga.Step[S] {
 	if log == nil || fn == nil {
 		return saga.Step[S]{Name: name, Err: errs.Invalid("undo.Step needs a log and a function")}

@@ -48,7 +48,7 @@ func Example_receiver() {
 	merchant := httptest.NewServer(newReceiver(verifier))
 	defer merchant.Close()
 
-	exampleSend(db, sender, "paid-1042")
+	exampleSend(store, sender, "paid-1042")
 	ended := make(chan error, 1)
 	go func() { ended <- sender.Deliver(ctx, exampleLookup(merchant), webhook.AllowPrivate()) }()
 	fmt.Println("delivered:", exampleAwaitOutcome(sender, "paid-1042").Delivered)
@@ -77,7 +77,7 @@ func ExampleSender_Redrive() {
 	}))
 	defer merchant.Close()
 
-	exampleSend(db, sender, "paid-1042")
+	exampleSend(store, sender, "paid-1042")
 	oneRetry := webhook.Backoff(10 * time.Millisecond)
 	ended := make(chan error, 1)
 	go func() { ended <- sender.Deliver(ctx, exampleLookup(merchant), oneRetry, webhook.AllowPrivate()) }()
@@ -98,14 +98,10 @@ func ExampleSender_Redrive() {
 }
 
 // exampleSend commits a notice for the endpoint "merchant-7".
-func exampleSend(db *sql.DB, sender *webhook.Sender, id string) {
+func exampleSend(store *dblock.Store, sender *webhook.Sender, id string) {
 	ctx := context.Background()
-	tx, err := db.BeginTx(ctx, nil)
-	exampleCheck(err)
-
 	notice := webhook.Notice{Endpoint: "merchant-7", ID: id, Body: []byte(`{"status": "paid"}`)}
-	exampleCheck(sender.Send(ctx, tx, notice))
-	exampleCheck(tx.Commit())
+	exampleCheck(store.Transact(ctx, func(tx *sql.Tx) error { return sender.Send(ctx, tx, notice) }))
 }
 
 // exampleLookup returns a lookup that leads every endpoint to the given server.

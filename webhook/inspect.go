@@ -69,8 +69,8 @@ type Stats struct {
 	Endpoint string
 	// Pending counts all that is neither delivered nor dead.
 	Pending, Dead int
-	// Oldest is when the oldest pending notice first fell due, which is when it was stored.
-	// A failure does not move it. It is zero if there is none.
+	// Oldest is when the oldest pending notice first fell due, which is when it was stored, or
+	// last resent. Neither a failure nor [Sender.Redrive] moves it. It is zero if there is none.
 	Oldest time.Time
 }
 

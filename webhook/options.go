@@ -71,9 +71,9 @@ func Timeout(d time.Duration) Option {
 // Workers sets the most requests at once, in this process, up to 10,000. One endpoint
 // has at most a quarter of them, and the endpoints whose last attempt hung have at most half between them.
 //
-// By default there are 10, and a request that has waited 50 ms for its answer no longer counts, up to 2,000
-// such requests. So even many endpoints that begin to hang at once hardly slow the others. A host
-// gets 10 at once, not counting those that take far longer than its other answers. Workers makes the limit strict.
+// By default there are 10, and a request that has waited 50 ms for its answer no longer counts, up to 2,000 such requests. So
+// even many endpoints that begin to hang at once hardly slow the others. A host gets 10 at once, not counting those that take
+// far longer than its other answers. Giving Workers turns off both of these rules, so that every request counts towards n.
 func Workers(n int) Option {
 	return option(func(s *settings) error {
 		s.config.Workers = n
@@ -92,7 +92,7 @@ func AllowPrivate() Option {
 }
 
 // Client sends the requests through c, as for a proxy or a private CA. It is then up to c to refuse
-// addresses that are not public. Redirects are still not followed. Without it, no proxy is used.
+// addresses that are not public. Redirects are still not followed. Without this option, no proxy is used.
 func Client(c *http.Client) Option {
 	return option(func(s *settings) error {
 		if c == nil {
@@ -112,8 +112,9 @@ func KeepBodies() Option {
 	})
 }
 
-// PauseFailing sends an endpoint nothing for the time d, once its last attempts have all failed, in whichever process. failures is how many,
-// up to 100, and d is up to a day. Its notices wait, and use no attempts. Then a few are tried: a success ends the pause, and a failure renews it.
+// PauseFailing pauses an endpoint for d once that many attempts in a row have failed, in whichever
+// process. failures is up to 100, and d is up to a day. During the pause the endpoint's notices wait,
+// and use no attempts. Then a few are tried: a success ends the pause, and a failure renews it.
 func PauseFailing(failures int, d time.Duration) Option {
 	return option(func(s *settings) error {
 		if failures < 1 || failures > 100 || d <= 0 || d > 24*time.Hour {

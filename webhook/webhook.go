@@ -1,4 +1,4 @@
-// Package webhook keeps telling another party's server about an event until it answers.
+// Package webhook keeps telling another party's server about an event until it accepts the notice, by default for about three days.
 //
 // A notice is stored in the application's own transaction, and is sent after that has committed,
 // at least once and in no order. Requests follow the Standard Webhooks specification, so
@@ -115,7 +115,8 @@ func (s *Sender) send(ctx context.Context, tx dblock.Tx, notices []Notice) error
 	return nil
 }
 
-// Resend has a notice that was delivered, or is dead, sent again with the same ID and all of its attempts. A pending one stays as it is.
+// Resend has a notice that was delivered, or is dead, sent again with the same ID and all of its attempts.
+// A pending one stays as it is. A receiver that has handled the ID, and dedupes by it, ignores the repeat.
 //
 // It gives [dblock.ErrNotFound] for a notice that is not remembered, and [dblock.ErrConflict] if its body has been dropped: see [KeepBodies].
 func (s *Sender) Resend(ctx context.Context, endpoint, id string) error {

@@ -54,10 +54,7 @@ func ExampleSagas() {
 	charge := func(context.Context, *saga.Call[int]) error { return nil }
 	orders, err := saga.Open(ctx, store, "order", []saga.Step[int]{{Name: "charge", Do: charge}})
 	exampleCheck(err)
-	tx, err := db.BeginTx(ctx, nil)
-	exampleCheck(err)
-	exampleCheck(orders.Start(ctx, tx, "1042", 5))
-	exampleCheck(tx.Commit())
+	exampleCheck(store.Transact(ctx, func(tx *sql.Tx) error { return orders.Start(ctx, tx, "1042", 5) }))
 	examplePrintGauge(reader, "dblock.saga.open")
 
 	exampleCheck(registration.Unregister())

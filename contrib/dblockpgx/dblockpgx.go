@@ -1,4 +1,5 @@
-// Package dblockpgx lets a native pgx transaction be guarded by a lock, and change a versioned row.
+// Package dblockpgx lets a native pgx transaction take part in dblock's calls: it can
+// be guarded by a lock, publish a message, start a saga or change a versioned row.
 package dblockpgx
 
 import (

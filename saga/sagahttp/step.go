@@ -33,12 +33,13 @@ var defaultClient = &http.Client{Transport: &http.Transport{
 
 // Step returns a saga's step that is done by the participant at url, which serves a [Handler].
 //
-// request makes the participant's input, which must be the same at each attempt. reply is given the participant's output, and changes
-// the state as by [saga.Call.Update]. It may be nil. Input and output are JSON of up to 1 MiB, and must survive it as a saga's state must.
+// request makes the participant's input, which must be the same at each attempt. reply, which may be nil, is
+// given the participant's output, and changes the state as by [saga.Call.Update]. The input and the output are
+// each up to 1 MiB of JSON. A value that JSON would change, as by dropping an unexported field, fails the step.
 //
-// The step has a Do, an Undo and a Confirm, and a Timeout of 30 seconds. Its other fields are the caller's to set, but it cannot be Local.
-// Only the participant's own answer counts as a success or a refusal, so one from a proxy or a login page is an unknown outcome.
-// A bad argument is reported by [saga.Open].
+// The step has a Do, an Undo and a Confirm, and a Timeout of 30 seconds. Its other fields are the caller's to set, but it
+// cannot be Local, and only the option [Pivot] can make it a pivot. Only the participant's own answer counts as a success
+// or a refusal, so one from a proxy or a login page is an unknown outcome. A bad argument is reported by [saga.Open].
 func Step[Out, S, In any](name, url string, request func(*saga.Call[S]) In, reply func(*S, Out), opts ...Option) saga.Step[S] {
 	c, err := newCaller(name, url, opts)
 	if request == nil {
