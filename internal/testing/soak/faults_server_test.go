@@ -5,8 +5,8 @@ package soak
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -38,21 +38,28 @@ func serverFault(name string, weight int, serverMu *sync.Mutex, disturb func() b
 	return fault{name: name, weight: weight, inflict: inflict}
 }
 
-// killAndRestart keeps the log of a server that does not come back, since the server's folder goes with the test.
+// A lostServerError says that a server has not come back after it was killed.
+type lostServerError struct{ logPath string }
+
+func (e *lostServerError) Error() string {
+	return "the server has failed its own crash recovery, which is no violation of dblock's: its log is in " + e.logPath
+}
+
 func (s *soak) killAndRestart(server *testdb.Server) bool {
 	server.Kill()
+	return s.restart(server)
+}
+
+// restart keeps the log of a server that does not come back, since the server's folder goes with the test.
+func (s *soak) restart(server *testdb.Server) bool {
 	failure := server.Restart() // the error has the log
 	if failure == nil {
 		return true
 	}
-	s.serverLost.Store(true)
 
-	kept, err := os.CreateTemp("", "dblock-soak-server-*.log")
-	if assert.NoError(s.t, err) {
-		_, err = kept.WriteString(failure.Error())
-		assert.NoError(s.t, errors.Join(err, kept.Close()))
-		s.t.Errorf("the server did not recover from its crash: its log is in %s", kept.Name())
-	}
+	lost := &lostServerError{logPath: filepath.Join(os.TempDir(), filepath.Base(server.Dir)+".log")}
+	assert.NoError(s.t, os.WriteFile(lost.logPath, []byte(failure.Error()), 0o600))
+	s.lostServer.Store(lost)
 	return false
 }
 

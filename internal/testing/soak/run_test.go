@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -49,8 +51,10 @@ type soak struct {
 	// locksOnly is for a deployment in which the manual promises nothing of what a swap or a job's run reports.
 	locksOnly bool
 
-	// serverLost is set if a server that was killed has not come back.
-	serverLost atomic.Bool
+	// timeLimit bounds each spell of work.
+	timeLimit time.Duration
+	// lostServer is set if a server that was killed has not come back.
+	lostServer atomic.Pointer[lostServerError]
 
 	// mu guards the fields below.
 	mu     sync.Mutex
@@ -66,6 +70,7 @@ func newSoak(t *testing.T, program string) *soak {
 		t:           t,
 		program:     program,
 		workloads:   []string{protocol.Locks, protocol.Messages, protocol.Sagas, protocol.Limits},
+		timeLimit:   *timeLimit,
 		faultQuotas: map[string]int{},
 		faultCounts: map[string]int{},
 	}
@@ -79,36 +84,58 @@ type target struct {
 	faults int
 }
 
+var errShortOfTarget = errors.New("the work ended short of its target, which is no violation in itself")
+
 // runAndCheck works until the target is reached, drains the work, and fails the test if the history breaks a promise.
 func (s *soak) runAndCheck(want target) {
+	finished := false
+	defer func() {
+		if !finished { // a failed requirement is ending the test, as when a cluster does not form again
+			s.t.Logf("the soak was cut short; violations in what its workers have reported: %v", s.checkReports())
+		}
+	}()
+	err := s.run(want)
+	finished = true
+	require.NoError(s.t, err, "seed %d", *seed)
+}
+
+// run returns each violation in the history, together with whatever has ended the work early.
+func (s *soak) run(want target) error {
 	if !s.hasWorkload(protocol.Messages) {
 		s.faults = slices.DeleteFunc(s.faults, func(f fault) bool { return f.name == protocol.LateCommit })
 	}
 	began := time.Now()
 	reached := s.workToTarget(want)
 	took := time.Since(began)
-
-	// Whatever has ended the work early, the history is checked before the test fails for that.
-	if s.serverLost.Load() {
-		s.t.Log("the server is gone, so only what the workers have reported is checked")
-		reported := s.reportedEvents(history.Hold, history.Get, history.Swap, history.Retracted, history.Allowed, history.Cancel, history.Reminded)
-		require.NoError(s.t, history.CheckSoFar(reported), "seed %d", *seed)
-		s.t.Fatal("the server has failed its own crash recovery, which is no violation of dblock's")
+	if lost := s.lostServer.Load(); lost != nil {
+		return errors.Join(s.checkReports(), lost)
 	}
+
 	s.drain()
-	checked := s.allEvents()
-	if s.locksOnly {
-		checked = history.Only(checked, history.Hold, history.Write, history.Effect)
-	}
-	require.NoError(s.t, history.CheckDrained(checked), "seed %d", *seed)
-
+	events := s.allEvents()
 	eventCounts := map[history.Kind]int{}
-	for _, event := range s.allEvents() {
+	for _, event := range events {
 		eventCounts[event.Kind]++
 	}
-	s.requireEveryWorkloadRan(eventCounts)
 	s.logSummary(took, eventCounts)
-	require.True(s.t, reached, "seed %d: the history has no violation, but the work ended short of its target", *seed)
+
+	if s.locksOnly {
+		events = history.Only(events, history.Hold, history.Write, history.Effect)
+	}
+	violations := history.CheckDrained(events)
+	if !reached {
+		return errors.Join(violations, errShortOfTarget)
+	}
+	return errors.Join(violations, s.checkEveryWorkloadRan(eventCounts))
+}
+
+// checkReports checks the promises that need no evidence from the database.
+func (s *soak) checkReports() error {
+	kinds := []history.Kind{history.Hold}
+	if !s.locksOnly {
+		kinds = append(kinds, history.Get, history.Swap, history.Retracted, history.Allowed, history.Cancel, history.Reminded)
+	}
+	return history.CheckSoFar(s.reportedEvents(kinds...))
 }
 
 // workToTarget works until the target is reached, every failover is done, and every kind of fault has met its quota.
@@ -156,19 +183,27 @@ func (s *soak) tryWorkUntil(done func() bool) bool {
 	}
 
 	// The faults end before the workers are killed, since a fault may start a worker.
-	ctx, stopFaults := context.WithTimeout(s.t.Context(), *timeLimit)
+	ctx, stopFaults := context.WithTimeout(s.t.Context(), s.timeToWork())
 	var inflicting sync.WaitGroup
 	defer inflicting.Wait()
 	defer stopFaults()
 	inflicting.Go(func() { s.inflictFaults(ctx, rand.New(rand.NewPCG(*seed, 0))) })
 
 	for !done() {
-		if ctx.Err() != nil || s.t.Failed() || s.serverLost.Load() {
+		if ctx.Err() != nil || s.t.Failed() || s.lostServer.Load() != nil {
 			return false
 		}
 		time.Sleep(250 * time.Millisecond)
 	}
 	return true
+}
+
+// timeToWork leaves a tenth of the time that "go test" has left for draining and checking, since its timeout would end the process.
+func (s *soak) timeToWork() time.Duration {
+	if deadline, ok := s.t.Deadline(); ok {
+		return min(s.timeLimit, time.Until(deadline)*9/10)
+	}
+	return s.timeLimit
 }
 
 // drain has one worker, with no faults, finish what the others have left.
@@ -184,8 +219,8 @@ func (s *soak) drain() {
 	s.readReports(bytes.NewReader(reports), nil)
 }
 
-// requireEveryWorkloadRan keeps a soak from passing merely because there was nothing to check.
-func (s *soak) requireEveryWorkloadRan(eventCounts map[history.Kind]int) {
+// checkEveryWorkloadRan keeps a soak from passing merely because there was nothing to check.
+func (s *soak) checkEveryWorkloadRan(eventCounts map[history.Kind]int) error {
 	expectedKinds := map[string][]history.Kind{
 		protocol.Locks:    {history.Write, history.Effect, history.Ran, history.Swap, history.Get},
 		protocol.Messages: {history.Published, history.Relayed, history.RelayedLate, history.Reminded},
@@ -196,9 +231,12 @@ func (s *soak) requireEveryWorkloadRan(eventCounts map[history.Kind]int) {
 	}
 	for _, workload := range s.workloads {
 		for _, kind := range expectedKinds[workload] {
-			require.Positive(s.t, eventCounts[kind], "there was no %s to check", kind)
+			if eventCounts[kind] == 0 {
+				return fmt.Errorf("there was no %s to check", kind)
+			}
 		}
 	}
+	return nil
 }
 
 func (s *soak) logSummary(took time.Duration, eventCounts map[history.Kind]int) {
