@@ -17,7 +17,7 @@ import (
 
 const allParts = "rates,handover,line,crowd,readers,duplicates,history,jobs,hold,table,steady," +
 	"messages,hotkey,publishing,fleet,crash,fanout,snapshot,hotname,sagas,workflows,items," +
-	"participants,undo,undorows,xa"
+	"participants,undo,undorows,limiter,xa,dashboard"
 
 var (
 	partNames     = flag.String("only", allParts, "the parts to run")

@@ -23,7 +23,6 @@ import (
 	"github.com/dblock/dblock/internal/testing/scene"
 	"github.com/dblock/dblock/outbox"
 	"github.com/dblock/dblock/webhook"
-	"github.com/dblock/dblock/xa"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -244,18 +243,25 @@ func TestTheOverviewFindsWorkThatNobodyIsDoing(t *testing.T) {
 	})
 }
 
-func TestBranchesInDoubtNeedTheirDatabases(t *testing.T) {
+func TestABranchInDoubtIsFoundAndRecovered(t *testing.T) {
 	t.Parallel()
 	harness.Servers(t, func(env *harness.Env) {
-		store := env.Store()
-		databases := map[string]*sql.DB{"bank": env.Pool(4)}
-		_, err := xa.Open(env.Ctx, store, databases)
-		env.NoError(err)
-		v := visit(env, store, operator, dashboard.XA(databases))
-		env.Contains(v.get("transactions", http.StatusOK), "None. A branch")
-		env.Contains(v.get(v.post("recover", nil).Header().Get("Location"), http.StatusOK), "Branches recovered: 0.")
+		ledger := env.Engine.New(env.T)
+		scene.LeaveBranchInDoubt(env, ledger)
+		databases := map[string]*sql.DB{"ledger": ledger.Open(env.T)}
+		v := visit(env, env.Store(), operator, dashboard.XA(databases))
+		env.Contains(v.get("transactions", http.StatusOK), "<td><bdi>ledger</bdi></td><td>commit</td>")
 
-		env.NoError(databases["bank"].Close())
+		// MySQL keeps a branch for its session until it has noticed that the connection is closed.
+		env.Until("the branch is recovered", func() bool {
+			return strings.HasSuffix(v.post("recover", nil).Header().Get("Location"), "count=1&did=recover")
+		})
+		env.NoError(databases["ledger"].QueryRowContext(env.Ctx, `SELECT n FROM entries`).Scan(new(int)))
+		again := v.get(v.post("recover", nil).Header().Get("Location"), http.StatusOK)
+		env.Contains(again, "Branches recovered: 0.")
+		env.Contains(again, "None. A branch")
+
+		env.NoError(databases["ledger"].Close())
 		env.Contains(v.get("", http.StatusOK), "Could not be checked")
 	})
 }

@@ -19,27 +19,44 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dblock/dblock"
 	"github.com/dblock/dblock/dashboard"
 	"github.com/dblock/dblock/internal/admin"
 )
 
 func newUICommand(db *database) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "ui",
+		Use:   "ui [NAME=ADDRESS...]",
 		Short: "Serve the dashboard, on this machine only",
 		Long: `Serve the dashboard on loopback, until Ctrl-C. Whoever has the address that it prints can see payloads and take
-every action, unless you give --read-only. From another machine, forward the port with ssh -L.`,
+every action, unless you give --read-only. From another machine, forward the port with ssh -L.
+
+To see xa's branches in doubt, name their databases as for "dblock xa": in the arguments, or in DBLOCK_XA.`,
 		Example:           "  dblock ui\n  dblock ui --port 8080 --read-only",
-		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	port := cmd.Flags().Uint16("port", 0, "the port (default any that is free)")
 	readOnly := cmd.Flags().Bool("read-only", false, "allow no actions")
 
-	serve := db.withAdmin(func(ctx context.Context, view *admin.Admin, _ []string) error {
+	serve := db.withAdmin(func(ctx context.Context, view *admin.Admin, args []string) error {
+		participants, err := db.connectParticipants(ctx, view, args)
+		if err != nil {
+			return err
+		}
+		// A page that left a database out would say that no branch is in doubt.
+		if len(participants.outages) > 0 {
+			return participants.withOutages(errors.New("leave that database out to see the others"))
+		}
+		var opts []dashboard.Option
+		if len(participants.pools) > 0 {
+			opts = append(opts, dashboard.XA(participants.pools))
+		}
+
 		access := dashboard.Access{User: os.Getenv("USER"), Read: true, Payloads: true, Write: !*readOnly}
-		return serveUI(ctx, view.Store(), *port, access)
+		handler, err := dashboard.Handler(ctx, view.Store(), func(*http.Request) dashboard.Access { return access }, opts...)
+		if err != nil {
+			return err
+		}
+		return serveUI(ctx, handler, *port)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		db.logger = slog.New(slog.NewTextHandler(os.Stderr, nil)) // the actions are logged
@@ -48,11 +65,7 @@ every action, unless you give --read-only. From another machine, forward the por
 	return cmd
 }
 
-func serveUI(ctx context.Context, store *dblock.Store, port uint16, access dashboard.Access) error {
-	handler, err := dashboard.Handler(ctx, store, func(*http.Request) dashboard.Access { return access })
-	if err != nil {
-		return err
-	}
+func serveUI(ctx context.Context, handler http.Handler, port uint16) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(int(port))))
 	if err != nil {
 		return err

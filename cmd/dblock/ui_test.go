@@ -3,11 +3,15 @@
 package main_test
 
 import (
+	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
 func TestTheUINeedsItsTokenAndALocalHost(t *testing.T) {
@@ -36,4 +40,26 @@ func TestTheUINeedsItsTokenAndALocalHost(t *testing.T) {
 
 	host.NoError(ui.Process.Signal(syscall.SIGTERM))
 	host.Zero(ui.wait().code)
+}
+
+func TestTheUIIsGivenTheDatabasesOfXA(t *testing.T) {
+	host := onSQLite(t)
+	host.succeeds("migrate", "xa")
+	ui := host.withEnv("DBLOCK_XA=own=" + host.database.URL).start("ui")
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, strings.TrimSpace(ui.readLine())+"transactions", nil)
+	host.NoError(err)
+	response, err := http.DefaultClient.Do(request)
+	host.NoError(err)
+	page, err := io.ReadAll(response.Body)
+	host.NoError(errors.Join(err, response.Body.Close()))
+	host.Contains(string(page), "None. A branch")
+	host.NoError(ui.Process.Signal(syscall.SIGTERM))
+	host.Zero(ui.wait().code)
+
+	closedPort, err := testdb.FreeAddress()
+	host.NoError(err)
+	down := host.run("ui", "ledger=postgres://app:secret@"+closedPort+"/ledger")
+	host.Equal(69, down.code)
+	host.Contains(down.stderr, "database 1")
+	host.NotContains(down.stderr, "secret")
 }

@@ -1,6 +1,7 @@
 package browser
 
 import (
+	"database/sql"
 	"fmt"
 	"html"
 	"net/http"
@@ -17,6 +18,7 @@ import (
 	"github.com/dblock/dblock/internal/testing/faults"
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/internal/testing/scene"
+	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
 const seriousFindings = `async () => (await axe.run({resultTypes: ["violations"]})).violations
@@ -57,6 +59,36 @@ func TestEveryAction(t *testing.T) {
 			s.True(s.tab.MustHas("[role=status]"), action.Button)
 			s.Contains(s.tab.MustInfo().URL, s.url)
 		}
+		s.Empty(s.complaints.String())
+	})
+}
+
+// The scene has one conflict, which TestEveryAction restores.
+func TestAbandoningARecord(t *testing.T) {
+	inBrowser(t, func(s *session) {
+		s.open("record")
+		s.press("Abandon")
+		s.Equal(1, s.CountRows("dblock_undo_records"))
+		s.press("Yes, go ahead")
+		s.Zero(s.CountRows("dblock_undo_records"))
+		s.EqualValues(1, s.Number(`SELECT COUNT(*) FROM seats WHERE guest = 'somebody else'`))
+		s.Empty(s.complaints.String())
+	})
+}
+
+func TestRecoveringABranchInDoubt(t *testing.T) {
+	testdb.Postgres.Need(t)
+	inBrowser(t, func(s *session) {
+		ledger := testdb.Postgres.New(s.T)
+		scene.LeaveBranchInDoubt(s.Env, ledger)
+		pool := ledger.Open(s.T)
+		s.serve(s.B, dashboard.XA(map[string]*sql.DB{"ledger": pool}))
+
+		s.open("transactions")
+		s.Regexp(`ledger\s+commit`, s.text())
+		s.press("Recover")
+		s.Contains(s.text(), "Branches recovered: 1.")
+		s.NoError(pool.QueryRowContext(s.Ctx, `SELECT n FROM entries`).Scan(new(int)))
 		s.Empty(s.complaints.String())
 	})
 }

@@ -25,6 +25,12 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 )
 
+func TestMain(m *testing.M) {
+	code := m.Run()
+	testdb.StopShared()
+	os.Exit(code)
+}
+
 // A session is one tab on a dashboard that shows the scene, behind a proxy that strips a prefix.
 type session struct {
 	*harness.Env
@@ -58,13 +64,14 @@ func inBrowser(t *testing.T, test func(*session), newStore ...func(*harness.Env)
 	}, testdb.SQLite)
 }
 
-func (s *session) serve(store *dblock.Store) {
+// serve starts a dashboard, which the session then uses.
+func (s *session) serve(store *dblock.Store, opts ...dashboard.Option) {
 	handler, err := dashboard.Handler(s.Ctx, store, func(r *http.Request) dashboard.Access {
 		if !strings.Contains(r.URL.Path, ".") {
 			s.requests.Add(1)
 		}
 		return *s.access.Load()
-	})
+	}, opts...)
 	s.NoError(err)
 	application := httptest.NewServer(http.StripPrefix("/ops", handler))
 	s.T.Cleanup(application.Close)
