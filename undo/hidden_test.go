@@ -20,11 +20,15 @@ func addOrdersAndItems(r *rig) {
 
 var newOrder = insert("orders", map[string]any{"id": 1})
 
-func TestAUserWithGrantsOnlyOnTablesStillFindsTheirForeignKeys(t *testing.T) {
+func TestAUserWhoMayOnlyReadATableStillFindsItsForeignKeys(t *testing.T) {
 	t.Parallel()
 	harness.Servers(t, func(env *harness.Env) {
-		addOrdersAndItems(newRig(env))
-		_, limited := env.Database.WithoutDDL(env.T)
+		owner := newRig(env)
+		addOrdersAndItems(owner)
+		user, limited := env.Database.WithoutDDL(env.T)
+		if owner.isMySQL() {
+			owner.exec(`GRANT SELECT ON ` + testDatabases + `.* TO ` + user)
+		}
 		r := newRigOn(env, limited, undo.AllowTriggers("orders"))
 		step := r.do("1", newOrder)
 		r.exec(`INSERT INTO items VALUES (1, 1)`)
@@ -32,18 +36,40 @@ func TestAUserWithGrantsOnlyOnTablesStillFindsTheirForeignKeys(t *testing.T) {
 	})
 }
 
+// testDatabases is a pattern for a GRANT.
+const testDatabases = `"dblock\_%"`
+
+func TestAWriteThatMayCascadeToATableThatMySQLHidesIsRefused(t *testing.T) {
+	t.Parallel()
+	harness.On(t, func(env *harness.Env) {
+		owner := newRig(env)
+		addOrdersAndItems(owner)
+		user, limited := env.Database.WithoutDDL(env.T)
+		owner.exec(`INSERT INTO orders (id) VALUES (1)`, `INSERT INTO items VALUES (1, 1)`, `REVOKE ALL ON items FROM `+user)
+
+		r := newRigOn(env, limited, undo.AllowTriggers("orders"))
+		r.requireRefused("items", "grant SELECT on the whole database", remove("orders", "id = 1"))
+		r.requireRefused("orders", "grant SELECT on the whole database", insert("orders", map[string]any{"id": 2}))
+		r.requireUndone([]string{"orders"}, update("orders", "note = 'x'", "id = 1"))
+
+		owner.exec(`GRANT SELECT ON ` + testDatabases + `.* TO ` + user)
+		newRigOn(env, limited, undo.AllowTriggers("orders")).requireRefused("items", "items", remove("orders", "id = 1"))
+	}, testdb.MySQL, testdb.MariaDB)
+}
+
 func TestAUserFromWhomMySQLHidesTriggersIsRefusedUntilThatIsMended(t *testing.T) {
 	t.Parallel()
 	harness.On(t, func(env *harness.Env) {
 		addOrdersAndItems(newRig(env))
 		user, limited := env.Database.WithoutDDL(env.T)
+		newRig(env).exec(`GRANT SELECT ON ` + testDatabases + `.* TO ` + user)
 		r := newRigOn(env, limited)
 		r.requireRefused("orders", "grant the privilege TRIGGER", newOrder)
 		r.exec(`GRANT TRIGGER ON orders TO ` + user)
 		r.requireUndone([]string{"orders"}, newOrder)
 
 		r.requireRefused("items", "grant the privilege TRIGGER", insert("items", map[string]any{"id": 1}))
-		r.exec(`GRANT TRIGGER, EVENT ON "dblock\_%".* TO ` + user)
+		r.exec(`GRANT TRIGGER, EVENT ON ` + testDatabases + `.* TO ` + user)
 		newRigOn(env, limited).requireUndone([]string{"items"}, insert("items", map[string]any{"id": 1}))
 	}, testdb.MySQL)
 }

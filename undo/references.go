@@ -32,8 +32,8 @@ func findCascades(ctx context.Context, conn *tables.Conn, table *tables.Table, w
 	if !slices.ContainsFunc(table.Columns, mayChange) {
 		return nil, nil
 	}
-	if table.HiddenCascades {
-		return nil, errHiddenCascades
+	if err := checkCascadesShow(table); err != nil {
+		return nil, err
 	}
 	references, err := conn.References(ctx, table)
 	if err != nil {

@@ -129,8 +129,8 @@ func (r restorer) restoreAll(ctx context.Context, j journal) error {
 
 // asConflict turns the database's refusal of a restored value into a conflict.
 func asConflict(table tables.Name, err error) error {
-	if errors.Is(err, errHiddenCascades) {
-		return conflictIn(table, "a foreign key now cascades from it to a table whose row-level security hides rows")
+	if hidden, ok := errors.AsType[hiddenCascadesError](err); ok {
+		return conflictIn(table, "%s", hidden.reason)
 	}
 	if refusal, ok := errors.AsType[*tables.RefusalError](err); ok {
 		return conflictIn(table, "the database does not accept the earlier values: %s", refusal.Reason)
@@ -168,8 +168,8 @@ func (r restorer) restoreWrite(ctx context.Context, f fitted, w write) error {
 }
 
 func (r restorer) deleteAgain(ctx context.Context, f fitted, w write, present map[string]presentRow) error {
-	if f.HiddenCascades {
-		return errHiddenCascades
+	if err := checkCascadesShow(f.Table); err != nil {
+		return err
 	}
 	keys := slices.DeleteFunc(w.keys(), func(key tables.Key) bool { return present[key.ID()] == nil })
 	from, err := firstReferrer(ctx, r.conn, f.Table, keys, func(tables.Reference) bool { return true })

@@ -19,7 +19,22 @@ const (
 
 var errTooMuch = errs.Invalid("one step can record at most %d rows and %d MiB: split the work among several steps", maxRows, maxBytes>>20)
 
-var errHiddenCascades = errs.Invalid("a foreign key cascades from it to a table whose row-level security hides rows, so the write cannot be undone")
+// checkCascadesShow refuses a write whose cascade could go unnoticed.
+func checkCascadesShow(table *tables.Table) error {
+	if table.HiddenCascades == "" {
+		return nil
+	}
+	return hiddenCascadesError{reason: table.HiddenCascades}
+}
+
+// A hiddenCascadesError is a refusal in a step, and becomes a conflict in an undo.
+type hiddenCascadesError struct{ reason string }
+
+func (e hiddenCascadesError) Error() string {
+	return errs.ErrInvalid.Error() + ": the write cannot be undone, since " + e.reason
+}
+
+func (hiddenCascadesError) Unwrap() error { return errs.ErrInvalid }
 
 // checkFit refuses a table to which no write could be restored.
 func (l *Log) checkFit(table *tables.Table) error {
@@ -62,8 +77,8 @@ func (t *Tx) claim(ctx context.Context, table *tables.Table, keys []tables.Key, 
 }
 
 func (t *Tx) insert(ctx context.Context, table *tables.Table, values map[string]any) (map[string]any, error) {
-	if table.HiddenCascades {
-		return nil, errHiddenCascades
+	if err := checkCascadesShow(table); err != nil {
+		return nil, err
 	}
 	key, plainKey, err := t.conn.Insert(ctx, table, values)
 	if err != nil {
@@ -198,8 +213,8 @@ func (t *Tx) apply(ctx context.Context, c change, before []tables.Row) ([]rowIma
 }
 
 func (t *Tx) delete(ctx context.Context, table *tables.Table, where tables.Fragment) (int, error) {
-	if table.HiddenCascades {
-		return 0, errHiddenCascades
+	if err := checkCascadesShow(table); err != nil {
+		return 0, err
 	}
 	columns := table.Values()
 	rows, err := t.match(ctx, table, columns, where, exclusive)

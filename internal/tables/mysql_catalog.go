@@ -37,6 +37,7 @@ func (m *mysql) exists(ctx context.Context, c *Conn, table string) (exists bool,
 // A mysqlDefinition is a table as the information schema had it, which is slow to read. It holds for as long as the table's SQL stays the same.
 type mysqlDefinition struct {
 	sql   string
+	sight sight
 	table Table
 }
 
@@ -89,12 +90,12 @@ func (m *mysql) definition(ctx context.Context, c *Conn, name Name) (Table, erro
 	cached, _ := m.definitions.Load(name)
 	known, isKnown := cached.(mysqlDefinition)
 	isKnown = isKnown && known.sql == tableSQL
-	if isKnown && !known.table.TriggersHidden {
+	if isKnown && known.sight.isWhole() {
 		return known.table, nil
 	}
-	// The privilege may have been granted since.
-	seesTriggers, err := m.maySeeTriggers(ctx, c, name)
-	if err != nil || (isKnown && !seesTriggers) {
+	// A privilege may have been granted since.
+	seen, err := m.sightOf(ctx, c, name)
+	if err != nil || (isKnown && seen == known.sight) {
 		return known.table, err
 	}
 
@@ -102,8 +103,11 @@ func (m *mysql) definition(ctx context.Context, c *Conn, name Name) (Table, erro
 	if err != nil {
 		return table, err
 	}
-	table.TriggersHidden = !seesTriggers
-	m.definitions.Store(name, mysqlDefinition{sql: tableSQL, table: table})
+	table.TriggersHidden = !seen.triggers
+	if !seen.foreignKeys {
+		table.HiddenCascades = "a foreign key may cascade from it to a table that this user cannot see: grant SELECT on the whole database"
+	}
+	m.definitions.Store(name, mysqlDefinition{sql: tableSQL, sight: seen, table: table})
 	return table, nil
 }
 

@@ -42,11 +42,14 @@ func (postgres) describe(ctx context.Context, c *Conn, name Name) (*Table, error
 	err := c.each(ctx, query, []any{quoted}, func(rows *sql.Rows) error {
 		column := &Column{Form: postgresText}
 		var kind string
-		var temporary, hasRules, hasHeirs bool
+		var temporary, hasRules, hasHeirs, cascadesToPolicy bool
 		var place int
 		err := rows.Scan(&table.Name.Schema, &table.Name.Table, &kind, &temporary, &hasRules, &hasHeirs,
-			&table.HasTriggers, &table.hasDeferrable, &table.HiddenCascades,
+			&table.HasTriggers, &table.hasDeferrable, &cascadesToPolicy,
 			&column.Name, &column.Generated, &column.Type, &column.postgresType.Schema, &column.postgresType.Table, &column.Countable, &column.Indexed, &place)
+		if cascadesToPolicy {
+			table.HiddenCascades = "a foreign key cascades from it to a table whose row-level security hides rows"
+		}
 		switch {
 		case (kind != "r" && kind != "p") || temporary:
 			table.Unfit = "it is a view, a foreign table or a temporary table"

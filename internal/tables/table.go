@@ -17,8 +17,8 @@ type Table struct {
 	HasTriggers bool
 	// TriggersHidden is set if the user is not shown the table's triggers. HasTriggers is then set too.
 	TriggersHidden bool
-	// HiddenCascades is set if a write may cascade to rows that a policy hides from the user.
-	HiddenCascades bool
+	// HiddenCascades says why a write may cascade to rows that are hidden from the user, if that is so.
+	HiddenCascades string
 	// Unfit says why no write to the table could be restored, if that is so.
 	Unfit string
 	// MaxRowBytes is the most that the values of a row may add up to, if they are to be written back. 0 is no limit.
