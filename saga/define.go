@@ -145,7 +145,8 @@ func defineStep[S any](step Step[S], group *Step[S]) sagas.Step {
 		delays = defaultDelays
 	}
 	return sagas.Step{
-		Step: stored,
+		Step:   stored,
+		Origin: step.origin,
 		Functions: map[progress.Action]sagas.Function{
 			progress.Do:      onJSON(step.Do),
 			progress.Undo:    onJSON(step.Undo),

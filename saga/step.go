@@ -58,7 +58,11 @@ type Step[S any] struct {
 
 	// Err is for a helper that could not build the step. [Open] returns it.
 	Err error
+
+	origin
 }
+
+type origin = sagas.Origin
 
 // A Call is one attempt at a step's Do, Undo or Confirm.
 type Call[S any] struct {

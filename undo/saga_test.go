@@ -2,8 +2,10 @@ package undo_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"slices"
 	"testing"
@@ -69,6 +71,42 @@ func TestSagasKeepOrUndoTheirWritesInTheirOwnDatabaseOrAnother(t *testing.T) {
 			env.EqualValues(100-2-4, teaUnits(r))
 			env.EqualValues(1, env.Number(`SELECT COUNT(*) FROM stock WHERE note IN ('0', '2', '4')`))
 			env.Zero(env.CountRows("dblock_undo_records"))
+		}
+	})
+}
+
+func TestASagaThatBeganWithAHandWrittenStepIsLeftToItsOwnCode(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		r := withStock(env)
+		log, err := undo.Open(env.Ctx, r.store)
+		env.NoError(err)
+		nothing := func(context.Context, *saga.Call[int64]) error { return nil }
+		local := undo.Step(log, "take", func(ctx context.Context, _ *saga.Call[int64], tx *undo.Tx) error {
+			_, err := takeTea(ctx, tx, 1)
+			return err
+		})
+		server := httptest.NewServer(http.NotFoundHandler())
+		defer server.Close()
+		remote := sagahttp.Step[struct{}]("take", server.URL, func(*saga.Call[int64]) int64 { return 1 }, nil)
+
+		for name, generated := range map[string]saga.Step[int64]{"local": local, "remote": remote} {
+			byHand := saga.Step[int64]{Name: "take", Local: generated.Local, Do: nothing, Undo: nothing}
+			before, err := saga.Open(env.Ctx, env.Store(), name, []saga.Step[int64]{byHand})
+			env.NoError(err)
+			env.NoError(env.Transact(func(tx *sql.Tx) error { return before.Start(env.Ctx, tx, "1", 0) }))
+
+			after, err := saga.Open(env.Ctx, r.store, name, []saga.Step[int64]{generated})
+			env.NoError(err)
+			stop := env.Start(after.Work)
+			var info saga.Info
+			env.Until("the new code has looked at the saga", func() bool {
+				_, info, err = after.Get(env.Ctx, "1")
+				return err == nil && (info.Error != "" || info.Standing == saga.Done)
+			})
+			env.ErrorIs(stop(), context.Canceled)
+			env.Zero(env.CountRows("dblock_undo_records"))
+			env.Contains(info.Error, `replaced the step "take"`)
 		}
 	})
 }

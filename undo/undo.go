@@ -21,6 +21,7 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/optin"
+	"github.com/dblock/dblock/internal/sagas"
 	"github.com/dblock/dblock/internal/tables"
 	"github.com/dblock/dblock/migrations"
 	"github.com/dblock/dblock/saga"
@@ -88,7 +89,7 @@ func Step[S any](log *Log, name string, fn func(context.Context, *saga.Call[S], 
 	if log == nil || fn == nil {
 		return saga.Step[S]{Name: name, Err: errs.Invalid("undo.Step needs a log and a function")}
 	}
-	return saga.Step[S]{
+	step := saga.Step[S]{
 		Name:  name,
 		Local: true,
 		Do: func(ctx context.Context, call *saga.Call[S]) error {
@@ -104,6 +105,8 @@ func Step[S any](log *Log, name string, fn func(context.Context, *saga.Call[S], 
 			return log.drop(ctx, call.Tx, recordID("", call.Key))
 		},
 	}
+	sagas.MarkGenerated(&step)
+	return step
 }
 
 // Participant returns a participant whose Do is fn, for [sagahttp.Handler] on the log's store. The saga may be in any other database.

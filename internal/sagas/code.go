@@ -86,6 +86,9 @@ func (r *Runner) checkStep(stored progress.Step, state progress.StageState) erro
 		return fmt.Errorf("a process does not have the step %q", stored.Name)
 	case stored.Undo && !code.Undo, stored.Confirm && !code.Confirm:
 		return fmt.Errorf("a process does not have the Undo or the Confirm of the step %q", stored.Name)
+	case code.Origin.generated && code.Confirm && !stored.Confirm:
+		// The saga would never delete the new Do's record, and the new Undo would find no record of the old Do.
+		return fmt.Errorf("a process has replaced the step %q with one of package undo or sagahttp", stored.Name)
 	case stored.Local != code.Local:
 		return fmt.Errorf("a process has changed whether the step %q is Local", stored.Name)
 	case stored.ForEach != code.ForEach:

@@ -32,6 +32,7 @@ type Definition struct {
 type Step struct {
 	// Step is what a saga that starts now keeps of the step.
 	progress.Step
+	Origin Origin
 	// Functions has nil for a function that the step lacks.
 	Functions map[progress.Action]Function
 	// Decide asks those of the step's If, NotBefore and ForEach that the saga has started with.

@@ -16,6 +16,7 @@ import (
 	"github.com/dblock/dblock/internal/check"
 	"github.com/dblock/dblock/internal/errs"
 	"github.com/dblock/dblock/internal/roundtrip"
+	"github.com/dblock/dblock/internal/sagas"
 	"github.com/dblock/dblock/internal/tracing"
 	"github.com/dblock/dblock/saga"
 )
@@ -50,10 +51,14 @@ func Step[Out, S, In any](name, url string, request func(*saga.Call[S]) In, repl
 	}
 
 	step := saga.Step[S]{Name: name, Pivot: c.pivot, Timeout: defaultTimeout}
+	sagas.MarkGenerated(&step)
 	step.Do = func(ctx context.Context, call *saga.Call[S]) error {
 		message := requestOf(call, actionDo)
 		var err error
 		message.Input, err = encodeValue("input", request(call))
+		if err != nil && c.pivot {
+			return errs.Permanent(err) // a refusal would roll the saga back, although an earlier attempt may have succeeded
+		}
 		if err != nil {
 			return saga.Refuse(err) // nothing has been sent
 		}

@@ -1,8 +1,10 @@
 package sagahttp_test
 
 import (
+	"database/sql"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -75,6 +77,32 @@ func TestAStepCanBeAPivotABranchOrForAnotherName(t *testing.T) {
 		env.NoError(err)
 		env.Equal(order{Units: 3, Left: 1}, state)
 		r.requireStock(1, 9)
+	})
+}
+
+func TestAPivotThatMayHaveSucceededIsNotRolledBackForABadInput(t *testing.T) {
+	t.Parallel()
+	harness.Each(t, func(env *harness.Env) {
+		url := serve(env, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+		input := func(call *saga.Call[order]) float64 {
+			if call.Attempt == 1 {
+				return 1
+			}
+			return math.NaN()
+		}
+		step := sagahttp.Step[reserved]("a", url, input, nil, sagahttp.Pivot())
+		step.Backoff = []time.Duration{time.Millisecond, time.Hour}
+		orders, err := saga.Open(env.Ctx, env.Store(), "order", []saga.Step[order]{step})
+		env.NoError(err)
+		env.NoError(env.Transact(func(tx *sql.Tx) error { return orders.Start(env.Ctx, tx, "1", order{}) }))
+		env.Start(orders.Work)
+
+		var info saga.Info
+		env.Until("the input has failed", func() bool {
+			_, info, _ = orders.Get(env.Ctx, "1")
+			return strings.Contains(info.Error, "does not encode")
+		})
+		env.Equal(saga.Stuck, info.Standing)
 	})
 }
 
