@@ -1,8 +1,6 @@
 package ratelimit
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"net/http"
 	"strconv"
 	"time"
@@ -14,8 +12,8 @@ import (
 // 429, with Retry-After. If the database cannot answer, the request gets 503, and the cause is logged.
 //
 // key says whose request it is, as by a user's id. It may return any text, and the empty text is a key
-// like any other. Wrappers that have the same limit share each key's bucket, but [Limiter.Allow] has
-// another bucket for the same key. To give a route a bucket of its own, put the route into the key.
+// like any other. Wrappers that have the same limit share each key's bucket, with each
+// other and with [Limiter.Allow]. To give a route a bucket of its own, put the route into the key.
 func (l *Limiter) Middleware(limit Limit, key func(*http.Request) string) (func(http.Handler) http.Handler, error) {
 	if _, err := limit.parse(); err != nil {
 		return nil, err
@@ -26,9 +24,7 @@ func (l *Limiter) Middleware(limit Limit, key func(*http.Request) string) (func(
 
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			// A client may have chosen the key. Its hash is always a valid one.
-			hash := sha256.Sum256([]byte(key(r)))
-			result, err := l.Allow(r.Context(), hex.EncodeToString(hash[:]), limit)
+			result, err := l.allow(r.Context(), key(r), limit, 1)
 			switch {
 			case err != nil:
 				if r.Context().Err() == nil {

@@ -72,8 +72,16 @@ func (l *Limiter) Allow(ctx context.Context, key string, limit Limit) (Result, e
 
 // AllowN is [Limiter.Allow] for n events, of which it allows all or none. It gives [dblock.ErrInvalid] unless n is from 1 to the burst.
 func (l *Limiter) AllowN(ctx context.Context, key string, limit Limit, n int) (Result, error) {
+	if err := check.Name("limiter's key", key); err != nil {
+		return Result{}, err
+	}
+	return l.allow(ctx, key, limit, n)
+}
+
+// allow is AllowN for any key at all.
+func (l *Limiter) allow(ctx context.Context, key string, limit Limit, n int) (Result, error) {
 	parsed, err := limit.parse()
-	if err := cmp.Or(err, check.Name("limiter's key", key), l.host.Err(), ctx.Err()); err != nil {
+	if err := cmp.Or(err, l.host.Err(), ctx.Err()); err != nil {
 		return Result{}, err
 	}
 	if n < 1 || int64(n) > parsed.Burst {

@@ -158,7 +158,9 @@ func TestWaitFollowsATestsClock(t *testing.T) {
 func TestTheMiddleware(t *testing.T) {
 	t.Parallel()
 	harness.Each(t, func(env *harness.Env) {
-		limited, err := open(env, env.Store()).Middleware(ratelimit.Limit{Events: 1, Per: time.Hour}, (*http.Request).UserAgent)
+		limiter := open(env, env.Store())
+		limit := ratelimit.Limit{Events: 1, Per: time.Hour}
+		limited, err := limiter.Middleware(limit, (*http.Request).UserAgent)
 		env.NoError(err)
 		ask := func(key string) *httptest.ResponseRecorder {
 			request := httptest.NewRequestWithContext(env.Ctx, http.MethodGet, "/", nil)
@@ -174,6 +176,10 @@ func TestTheMiddleware(t *testing.T) {
 			env.Equal(http.StatusTooManyRequests, refused.Code)
 			env.Regexp(`^(3600|35\d\d)$`, refused.Header().Get("Retry-After"))
 		}
+		direct, err := limiter.Allow(env.Ctx, "ada", limit)
+		env.NoError(err)
+		env.False(direct.Allowed, "a key has one bucket")
+
 		env.Exec(`DROP TABLE dblock_rate_buckets`)
 		env.Equal(http.StatusServiceUnavailable, ask("bob").Code)
 		env.Logged("a rate limit could not be checked")
