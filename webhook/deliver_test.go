@@ -102,11 +102,6 @@ func TestDiscardWithNoIDsForgetsNothing(t *testing.T) {
 		discarded, err := sender.DiscardAll(env.Ctx, "e")
 		env.NoError(err)
 		env.Equal(2, discarded)
-		for endpoint, want := range map[string]bool{"e": false, "other": true} {
-			remembered, err := sender.Remembers(env.Ctx, endpoint)
-			env.NoError(err)
-			env.Equal(want, remembered, endpoint)
-		}
 	})
 }
 

@@ -46,14 +46,6 @@ func errNoNotice(endpoint, id string) error {
 	return fmt.Errorf("%w: no notice %q for %q is remembered", errs.ErrNotFound, id, endpoint)
 }
 
-// Remembers reports whether an endpoint has any notice that is pending, dead or delivered within 30 days.
-// Endpoints are not registered, so this is how a tool tells one that has no trouble from a mistyped name.
-func (s *Sender) Remembers(ctx context.Context, endpoint string) (bool, error) {
-	return onEndpoint(s, endpoint, "looking for the endpoint", func() (bool, error) {
-		return s.storage.hasNotices(ctx, endpoint)
-	})
-}
-
 // onEndpoint calls do if the endpoint's name is valid and the store is open. doing names the operation in errors.
 func onEndpoint[T any](s *Sender, endpoint, doing string, do func() (T, error)) (T, error) {
 	if err := cmp.Or(check.Name("endpoint", endpoint), s.host.Err()); err != nil {

@@ -160,7 +160,8 @@ func scanStats(rows *sql.Rows) (Stats, error) {
 	return stats, err
 }
 
-func (s storage) hasNotices(ctx context.Context, endpoint string) (bool, error) {
+// Remembers implements [optin.EndpointGlance].
+func (s storage) Remembers(ctx context.Context, endpoint string) (bool, error) {
 	found, err := sqldb.RetryWithTimeout(ctx, func(ctx context.Context) ([]int64, error) {
 		return sqldb.Query(ctx, s.db, sqldb.Scalar[int64], s.queues.SQL(selectAnyOf), queueID, []byte(endpoint))
 	})

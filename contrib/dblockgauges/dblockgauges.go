@@ -42,7 +42,7 @@ func Outbox(provider metric.MeterProvider, box *outbox.Box) (metric.Registration
 // Webhooks reports the backlog of all endpoints together, since there may be any number of them.
 func Webhooks(provider metric.MeterProvider, sender *webhook.Sender) (metric.Registration, error) {
 	read := func(ctx context.Context) ([]sample, error) {
-		total, err := admin.WebhooksOf(sender).TotalBacklog(ctx)
+		total, err := admin.TotalBacklogOf(ctx, sender)
 		if err != nil {
 			return nil, err
 		}

@@ -123,7 +123,7 @@ func TestDeadNotices(t *testing.T) {
 		backlogs, err := webhooks.Backlogs(env.Ctx)
 		env.NoError(err)
 		env.Len(backlogs, 3)
-		total, err := webhooks.TotalBacklog(env.Ctx)
+		total, err := admin.TotalBacklogOf(env.Ctx, sender)
 		env.NoError(err)
 		env.Equal(admin.TotalBacklog{Pending: 2, Dead: 4, Oldest: backlogs[1].Oldest}, total)
 

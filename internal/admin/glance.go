@@ -15,7 +15,7 @@ const CountLimit = optin.CountLimit
 
 // Groups returns a page of consumer groups, in order of topic and name. It gives a [MissingTablesError] if there is no outbox.
 func (a *Admin) Groups(ctx context.Context, afterTopic, afterGroup string, limit int) ([]Backlog, error) {
-	glance, err := openGlance[optin.GroupGlance](ctx, a, a.Messages, optin.OutboxGlance)
+	glance, err := a.groupGlance(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -24,7 +24,7 @@ func (a *Admin) Groups(ctx context.Context, afterTopic, afterGroup string, limit
 
 // Group returns one consumer group.
 func (a *Admin) Group(ctx context.Context, topic, group string) (Backlog, error) {
-	glance, err := openGlance[optin.GroupGlance](ctx, a, a.Messages, optin.OutboxGlance)
+	glance, err := a.groupGlance(ctx)
 	if err != nil {
 		return Backlog{}, err
 	}
@@ -33,26 +33,26 @@ func (a *Admin) Group(ctx context.Context, topic, group string) (Backlog, error)
 
 // Endpoints returns a page of webhook endpoints, in order of name.
 func (a *Admin) Endpoints(ctx context.Context, after string, limit int) ([]Backlog, error) {
-	glance, err := openGlance[optin.EndpointGlance](ctx, a, a.Webhooks, optin.WebhookGlance)
+	webhooks, err := a.Webhooks(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return glance.Endpoints(ctx, after, limit)
+	return webhooks.glance.Endpoints(ctx, after, limit)
 }
 
 // WebhookTrouble names up to limit endpoints that have dead notices.
 func (a *Admin) WebhookTrouble(ctx context.Context, limit int) (optin.WebhookTrouble, error) {
-	glance, err := openGlance[optin.EndpointGlance](ctx, a, a.Webhooks, optin.WebhookGlance)
+	webhooks, err := a.Webhooks(ctx)
 	if err != nil {
 		return optin.WebhookTrouble{}, err
 	}
-	return glance.Trouble(ctx, limit)
+	return webhooks.glance.Trouble(ctx, limit)
 }
 
-// openGlance opens a package, which thereby attaches its glance to the store, and returns that glance.
-func openGlance[Glance, View any](ctx context.Context, a *Admin, open func(context.Context) (View, error), name string) (glance Glance, err error) {
-	if _, err := open(ctx); err != nil {
-		return glance, err
+// groupGlance opens the outbox, which thereby attaches its glance to the store, and returns that glance.
+func (a *Admin) groupGlance(ctx context.Context) (optin.GroupGlance, error) {
+	if _, err := a.Messages(ctx); err != nil {
+		return nil, err
 	}
-	return host.Of(a.store).Attach(name, nil).(Glance), nil
+	return host.Of(a.store).Attach(optin.OutboxGlance, nil).(optin.GroupGlance), nil
 }

@@ -6,13 +6,18 @@ import (
 	"time"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/check"
+	"github.com/dblock/dblock/internal/host"
 	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/migrations"
 	"github.com/dblock/dblock/webhook"
 )
 
 // Webhooks is the operator's view of the webhook sender.
-type Webhooks struct{ sender *webhook.Sender }
+type Webhooks struct {
+	sender *webhook.Sender
+	glance optin.EndpointGlance
+}
 
 // Webhooks opens the sender. It gives a [MissingTablesError] if the database has no tables for webhooks.
 func (a *Admin) Webhooks(ctx context.Context) (Webhooks, error) {
@@ -20,11 +25,9 @@ func (a *Admin) Webhooks(ctx context.Context) (Webhooks, error) {
 	if err != nil {
 		return Webhooks{}, openError(migrations.Webhook, err)
 	}
-	return WebhooksOf(sender), nil
+	glance := host.Of(a.store).Attach(optin.WebhookGlance, nil).(optin.EndpointGlance) // Open has attached it
+	return Webhooks{sender: sender, glance: glance}, nil
 }
-
-// WebhooksOf returns the view of a sender that is already open.
-func WebhooksOf(sender *webhook.Sender) Webhooks { return Webhooks{sender: sender} }
 
 // Backlogs returns the exact backlog of each endpoint that has one, as [webhook.Sender.Stats] does.
 func (w Webhooks) Backlogs(ctx context.Context) ([]webhook.Stats, error) { return w.sender.Stats(ctx) }
@@ -37,9 +40,9 @@ type TotalBacklog struct {
 	Oldest time.Time
 }
 
-// TotalBacklog adds up the endpoints' backlogs.
-func (w Webhooks) TotalBacklog(ctx context.Context) (TotalBacklog, error) {
-	backlogs, err := w.Backlogs(ctx)
+// TotalBacklogOf adds up the backlogs of a sender's endpoints.
+func TotalBacklogOf(ctx context.Context, sender *webhook.Sender) (TotalBacklog, error) {
+	backlogs, err := sender.Stats(ctx)
 	if err != nil {
 		return TotalBacklog{}, err
 	}
@@ -70,7 +73,10 @@ func (UnknownEndpointError) Unwrap() error { return dblock.ErrNotFound }
 // DeadLetters returns those of one endpoint. An empty list for a mistyped name would look like good news,
 // so an endpoint that no notice has is an [UnknownEndpointError].
 func (w Webhooks) DeadLetters(ctx context.Context, endpoint string) (DeadLetters, error) {
-	known, err := w.sender.Remembers(ctx, endpoint)
+	if err := check.Name("endpoint", endpoint); err != nil {
+		return DeadLetters{}, err
+	}
+	known, err := w.glance.Remembers(ctx, endpoint)
 	if err != nil {
 		return DeadLetters{}, err
 	}

@@ -39,6 +39,8 @@ type GroupGlance interface {
 type EndpointGlance interface {
 	// Endpoints returns up to limit endpoints that have a notice which is remembered, in order of name.
 	Endpoints(ctx context.Context, after string, limit int) ([]Backlog, error)
+	// Remembers reports whether an endpoint has any such notice.
+	Remembers(ctx context.Context, endpoint string) (bool, error)
 	// Trouble names up to limit endpoints.
 	Trouble(ctx context.Context, limit int) (WebhookTrouble, error)
 }
