@@ -118,7 +118,8 @@ var actions = map[string]action{
 	},
 	"mark-done": {
 		label: "Mark done", page: "saga", notice: "The call has been marked as done.",
-		question: "Have you done this call's work by hand? The saga goes on as if the call had succeeded, and never makes it.",
+		question: "Have you done this call's work by hand? The saga goes on as if the call had succeeded, and never makes it. " +
+			"A step with automatic undo keeps its rows claimed until its record is restored or abandoned.",
 		run: onSagas(func(s admin.Sagas, r *request) (int, error) {
 			return 1, s.MarkDone(r.ctx, r.param("name"), r.param("id"), r.param("step"), r.param("item"), saga.Action(r.param("call")))
 		}),
