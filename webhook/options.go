@@ -117,7 +117,9 @@ func KeepBodies() Option {
 // and use no attempts. Then a few are tried: a success ends the pause, and a failure renews it.
 func PauseFailing(failures int, d time.Duration) Option {
 	return option(func(s *settings) error {
-		if failures < 1 || failures > 100 || d <= 0 || d > 24*time.Hour {
+		countFits := failures >= 1 && failures <= 100
+		lengthFits := d > 0 && d <= 24*time.Hour
+		if !countFits || !lengthFits {
 			return errs.Invalid("PauseFailing has %d failures and %v: it takes 1 to 100 failures, and a time of up to a day", failures, d)
 		}
 		s.pause = pauseRule{failures: failures, length: d}

@@ -67,7 +67,8 @@ func (c *runCall) look(ctx context.Context, interval time.Duration) (time.Durati
 	}
 	rest = min(rest, recheckIn)
 	newlyReleased := summary.State == store.Ready && summary.Version != c.row.Version
-	if c.row.Exists && !claimable && !newlyReleased && summary.State != store.Done {
+	worthReading := claimable || newlyReleased || summary.State == store.Done
+	if c.row.Exists && !worthReading {
 		return rest, nil
 	}
 

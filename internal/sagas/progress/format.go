@@ -44,7 +44,8 @@ var errInconsistent = errors.New("its parts do not fit together")
 // checkIndexes keeps a row that somebody has damaged from causing a panic.
 func (p Progress) checkIndexes() error {
 	knownPhase := slices.Contains([]Phase{Doing, Confirming, Undoing, Finished, Undone}, p.Phase)
-	if !knownPhase || len(p.Steps) == 0 || p.At < -1 || p.At > len(p.Steps) {
+	knownPlace := p.At >= -1 && p.At <= len(p.Steps)
+	if !knownPhase || !knownPlace || len(p.Steps) == 0 {
 		return errInconsistent
 	}
 	if slices.ContainsFunc(p.History, func(e Entry) bool { return e.Step < 0 || e.Step > len(p.Steps) }) {

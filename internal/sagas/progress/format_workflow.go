@@ -109,7 +109,8 @@ func (p Progress) WithItems(items []Item) (Progress, error) {
 	}
 	for _, item := range items {
 		id := item.ID
-		if id.Step < 0 || id.Step >= len(branches) || id.Index < 0 || id.Index >= len(branches[id.Step]) {
+		knownStep := id.Step >= 0 && id.Step < len(branches)
+		if !knownStep || id.Index < 0 || id.Index >= len(branches[id.Step]) {
 			continue
 		}
 		branch := &Branch{Item: item.Text}

@@ -45,7 +45,8 @@ func (p Progress) stepsAtGates() []int {
 	var steps []int
 	for step := first; step < end; step++ {
 		state := p.Stage(step).State
-		if (state == Undecided || state == Entered) && !p.open(step) && !p.finished(step) {
+		mayStillRun := state == Undecided || state == Entered
+		if mayStillRun && !p.open(step) && !p.finished(step) {
 			steps = append(steps, step)
 		}
 	}
