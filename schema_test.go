@@ -25,7 +25,10 @@ import (
 	"github.com/dblock/dblock/internal/testing/testdb"
 	"github.com/dblock/dblock/migrations"
 	"github.com/dblock/dblock/outbox"
+	"github.com/dblock/dblock/ratelimit"
 	"github.com/dblock/dblock/saga"
+	"github.com/dblock/dblock/saga/sagahttp"
+	"github.com/dblock/dblock/undo"
 	"github.com/dblock/dblock/webhook"
 	"github.com/dblock/dblock/xa"
 )
@@ -402,6 +405,19 @@ var openers = map[string]func(context.Context, *dblock.Store) error{
 		_, err := saga.Inspect(ctx, store)
 		return err
 	},
+	"sagahttp": func(ctx context.Context, store *dblock.Store) error {
+		echo := func(_ context.Context, _ *sql.Tx, in int) (int, error) { return in, nil }
+		_, err := sagahttp.Handler(ctx, store, "echo", sagahttp.Participant[int, int]{Do: echo}, sagahttp.TrustCallers())
+		return err
+	},
+	"undo": func(ctx context.Context, store *dblock.Store) error {
+		_, err := undo.Open(ctx, store)
+		return err
+	},
+	"ratelimit": func(ctx context.Context, store *dblock.Store) error {
+		_, err := ratelimit.Open(ctx, store)
+		return err
+	},
 	"xa": func(ctx context.Context, store *dblock.Store) error {
 		databases := map[string]*sql.DB{"own": nil}
 		if store != nil {
@@ -420,7 +436,7 @@ func TestEachPackageHasTablesOfItsOwn(t *testing.T) {
 		prefix := strings.Repeat("p", 40)
 		long := env.Stores(3, dblock.WithTablePrefix(prefix))
 		for name, open := range openers {
-			env.NotContains(strings.Join(env.Database.Tables(env.T), " "), "_"+name)
+			env.NotRegexp("_"+name+`(s?\b|_)`, strings.Join(env.Database.Tables(env.T), " "))
 			env.ErrorIs(open(env.Ctx, strict), dblock.ErrSchema)
 			env.ErrorIs(open(env.Ctx, nil), dblock.ErrInvalid)
 			env.NoError(open(env.Ctx, env.A))
