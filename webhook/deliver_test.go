@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/dblock/dblock"
+	"github.com/dblock/dblock/internal/host"
+	"github.com/dblock/dblock/internal/optin"
 	"github.com/dblock/dblock/internal/testing/harness"
 	"github.com/dblock/dblock/webhook"
 )
@@ -89,7 +91,8 @@ func TestTheWarningsNameEachEndpointThatFails(t *testing.T) {
 
 func TestDiscardWithNoIDsForgetsNothing(t *testing.T) {
 	harness.Each(t, func(env *harness.Env) {
-		sender := open(env, env.Store())
+		store := env.Store()
+		sender := open(env, store)
 		notices := []webhook.Notice{notice("e", "1"), notice("e", "2"), notice("other", "1")}
 		send(env, sender, notices...)
 		deliver(env, sender, receiver(env.T, unavailable), webhook.Backoff())
@@ -102,6 +105,13 @@ func TestDiscardWithNoIDsForgetsNothing(t *testing.T) {
 		discarded, err := sender.DiscardAll(env.Ctx, "e")
 		env.NoError(err)
 		env.Equal(2, discarded)
+
+		glance := host.Of(store).Attach(optin.WebhookGlance, nil).(optin.EndpointGlance)
+		for endpoint, want := range map[string]bool{"e": false, "other": true} {
+			remembered, err := glance.Remembers(env.Ctx, endpoint)
+			env.NoError(err)
+			env.Equal(want, remembered, endpoint)
+		}
 	})
 }
 
