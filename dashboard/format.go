@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/dblock/dblock/internal/admin"
@@ -26,17 +25,13 @@ var templateFunctions = template.FuncMap{
 	"tone":     tone,
 }
 
-// visible writes out the characters that would not show, or that would reorder the text around them. It keeps line breaks.
+// visible is [admin.Visible], but keeps line breaks.
 func visible(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) || r == '\n' {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = admin.Visible(line)
 	}
-	return out.String()
+	return strings.Join(lines, "\n")
 }
 
 // count marks a number at which counting has stopped.

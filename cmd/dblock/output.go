@@ -9,6 +9,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+
+	"github.com/dblock/dblock/internal/admin"
 )
 
 // A report is what a command prints, in both of the forms that the user may ask for.
@@ -89,7 +91,7 @@ func writeTable(w io.Writer, rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = escapeForText(cell)
+			cells[i] = admin.Visible(cell)
 		}
 		if _, err := fmt.Fprintln(table, strings.Join(cells, "\t")); err != nil {
 			return err

@@ -4,49 +4,31 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf16"
 
 	"golang.org/x/term"
+
+	"github.com/dblock/dblock/internal/admin"
 )
 
 // printStderrf writes one line to standard error, after the program's name.
 func printStderrf(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "dblock:", escapeForText(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, "dblock:", admin.Visible(fmt.Sprintf(format, args...)))
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
-// escapeForText writes each character that a terminal might act on as Go would quote it.
-// Names, notes and errors come from the database, so everything that is printed must be escaped.
-func escapeForText(text string) string {
-	return escapeNonGraphic(text, func(r rune) string { return strings.Trim(strconv.QuoteRuneToASCII(r), "'") })
-}
-
-// escapeForJSON is escapeForText for encoded JSON. It is needed because encoding/json lets DEL and the C1 controls through.
+// escapeForJSON is [admin.Visible] for encoded JSON. It is needed because encoding/json lets DEL and the C1 controls through.
 func escapeForJSON(text string) string {
-	return escapeNonGraphic(text, func(r rune) string {
+	return admin.EscapeNonGraphic(text, func(r rune) string {
 		var escaped string
 		for _, unit := range utf16.AppendRune(nil, r) {
 			escaped += fmt.Sprintf(`\u%04x`, unit)
 		}
 		return escaped
 	})
-}
-
-func escapeNonGraphic(text string, escape func(rune) string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(escape(r))
-		}
-	}
-	return out.String()
 }
 
 // collapseSpaces puts text on one line, with one space between its words.
