@@ -62,6 +62,7 @@ type Step[S any] struct {
 	origin
 }
 
+// origin lets Step embed the type without exporting its name.
 type origin = sagas.Origin
 
 // A Call is one attempt at a step's Do, Undo or Confirm.

@@ -66,6 +66,8 @@ func TickAfter(job dblock.Job, after time.Time) time.Time {
 // A Run is one run of a job, or a stretch of ticks that were skipped.
 type Run dblock.Run
 
+func asRun(run dblock.Run) Run { return Run(run) }
+
 // Took returns the time from the run's start to its end. It returns false if the run has not finished.
 func (r Run) Took() (time.Duration, bool) {
 	if r.Finished.IsZero() {
@@ -89,19 +91,19 @@ func (a *Admin) Runs(ctx context.Context, query RunQuery) ([]Run, error) {
 	if err == nil && !query.WithSkipped {
 		runs, err = a.store.Runs(ctx, query.Job, query.Limit)
 	}
-	return convert(runs, func(run dblock.Run) Run { return Run(run) }), err
+	return convert(runs, asRun), err
 }
 
 // RecentRuns returns a job's latest runs, newest first.
 func (a *Admin) RecentRuns(ctx context.Context, job string, limit int) ([]Run, error) {
 	runs, err := a.store.Runs(ctx, job, limit)
-	return convert(runs, func(run dblock.Run) Run { return Run(run) }), err
+	return convert(runs, asRun), err
 }
 
 // History returns a page of [dblock.Store.History].
 func (a *Admin) History(ctx context.Context, job string, limit int, cursor dblock.ListOption) ([]Run, error) {
 	runs, err := a.store.History(ctx, job, limit, cursor)
-	return convert(runs, func(run dblock.Run) Run { return Run(run) }), err
+	return convert(runs, asRun), err
 }
 
 // PauseJob is [dblock.Store.PauseJob].

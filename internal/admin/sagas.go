@@ -98,9 +98,10 @@ func (s Sagas) checkName(ctx context.Context, name string) error {
 
 // RetryStuck retries every stuck saga of a name, or of all names, and returns how many. It passes over those that cannot be retried.
 func (s Sagas) RetryStuck(ctx context.Context, name string) (int, error) {
+	const pageSize = 200
 	retried := 0
 	for cursor := ""; ; {
-		stuck, err := s.Page(ctx, name, saga.Stuck, nameSampleSize, dblock.Cursor(&cursor))
+		stuck, err := s.Page(ctx, name, saga.Stuck, pageSize, dblock.Cursor(&cursor))
 		if err != nil {
 			return retried, err
 		}
